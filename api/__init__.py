@@ -1,0 +1,1 @@
+"""gradwatch: a training monitor for PyTorch and TensorFlow."""
