@@ -1,0 +1,1 @@
+"""TensorBoard event files and text logs, in and out."""
