@@ -1,0 +1,89 @@
+"""Observations that findings need and that no series holds, stored as `evidence` records."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+_ALWAYS_STORED = 8
+_LISTED_PATHS = 20
+# Unrelated samples of 64 weights have a cosine of 0 +- 0.125. Clipping and averaging stay far above.
+_UNRELATED_COSINE = 0.5
+
+
+class Evidence:
+    """One model's observations. One that keeps recurring is stored ever more rarely, with its count."""
+
+    def __init__(self, recorder: Recorder, scope: str | None) -> None:
+        self._recorder = recorder
+        self._scope = scope
+        self._occurrences: Counter[str] = Counter()
+
+    def note(self, name: str, step: int, **data: Any) -> None:
+        """Store the first eight occurrences of `name`, and then the 16th, the 32nd and so on."""
+        self._occurrences[name] += 1
+        count = self._occurrences[name]
+        if count <= _ALWAYS_STORED or count.bit_count() == 1:
+            self._recorder.record(
+                "evidence", name, {"scope": self._scope, "occurrence": count, **data}, step=step
+            )
+
+    def input_scale(self, step: int, values: ArrayLike, layer: str, normalized: bool) -> None:
+        """Describe what the first layer with parameters was given; `normalized` if it rescales that."""
+        flat = np.asarray(values, dtype=np.float64).ravel()
+        finite = flat[np.isfinite(flat)]
+        if finite.size:
+            self.note(
+                "input_scale",
+                step,
+                layer=layer,
+                normalized=normalized,
+                mean=float(finite.mean()),
+                std=float(finite.std()),
+                max_abs=float(np.abs(finite).max()),
+                nonfinite=flat.size - finite.size,
+            )
+
+    def non_finite(self, step: int, gradient_norms: Mapping[str, float]) -> None:
+        """Say which gradients are not finite. They are given in the model's order, input first."""
+        hit = [path for path, norm in gradient_norms.items() if not np.isfinite(norm)]
+        if hit:
+            # A backward pass carries a NaN towards the input, so the last one hit is nearest its source.
+            self.note(
+                "non_finite",
+                step,
+                origin=hit[-1],
+                paths=hit[-_LISTED_PATHS:],
+                count=len(hit),
+                of=len(gradient_norms),
+            )
+
+    def between_steps(self, step: int, samples: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> None:
+        """Compare some weights as one optimizer step left them and as the next one found them."""
+        cosines = {}
+        for path, pair in samples.items():
+            left, found = (np.asarray(values, dtype=np.float64) for values in pair)
+            with np.errstate(all="ignore"):
+                cosine = float(left @ found / (np.linalg.norm(left) * np.linalg.norm(found)))
+            if cosine < _UNRELATED_COSINE:
+                cosines[path] = cosine
+        if cosines:
+            self.note("weights_reset", step, cosines=cosines, checked=len(samples))
+
+    def replaced(self, step: int, paths: Sequence[str]) -> None:
+        """Say that other tensors now stand under these paths."""
+        self.note("parameters_replaced", step, paths=list(paths[:_LISTED_PATHS]), count=len(paths))
+
+
+def note_training_mode(recorder: Recorder, scope: str, step: int, layers: Mapping[str, str]) -> None:
+    """Store which dropout and batch-norm layers (path to class) were in training mode in a validation."""
+    listed = dict(list(layers.items())[:_LISTED_PATHS])
+    data = {"validation": scope, "layers": listed, "count": len(layers)}
+    recorder.record("evidence", "training_mode", data, step=step)

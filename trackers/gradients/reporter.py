@@ -1,0 +1,129 @@
+"""Turns one watched model's measurements into series, records and facts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import ArrayLike
+
+from .evidence import Evidence
+from .histogram import histogram
+from .measurement import Measurement, Parameter, parameter_series
+from .names import TOTAL, scoped, series_name
+from .schedule import Schedule
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+# Routed experts and dropped layers lose and regain gradients at nearly every step.
+_EXACT_GRADIENT_CHANGES = 100
+
+
+class Reporter:
+    """The writer for one scope: the name that a model is watched under, or None. It holds no tensor."""
+
+    def __init__(self, recorder: Recorder, scope: str | None, every: int) -> None:
+        self.recorder = recorder
+        self.scope = scope
+        self.schedule = Schedule(every)
+        self.evidence = Evidence(recorder, scope)
+        self._total_name = series_name("grad_norm", scope, TOTAL)
+        self._rate_name = series_name("optim", scope, "lr")
+        self._rates_differ = False
+        self._table: list[Parameter] | None = None
+        self._missing: list[str] | None = None
+        self._gradient_changes = 0
+        self._description: dict[str, Any] = {}
+
+    def claim(self) -> int:
+        """Count one optimizer step under the run's step rules, and return the step that it falls on."""
+        return self.recorder.claim(self._total_name)
+
+    def report(self, step: int, measured: Measurement, sample: bool) -> None:
+        """Write one optimizer step's series."""
+        if values := self.values(step, measured, sample):
+            self.recorder.write(values, step)
+
+    def values(self, step: int, measured: Measurement, sample: bool) -> dict[str, float]:
+        """One optimizer step's series: per parameter too, if `sample` or the total is not finite."""
+        values = self._rates(measured.learning_rates)
+        if (total := measured.total) is not None:
+            values[self._total_name] = total
+            if not math.isfinite(total):
+                self.evidence.non_finite(step, measured.gradient_norms)
+                sample = True
+        if measured.unclipped is not None:
+            values[series_name("grad_norm", self.scope, "unclipped")] = measured.unclipped
+        if sample:
+            values.update(parameter_series(measured, self.scope))
+        return values
+
+    def _rates(self, rates: Sequence[float]) -> dict[str, float]:
+        # Once apart, groups keep their own series, even where a schedule brings them all to 0.
+        self._rates_differ = self._rates_differ or len(set(rates)) > 1
+        if self._rates_differ:
+            return {f"{self._rate_name}/{group}": rate for group, rate in enumerate(rates)}
+        return {self._rate_name: rates[0]} if rates else {}
+
+    def missing(self, step: int, paths: Sequence[str], sample: bool = True) -> None:
+        """Say which trainable parameters have no gradient at this step. Only changes are stored."""
+        now = list(paths)
+        if now == self._missing or (self._gradient_changes >= _EXACT_GRADIENT_CHANGES and not sample):
+            return
+        before = set(self._missing or ())
+        self._missing = now
+        self._gradient_changes += 1
+        data = {
+            "missing": now,
+            "began": [path for path in now if path not in before],
+            "ended": sorted(before.difference(now)),
+        }
+        self._record("gradient_state", step, data)
+
+    def parameters(self, step: int, table: Sequence[Parameter]) -> None:
+        """Store the parameter table, if it differs from the last one."""
+        if list(table) == self._table:
+            return
+        self._table = list(table)
+        rows = [{**vars(row), "shape": list(row.shape), "count": math.prod(row.shape)} for row in table]
+        self._record("parameters", step, {"parameters": rows})
+
+    def histogram(
+        self,
+        step: int,
+        section: Literal["weights", "gradients"],
+        path: str,
+        values: ArrayLike,
+        count: int | None = None,
+    ) -> None:
+        """Store the histogram of `values`, a sample from a tensor of `count` elements."""
+        name = series_name(section, self.scope, path)
+        self.recorder.record("histogram", name, histogram(values, count), step=step)
+
+    def describe(
+        self,
+        *,
+        framework: str | None = None,
+        clipping: Literal["before", "after", "unknown"] | None = None,
+        accumulation: int | None = None,
+        per_micro_batch: bool | None = None,
+        estimated_updates: bool | None = None,
+    ) -> None:
+        """Add to the fact that says what this scope's norms mean. What is not given stays as it was."""
+        given = {
+            "framework": framework,
+            "clipping": clipping,
+            "accumulation": accumulation,
+            "per_micro_batch": per_micro_batch,
+            "estimated_updates": estimated_updates,
+        }
+        description = {**self._description, "scope": self.scope, "every": self.schedule.every}
+        description.update({key: value for key, value in given.items() if value is not None})
+        if description != self._description:
+            self._description = description
+            self.recorder.fact("gradients" if self.scope is None else f"gradients/{self.scope}", description)
+
+    def _record(self, kind: str, step: int, data: dict[str, Any]) -> None:
+        self.recorder.record(kind, scoped(self.scope, "model"), {"scope": self.scope, **data}, step=step)
