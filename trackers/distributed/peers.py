@@ -1,0 +1,172 @@
+"""What one rank knows of the other ranks of its run."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from .board import Board, BoardError
+from .job import Job, find_job, from_process_group
+from .meeting import FINISHED, Meeting, ticks
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+_ANNOUNCE_SECONDS = 0.5
+# Rank 0 concludes that it tracks alone once its run is this old and no other rank has spoken up.
+_GRACE_SECONDS = 10.0
+_LEAST_GRACE_SECONDS = 2.0
+_IDENTITY_SECONDS = 30.0
+
+# Ranks never talk in `start`, so each one's n-th start in a project is taken to be the same run.
+_starts: Counter[str] = Counter()
+
+
+def find_peers(project: str = "") -> "Peers | None":
+    """Place a new run among the ranks of its job, without waiting for any. None if it must stay apart.
+
+    A process that is no rank yet counts as rank 0, since it may become that: Lightning starts the other
+    ranks from inside `fit`.
+    """
+    if os.environ.get("GRADWATCH_RANKS") == "separate":
+        return None
+    _starts[project] += 1
+    # torchrun's store outlives a restart. Across machines the agents count restarts differently.
+    one_machine = os.environ.get("GROUP_WORLD_SIZE") == "1"
+    restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "") if one_machine else ""
+    return Peers(Board(f"gradwatch/{restart}/{_starts[project]}/{project}/"))
+
+
+class Peers:
+    """The link between the ranks of one run. `rank` is fixed at the start, and rank 0 does the storing."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._job = find_job()
+        self.rank = self._job.rank if self._job else 0
+        self._started = time.monotonic()
+        self._lock = threading.Lock()
+        self._announced = self._waited = False
+        self._passes: Counter[str] = Counter()
+        self._seen: dict[int, bytes] = {}
+        self._identity: tuple[str, str] | None = None
+
+    def attach(self, recorder: "Recorder", run_id: str, run_name: str) -> None:
+        """Tell the other ranks of this one, as soon as there is a way to."""
+        self._recorder, self._own = recorder, (run_id, run_name)
+        if from_process_group():  # then the store is known to answer, and this takes no waiting
+            self._announce()
+        recorder.every(_ANNOUNCE_SECONDS, self._announce_later)
+        recorder.on_finish(self._finish)
+
+    @property
+    def job(self) -> Job | None:
+        """This process's place in its job, or None while it trains alone."""
+        if not self._announced:  # from then on the others rely on it
+            self._job = find_job() or self._job
+        return self._job
+
+    def identity(self) -> tuple[str, str]:
+        """Give the id and name of the run that rank 0 stores, waiting for rank 0 to start it if need be."""
+        if self.rank == 0:
+            return self._own
+        with contextlib.suppress(BoardError):
+            for waited in ticks():
+                if self._identity or not self._announce() or self._fetch_identity():
+                    break
+                if waited > _IDENTITY_SECONDS:
+                    self._identity = self._own  # so that the next question is not as slow
+                    break
+        if self._identity in (None, self._own):
+            self._recorder.warn_once(
+                "ranks/identity",
+                f"Rank {self.rank} has not heard from rank 0, so run.id and run.name are not the stored "
+                "run's. Read them once the process group is up and rank 0 has called start().",
+            )
+        return self._identity or self._own
+
+    def meet(self, scope: str) -> Meeting | None:
+        """Enter the next collective pass of a scope. None when there is nobody to meet, or no way to."""
+        job = self.job
+        if job is None:
+            return None
+        if not self._announce():
+            self._recorder.warn_once(
+                "ranks/unreachable",
+                f"This process is rank {job.rank} of {job.size}, but has no torch.distributed process "
+                "group to reach the others by, so validation covers its own examples only. "
+                'Pass ranks="local" to accept that.',
+            )
+            return None
+        self._passes[scope] += 1
+        return Meeting(self._board, job, scope, self._passes[scope], self._alone)
+
+    def share(self, readings: Mapping[str, float]) -> None:
+        """Offer this rank's latest hardware readings to rank 0."""
+        if self._announce():
+            with contextlib.suppress(BoardError):
+                self._board.pin(f"readings/{self.rank}", json.dumps([time.monotonic(), readings]).encode())
+
+    def collect(self) -> dict[str, float]:
+        """Give the readings that the other ranks have shared since the last call."""
+        readings: dict[str, float] = {}
+        if self._announce() and self._job:
+            with contextlib.suppress(BoardError):
+                for rank in range(1, self._job.size):
+                    message = self._board.read(f"readings/{rank}")
+                    if message and message != self._seen.get(rank):
+                        self._seen[rank] = message
+                        readings |= json.loads(message)[1]
+        return readings
+
+    def _announce_later(self) -> None:
+        if self._announce() and self.rank and not self._identity:
+            with contextlib.suppress(BoardError):
+                self._fetch_identity()  # while the store is there: `run.id` may be read after it has gone
+
+    def _announce(self) -> bool:
+        """Say on the board that this rank has started the run. Returns whether the board can be used."""
+        if self.job is None or not self._board.reachable():
+            return False
+        with self._lock, contextlib.suppress(BoardError):
+            if not self._announced and (job := self.job):
+                self._board.pin(f"rank/{job.rank}", b"started")
+                if job.rank == 0:
+                    self._board.pin("identity", json.dumps(self._own).encode())
+                else:
+                    self._board.pin("company", b"1")
+                self._announced = True
+        return self._announced
+
+    def _fetch_identity(self) -> bool:
+        if message := self._board.read("identity"):
+            run_id, name = json.loads(message)
+            self._identity = (run_id, name)
+        return message is not None
+
+    def _alone(self) -> bool:
+        """On rank 0: has no other rank started this run? Only the first answer takes any time."""
+        grace = max(_GRACE_SECONDS - (time.monotonic() - self._started), _LEAST_GRACE_SECONDS)
+        for waited in ticks():
+            if self._board.has("company"):
+                return False
+            if self._waited or waited > grace:
+                break
+        self._waited = True
+        return True
+
+    def _finish(self) -> None:
+        with contextlib.suppress(BoardError):
+            if self._announce() and self._job:
+                self._board.pin(f"rank/{self._job.rank}", FINISHED)
+                late = time.monotonic() - self._started > _GRACE_SECONDS
+                if self.rank and not self._fetch_identity() and late:
+                    self._recorder.warn_once(
+                        "ranks/no-writer",
+                        f"Rank {self.rank} started a run and rank 0 did not, so nothing was stored. Call "
+                        "start() on rank 0, or set GRADWATCH_RANKS=separate to give each rank its own run.",
+                    )
