@@ -1,0 +1,100 @@
+"""Intervals and tests for telling a real difference from luck.
+
+SciPy is imported on first use: it takes longer to load than the rest of the package.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, fmean, variance
+
+CONFIDENCE = 0.95
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A two-sided confidence interval."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean of `n` repeats. One repeat says nothing of their spread, so it has no interval."""
+
+    mean: float
+    interval: Interval | None
+    n: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One mean less another, by Welch's test. `interval` and `p_value` are None where it cannot be run."""
+
+    value: float
+    interval: Interval | None
+    p_value: float | None
+
+    @property
+    def significant(self) -> bool | None:
+        """Whether the interval leaves out zero, or None where that cannot be known."""
+        return None if self.interval is None else not self.interval.low <= 0 <= self.interval.high
+
+
+def student_quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
+    """How many standard errors a two-sided Student-t interval reaches to each side."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+def estimate_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimate:
+    """The mean of finite values and its Student-t interval.
+
+    With two seeds, the normal approximation would be 6.5 times too narrow.
+    """
+    mean = fmean(values)
+    if len(values) < 2:
+        return Estimate(mean, None, len(values))
+    reach = student_quantile(len(values) - 1, confidence) * math.sqrt(_squared_error(values))
+    return Estimate(mean, Interval(mean - reach, mean + reach), len(values))
+
+
+def welch_test(
+    values: Sequence[float], baseline: Sequence[float], confidence: float = CONFIDENCE
+) -> Difference:
+    """Test the mean of `values` against that of `baseline`, without assuming equal variances.
+
+    It needs two values on each side, and some spread: repeats that agree exactly measure no noise.
+    """
+    from scipy.special import stdtr
+
+    difference = fmean(values) - fmean(baseline)
+    if min(len(values), len(baseline)) < 2:
+        return Difference(difference, None, None)
+    ours, theirs = _squared_error(values), _squared_error(baseline)
+    total = ours + theirs
+    if not 0 < total < math.inf:
+        return Difference(difference, None, None)
+    freedom = 1 / ((ours / total) ** 2 / (len(values) - 1) + (theirs / total) ** 2 / (len(baseline) - 1))
+    error = math.sqrt(total)
+    reach = student_quantile(freedom, confidence) * error
+    p_value = 2 * float(stdtr(freedom, -abs(difference) / error))
+    return Difference(difference, Interval(difference - reach, difference + reach), p_value)
+
+
+def wilson_interval(share: float, count: int, confidence: float = CONFIDENCE) -> Interval:
+    """Where an accuracy measured on `count` examples may truly lie. It never leaves [0, 1]."""
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    pull = z * z / count
+    centre = (share + pull / 2) / (1 + pull)
+    reach = z * math.sqrt((share * (1 - share) + pull / 4) / count) / (1 + pull)
+    return Interval(max(0.0, centre - reach), min(1.0, centre + reach))
+
+
+def _squared_error(values: Sequence[float]) -> float:
+    try:
+        return variance(values) / len(values)
+    except OverflowError:  # a diverged run's loss can be too large to square
+        return math.inf
