@@ -1,5 +1,6 @@
 """The values that cross the border of the storage layer."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -12,6 +13,12 @@ Status = Literal["running", "finished", "failed", "interrupted", "killed", "impo
 Goal = Literal["min", "max"]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+
+
+def new_id() -> str:
+    """Make an id from the system's randomness, so that no generator of the user's is drawn from."""
+    # The leading letter keeps a spreadsheet from reading an id such as 12e4 as a number.
+    return secrets.choice("abcdef") + secrets.token_hex(6)[1:]
 
 
 class Stepping(IntEnum):
@@ -49,6 +56,47 @@ class Record:
     blob: bytes = b""
     stepping: Stepping = Stepping.AUTOMATIC
     superseded: bool = False
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt ended."""
+
+    status: Status
+    time: float
+    error: str | None = None
+
+
+def _no_points() -> Points:
+    ints, floats = np.empty(0, np.int64), np.empty(0, np.float64)
+    return Points((), ints, ints, floats, floats, np.empty(0, np.uint8))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A stretch of what one attempt logged."""
+
+    points: Points = field(default_factory=_no_points)
+    records: Sequence[Record] = ()
+    config: Mapping[str, Any] | None = None  # the whole flat config, where it changed
+    definitions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # series name -> meta
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    rewind: int | None = None  # earlier attempts' automatic points from this step on are superseded
+    dropped: int | None = None  # the attempt's total so far
+    ending: Ending | None = None
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """What it takes to create a run."""
+
+    id: str
+    project: str
+    name: str
+    created: float
+    group: str | None = None
+    tags: Sequence[str] = ()
+    source: str | None = None  # identifies what an imported run was read from
 
 
 @dataclass(frozen=True)
@@ -120,6 +168,7 @@ class RunInfo:
 
     id: str
     project: str
+    number: int  # its place among the project's runs, from 0; deleting another run does not change it
     name: str
     group: str | None
     status: Status
@@ -131,3 +180,5 @@ class RunInfo:
     updated: float
     last_step: int | None
     revision: int  # grows with every change to the run or its data
+    dropped: int  # over all attempts
+    source: str | None

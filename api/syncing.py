@@ -1,0 +1,61 @@
+"""Brings runs into a database from left-over journals, or from another database."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .db.location import Address, locate
+from .db.store import Store
+from .errors import DatabaseError
+
+
+@dataclass(frozen=True)
+class Synced:
+    """What became of one run: delivered, copied, updated, unchanged, or diverged and so left alone."""
+
+    id: str
+    project: str
+    name: str
+    outcome: str
+
+
+def sync(source: Address = None, *, db: Address = None) -> list[Synced]:
+    """Deliver `db`'s left-over journals, those in the folder `source`, or the runs of the database `source`.
+
+    Doing it again adds only what is new. Names, tags and notes edited in `db` are kept.
+    """
+    if source is None:
+        location = locate(db)
+        has_journals = any(any(folder.glob("*.journal")) for folder in location.journal_folders)
+        return _deliver(Store(location, create=has_journals), None)
+    if "://" not in os.fspath(source) and Path(source).is_dir():
+        if not any(Path(source).glob("*.journal")):
+            raise DatabaseError(
+                f"{source} holds no journals. Give a database, or a folder of .journal files."
+            )
+        return _deliver(Store(db, create=True), [Path(source)])
+    return _copy(Store(source, read_only=True), Store(db, create=True))
+
+
+def _deliver(target: Store, folders: list[Path] | None) -> list[Synced]:
+    target.check()
+    delivered = [
+        Synced(run.id, run.project, run.name, "delivered") for run in target.deliver_journals(folders)
+    ]
+    target.close()
+    return delivered
+
+
+def _copy(source: Store, target: Store) -> list[Synced]:
+    if source.location == target.location:
+        raise DatabaseError(
+            f"{source.location} is both the source and the target. Name the target with --db."
+        )
+    source.check()
+    source.recover()
+    synced = [
+        Synced(run.id, run.project, run.name, target.copy_from(source, run.id)) for run in source.runs()
+    ]
+    source.close()
+    target.close()
+    return synced

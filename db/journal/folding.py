@@ -1,0 +1,81 @@
+"""Folds a journal into the database.
+
+The position reached is stored in the same transaction as the data, so that any process may fold any
+journal at any time, and each entry still arrives exactly once.
+"""
+
+from sqlalchemy import Connection, bindparam, select, update
+
+from ..connection import Connector, MemoryConnector
+from ..model import Ending
+from ..run_writer import RunWriter, SeriesIndex
+from ..schema import attempts, journals
+from .format import Header, Position
+from .reader import JournalReader
+
+_this = (journals.c.run_id == bindparam("run"), journals.c.token == bindparam("journal"))
+_READ_POSITION = select(journals.c.attempt, journals.c.segment, journals.c.folded_bytes).where(*_this)
+_STORE_POSITION = update(journals).where(*_this)
+
+
+class Folding:
+    """One journal on its way into one database."""
+
+    def __init__(self, connector: Connector | MemoryConnector, header: Header, reader: JournalReader) -> None:
+        self.position: Position | None = None  # as of the latest fold
+        self.made_again = False  # the run had gone from the database, and was created anew
+        self._connector = connector
+        self._header = header
+        self._reader = reader
+        self._key = {"run": header.run.id, "journal": header.token}
+        self._index = SeriesIndex()
+
+    def fold(self, heartbeat: float) -> bool:
+        """Store the next stretch, and return whether more is waiting."""
+        with self._connector.writing() as connection:
+            writer = RunWriter(connection, self._header.run, self._index)
+            stored = connection.execute(_READ_POSITION, self._key).first()
+            attempt, position = (stored[0], Position(*stored[1:])) if stored else self._register(writer)
+            stretch = self._reader.read(position)
+            if stretch:
+                writer.append(attempt, stretch.batch)
+                position = stretch.end
+                reached = {"segment": position.segment, "folded_bytes": position.offset}
+                connection.execute(_STORE_POSITION, {**self._key, **reached})
+            if not self._header.is_worker:
+                writer.update_attempt(attempt, heartbeat=heartbeat)
+            revision = writer.close()
+        self.made_again |= stored is None and self.position is not None
+        self.position, self._index.revision = position, revision
+        return bool(stretch and stretch.more)
+
+    def end(self, ending: Ending) -> None:
+        """End the attempt on its writer's behalf, unless the journal has said how it ended."""
+        with self._connector.writing() as connection:
+            writer = RunWriter(connection, self._header.run)
+            attempt = self._running_attempt(connection)
+            if attempt is not None and not self._header.is_worker:
+                writer.end_attempt(attempt, ending)
+            elif attempt is None:
+                writer.seal()  # a worker's points that came after the end
+            writer.close()
+
+    def _running_attempt(self, connection: Connection) -> int | None:
+        this = (attempts.c.run_id == self._header.run.id, attempts.c.token == self._header.attempt)
+        number: int | None = connection.scalar(
+            select(attempts.c.number).where(*this, attempts.c.status == "running")
+        )
+        return number
+
+    def _register(self, writer: RunWriter) -> tuple[int, Position]:
+        header = self._header
+        attempt = writer.begin_attempt(header.attempt, header.started, header.environment, header.process)
+        row = {
+            "run_id": header.run.id,
+            "token": header.token,
+            "attempt": attempt,
+            "segment": 0,
+            "folded_bytes": 0,
+        }
+        writer.connection.execute(journals.insert(), row)
+        return attempt, Position()

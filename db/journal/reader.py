@@ -1,0 +1,146 @@
+"""Decodes a journal into batches, a bounded stretch at a time."""
+
+import logging
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..model import Batch, Ending, Points, Record, Stepping
+from .format import ENTRY, MESSAGE, POINTS_WORDS, Position, Segments, unpack_message
+
+_READ_BYTES = 2 * 2**20
+_MAX_ENTRY_BYTES = 2**28
+
+_log = logging.getLogger("gradwatch")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What lies between two positions. `more` says that the reader stopped before the journal's end."""
+
+    start: Position
+    end: Position
+    batch: Batch
+    more: bool
+
+
+class JournalReader:
+    """Reads from any position that an earlier read ended at. A half-written last entry is left for later."""
+
+    def __init__(self, segments: Segments) -> None:
+        self._segments = segments
+        self._latest: Stretch | None = None
+        self._known_to = Position(-1, 0)
+        self._forget_layouts()
+
+    def read(self, start: Position) -> Stretch | None:
+        """The next stretch, or None if nothing has been added."""
+        if self._latest and self._latest.start == start:
+            return self._latest  # the database and the listeners usually ask for the same one
+        # Listed before reading: a segment that has a successor by now cannot grow any more.
+        numbers = [number for number in self._segments.numbers() if number >= start.segment]
+        if not numbers:
+            return None
+        if numbers[0] > start.segment:
+            return Stretch(start, Position(numbers[0], 0), Batch(), more=True)
+        if self._known_to.segment != start.segment:
+            self._forget_layouts()
+            self._known_to = Position(start.segment, 0)
+        while self._known_to < start and self._decode(self._known_to, start.offset - self._known_to.offset):
+            pass  # only for the layouts declared before `start`
+        stretch = self._decode(start, _READ_BYTES)
+        if stretch is None:
+            return Stretch(start, Position(numbers[1], 0), Batch(), more=True) if numbers[1:] else None
+        self._latest = Stretch(start, stretch.end, stretch.batch, stretch.more or len(numbers) > 1)
+        return self._latest
+
+    def _forget_layouts(self) -> None:
+        self._names: dict[str, int] = {}
+        self._layouts: dict[int, tuple[Any, int]] = {}  # number -> (indices into the names, stepping)
+
+    def _decode(self, start: Position, limit: int) -> Stretch | None:
+        limit = min(limit, _READ_BYTES)
+        data = self._segments.read(start.segment, start.offset, limit)
+        if (
+            len(data) == limit >= ENTRY.size
+            and limit < (size := ENTRY.unpack_from(data)[0]) <= _MAX_ENTRY_BYTES
+        ):
+            data = self._segments.read(start.segment, start.offset, size)
+        starts, end = _entry_starts(data)
+        if not starts:
+            return None
+        words = np.frombuffer(data, "<u8", end // 8)
+        positions = np.array(starts, np.int64) // 8
+        kinds = (words[positions] >> 32).astype(np.int64)
+        parts: dict[str, Any] = {"records": [], "definitions": {}, "facts": {}}
+        for position in positions[kinds == MESSAGE].tolist():
+            try:
+                self._take_message(parts, *unpack_message(data, position * 8))
+            except (ValueError, KeyError, TypeError, struct.error):
+                _log.warning("gradwatch: a damaged entry of a journal is left out.")
+        points = self._points(words, positions[kinds != MESSAGE], kinds[kinds != MESSAGE])
+        reached = Position(start.segment, start.offset + end)
+        self._known_to = max(self._known_to, reached)
+        return Stretch(start, reached, Batch(points, **parts), more=len(data) >= limit)
+
+    def _take_message(self, parts: dict[str, Any], message: dict[str, Any], blob: bytes) -> None:
+        match message.pop("type"):
+            case "layout":
+                indices = [self._names.setdefault(name, len(self._names)) for name in message["names"]]
+                self._layouts[message["number"]] = (np.array(indices, np.int64), message["stepping"])
+            case "record":
+                stepping = Stepping(message.pop("stepping"))
+                parts["records"].append(Record(**message, blob=blob, stepping=stepping))
+            case "define":
+                parts["definitions"].setdefault(message["name"], {}).update(message["meta"])
+            case "fact":
+                parts["facts"][message["name"]] = message["value"]
+            case "config":
+                parts["config"] = message["config"]
+            case "rewind":
+                parts["rewind"] = message["step"]
+            case "dropped":
+                parts["dropped"] = message["count"]
+            case "ending":
+                parts["ending"] = Ending(**message)
+
+    def _points(self, words: Any, positions: Any, kinds: Any) -> Points:
+        """Gather the values of all entries at once: a Python loop over them would hold the GIL for long."""
+        numbers, which = np.unique(kinds, return_inverse=True)
+        unknown = (np.empty(0, np.int64), 0)
+        layouts = [self._layouts.get(number, unknown) for number in numbers.tolist()]
+        widths = np.array([len(indices) for indices, _ in layouts], np.int64)
+        counts = (words[positions] & 0xFFFFFFFF).astype(np.int64) // 8 - POINTS_WORDS
+        if not (sound := (counts == widths[which]) & (counts > 0)).all():
+            _log.warning("gradwatch: %d damaged entries of a journal are left out.", np.count_nonzero(~sound))
+            positions, which, counts = positions[sound], which[sound], counts[sound]
+        if not len(positions):
+            return Batch().points
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        all_indices = np.concatenate([indices for indices, _ in layouts])
+        return Points(
+            names=tuple(self._names),
+            series=all_indices[np.repeat((np.cumsum(widths) - widths)[which], counts) + within],
+            steps=np.repeat(words.view("<i8")[positions + 1], counts),
+            times=np.repeat(words.view("<f8")[positions + 2], counts),
+            values=words.view("<f8")[np.repeat(positions + POINTS_WORDS, counts) + within],
+            stepping=np.repeat(np.array([stepping for _, stepping in layouts], np.uint8)[which], counts),
+        )
+
+
+def _entry_starts(data: bytes) -> tuple[list[int], int]:
+    """Where each whole entry begins, and where the last one ends."""
+    length = len(data) // 8 * 8
+    sizes = memoryview(data)[:length].cast("I")
+    starts = []
+    at = 0
+    while at < length:
+        size = sizes[at >> 2]
+        # A size that cannot be is what a power cut leaves: nothing after it can be trusted.
+        if size < 16 or size & 7 or at + size > length:
+            break
+        starts.append(at)
+        at += size
+    return starts, at

@@ -1,0 +1,225 @@
+"""Appends to a journal. A plain `write` hands each entry to the kernel, so it outlives the process."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .format import CLOSED, Header, pack_message, points_entry, segment_path
+
+SEGMENT_BYTES = 32 * 2**20
+MAX_UNWRITTEN_BYTES = 32 * 2**20
+_MAX_LAYOUT_NAMES = 2**19  # in one segment, so that ever new combinations of names cannot fill the memory
+
+_log = logging.getLogger("gradwatch")
+
+
+class _Segment:
+    """A file, continued in memory by whatever the disk has refused."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.path: Path | None = None
+        self.descriptor = -1
+        self.reader: BinaryIO | None = None  # stays open, so that deleting the file loses nothing
+        self.unwritten = bytearray()
+
+    def create(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+        descriptor = os.open(path, flags, 0o666)
+        try:
+            self.reader = path.open("rb", buffering=0)
+        except OSError:
+            os.close(descriptor)
+            raise
+        self.path, self.descriptor = path, descriptor
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0 and self.reader:
+            os.close(descriptor)
+            self.reader.close()
+            self.reader = None
+
+
+class JournalWriter:
+    """No method raises for a full or missing disk. Entries then wait in memory, up to a limit.
+
+    Appending needs `lock`, which the caller holds.
+    """
+
+    def __init__(self, folders: Sequence[Path], header: Header, lock: "threading.RLock") -> None:
+        self.header = header
+        self.folder = folders[0]
+        self.dropped = 0
+        self._folders = folders
+        self._lock = lock
+        self._standing: dict[Hashable, bytes] = {"header": pack_message(header.as_message())}
+        self._segments: list[_Segment] = []
+        self._layouts: list[dict[tuple[str, ...], tuple[Callable[..., bytes], int, int]]] = []
+        self._layout_count = self._layout_names = self._room = 0
+        self._reported_dropped = 0
+        self._warned = False
+        self.begin_segment()
+
+    def points(
+        self, names: tuple[str, ...], stepping: int, step: int, time: float, values: Iterable[Any]
+    ) -> None:
+        if self._room <= 0:
+            self.begin_segment()
+        layout = self._layouts[stepping].get(names) or self._declare(names, stepping)
+        if layout is None:
+            self.dropped += len(names)
+            return
+        pack, size, number = layout
+        if not self._append(pack(size, number, step, time, *values)):
+            self.dropped += len(names)
+
+    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
+        """A `standing` message is repeated in each later segment, until one with the same key replaces it."""
+        entry = pack_message(message, blob)
+        if self._room <= 0:
+            self.begin_segment()
+        if standing is None:
+            self.dropped += not self._append(entry)
+        elif self._standing.get(standing) != entry:
+            self._standing[standing] = entry
+            self._append(entry, essential=standing in ("ending", "rewind", "dropped"))
+
+    def begin_segment(self) -> None:
+        segment = _Segment(self._segments[-1].number + 1 if self._segments else 0)
+        preamble = b"".join(self._standing.values())
+        segment.unwritten += preamble
+        self._write_out(segment)
+        self._layouts = [{}, {}, {}]
+        self._layout_count = self._layout_names = 0
+        self._room = SEGMENT_BYTES
+        self._segments.append(segment)
+
+    def end(self) -> None:
+        """Say that nothing will follow, so that another process may deliver and delete the files."""
+        self._append(CLOSED, essential=True)
+
+    def retry(self, *, final: bool = False) -> None:
+        """Offer the disk what it refused, and report what had to be dropped."""
+        if self.dropped == self._reported_dropped and not any(s.unwritten for s in self._segments):
+            return
+        with self._lock:
+            for segment in self._segments:
+                self._write_out(segment)
+            if self.dropped > self._reported_dropped and (final or self._has_room(0)):
+                self._reported_dropped = self.dropped
+                self.message({"type": "dropped", "count": self.dropped}, standing="dropped")
+            if len(self._segments) == 1 and self._segments[0].unwritten and not final:
+                # The database may still work. Memory is only freed a whole segment at a time.
+                self.begin_segment()
+
+    def numbers(self) -> list[int]:
+        return [segment.number for segment in self._segments]
+
+    def read(self, number: int, offset: int, limit: int) -> bytes:
+        segment = self._segments[number - self._segments[0].number]
+        if not segment.unwritten:
+            # No lock here: a SIGTERM handler may be waiting for this read while its thread holds it.
+            return _read_file(segment, offset, limit)
+        with self._lock:
+            data = _read_file(segment, offset, limit)
+            start = max(0, offset - (os.fstat(segment.descriptor).st_size if segment.reader else 0))
+            return data + segment.unwritten[start : start + limit - len(data)]
+
+    def release(self, before: int | None = None) -> None:
+        """Delete the segments before that number, or all of them, once they are in the database."""
+        while self._segments and (before is None or self._segments[0].number < before):
+            segment = self._segments.pop(0)
+            segment.close()
+            if segment.path:
+                with suppress(OSError):
+                    segment.path.unlink()
+
+    def is_on_disk(self) -> bool:
+        return not any(segment.unwritten for segment in self._segments)
+
+    def close(self) -> None:
+        """Close the files, and leave them for a later delivery."""
+        for segment in self._segments:
+            segment.close()
+
+    def _declare(self, names: tuple[str, ...], stepping: int) -> tuple[Callable[..., bytes], int, int] | None:
+        if self._layout_names > _MAX_LAYOUT_NAMES:
+            self.begin_segment()
+        self._layout_count += 1
+        self._layout_names += len(names) + 8
+        number = self._layout_count
+        if not self._append(
+            pack_message({"type": "layout", "number": number, "names": names, "stepping": stepping})
+        ):
+            self._layout_names -= len(names) + 8
+            return None
+        entry = points_entry(len(names))
+        layout = self._layouts[stepping][names] = (entry.pack, entry.size, number)
+        return layout
+
+    def _append(self, entry: bytes, essential: bool = False) -> bool:
+        segment = self._segments[-1]
+        if segment.unwritten:
+            if not (essential or self._has_room(len(entry))):
+                return False
+            segment.unwritten += entry
+        else:
+            try:
+                written = os.write(segment.descriptor, entry)
+            except OSError as error:
+                self._warn(error)
+                written = 0
+            if written < len(entry):
+                segment.unwritten += entry[written:]
+        self._room -= len(entry)
+        return True
+
+    def _has_room(self, size: int) -> bool:
+        return sum(len(segment.unwritten) for segment in self._segments) + size < MAX_UNWRITTEN_BYTES
+
+    def _write_out(self, segment: _Segment) -> None:
+        try:
+            if segment.path is None:
+                self._create(segment)
+            while segment.unwritten:
+                del segment.unwritten[: os.write(segment.descriptor, segment.unwritten)]
+        except OSError as error:
+            self._warn(error)
+
+    def _create(self, segment: _Segment) -> None:
+        # Once a segment has found a folder, the rest follow it there.
+        folders = [self.folder] if any(other.path for other in self._segments) else self._folders
+        for folder in folders:
+            try:
+                segment.create(segment_path(folder, self.header.token, segment.number))
+            except OSError:
+                if folder == folders[-1]:
+                    raise
+            else:
+                self.folder = folder
+                return
+
+    def _warn(self, error: OSError) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning(
+                "gradwatch: the journal in %s cannot be written (%s). Training goes on. Values wait in memory, "
+                "up to %d MB; any beyond that are dropped, and counted on the run.",
+                self.folder,
+                error.strerror or error,
+                MAX_UNWRITTEN_BYTES // 2**20,
+            )
+
+
+def _read_file(segment: _Segment, offset: int, limit: int) -> bytes:
+    if segment.reader is None:
+        return b""
+    available = os.fstat(segment.descriptor).st_size - offset
+    segment.reader.seek(offset)
+    return segment.reader.read(max(0, min(limit, available)))

@@ -1,0 +1,1 @@
+"""Alembic migrations. Each carries its own frozen copy of what it creates."""

@@ -1,0 +1,260 @@
+"""Appends to one run, inside one transaction. Both the trackers and the importers write through this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, bindparam, case, delete, func, select, update
+
+from . import superseding
+from .catalog import next_number
+from .codec import Columns, pack, pack_json
+from .model import Batch, Ending, Ints, NewRun, Points, Record, Stepping, Summary
+from .schema import attempts, facts, records, runs, series, tails
+from .sealing import insert_chunks, seal
+from .summaries import as_row
+
+# Tails make a fold cheap, and every read of a live run dearer. These bound them.
+_MAX_TAIL_ROWS = 120
+_MAX_TAIL_POINTS = 2**18
+_MAX_TAIL_POINTS_WHEN_WIDE = 2**20
+
+# Statements that every fold runs are built once.
+_this_run = runs.c.id == bindparam("run")
+_this_attempt = (attempts.c.run_id == bindparam("run"), attempts.c.number == bindparam("attempt"))
+_UPDATE_RUN = update(runs).where(_this_run)
+_UPDATE_ATTEMPT = update(attempts).where(*_this_attempt)
+_LOCK_RUN = select(runs.c.revision, runs.c.updated).where(_this_run).with_for_update()
+_READ_ATTEMPTS = select(attempts.c.number, attempts.c.first_step, attempts.c.last_step).where(
+    attempts.c.run_id == bindparam("run")
+)
+_TAIL_SIZE = select(func.count(), func.coalesce(func.sum(tails.c["count"]), 0)).where(
+    tails.c.run_id == bindparam("run")
+)
+_RAISE_LAST_STEP = _UPDATE_RUN.values(
+    last_step=case((runs.c.last_step > bindparam("step"), runs.c.last_step), else_=bindparam("step"))
+)
+
+
+@dataclass
+class SeriesIndex:
+    """A run's series numbers. A live writer keeps one between transactions, to save reading them all."""
+
+    revision: int = -1
+    numbers: dict[str, int] = field(default_factory=dict)
+    attempts: dict[str, int | None] = field(default_factory=dict)
+
+
+class RunWriter:
+    """Creates the run if it does not exist, and locks it until the transaction ends."""
+
+    def __init__(self, connection: Connection, run: NewRun, index: SeriesIndex | None = None) -> None:
+        self.connection = connection
+        self.run_id = run.id
+        found = connection.execute(_LOCK_RUN, {"run": run.id}).first()
+        if found is None:
+            self._create(run)
+        self._revision: int = found.revision if found else 0
+        self._updated: float = found.updated if found else run.created
+        self._index = index or SeriesIndex()
+        if self._index.revision != self._revision:
+            self._load_index()
+        self._index.revision = -1  # out of date, should the transaction fail
+        self._spans = {
+            row[0]: (row[1], row[2]) for row in connection.execute(_READ_ATTEMPTS, {"run": run.id})
+        }
+        self._unstored: list[tuple[int, Columns]] = []
+
+    def begin_attempt(
+        self,
+        token: str,
+        started: float,
+        environment: Mapping[str, Any] | None = None,
+        process: Mapping[str, Any] | None = None,
+    ) -> int:
+        """Return the number of the attempt that `token` identifies, adding it as `running` if it is new."""
+        same = select(attempts.c.number).where(attempts.c.run_id == self.run_id, attempts.c.token == token)
+        number: int | None = self.connection.scalar(same)
+        if number is None:
+            number = len(self._spans)
+            row = {"run_id": self.run_id, "number": number, "token": token, "status": "running", "dropped": 0}
+            times = {"started": started, "heartbeat": started}
+            self.connection.execute(
+                attempts.insert(), {**row, **times, "process": process, "environment": environment or {}}
+            )
+            self._spans[number] = (None, None)
+            self._updated = max(self._updated, started)
+            self.edit(trashed=None)
+        return number
+
+    def append(self, attempt: int, batch: Batch, *, supersede: bool = True) -> None:
+        """Store a batch.
+
+        With `supersede`, a series' first point in an attempt supersedes earlier attempts' points from
+        its step on. `batch.rewind` applies either way.
+        """
+        if batch.config is not None:
+            self.edit(config=dict(batch.config))
+        if batch.rewind is not None:
+            self.seal()
+            superseding.rewind(self.connection, self.run_id, attempt, batch.rewind)
+            self.update_attempt(attempt, rewound_to=batch.rewind)
+        if len(batch.points):
+            self._append_points(attempt, batch.points, supersede)
+        if batch.records:
+            self._append_records(attempt, batch.records, supersede)
+        if batch.definitions:
+            self._define(batch.definitions)
+        for name, value in batch.facts.items():
+            self.connection.execute(delete(facts).where(facts.c.run_id == self.run_id, facts.c.name == name))
+            self.connection.execute(facts.insert(), {"run_id": self.run_id, "name": name, "value": value})
+        if batch.dropped is not None:
+            self.update_attempt(attempt, dropped=batch.dropped)
+        if supersede and attempt < len(self._spans) - 1:
+            self.seal()
+            superseding.catch_up(self.connection, self.run_id, attempt)
+        if batch.ending:
+            self.end_attempt(attempt, batch.ending)
+
+    def append_superseded(self, attempt: int, points: Points) -> None:
+        """Store points that are already superseded, as when an export is read back."""
+        self._introduce(attempt, points, supersede=False)
+        self.seal()
+        numbers = np.array([self._index.numbers.get(name, 0) for name in points.names], np.int64)
+        columns = Columns(numbers[points.series], points.steps, points.times, points.values, points.stepping)
+        insert_chunks(
+            self.connection, self.run_id, attempt, columns.sorted_by_series().by_series(), superseded=True
+        )
+
+    def edit(self, **values: Any) -> None:
+        """Set the run's own columns, such as `notes`."""
+        self.connection.execute(_UPDATE_RUN, {"run": self.run_id, **values})
+
+    def end_attempt(self, attempt: int, ending: Ending) -> None:
+        """Set the attempt's status, and seal the run."""
+        self.update_attempt(attempt, status=ending.status, ended=ending.time, error=ending.error)
+        self._updated = max(self._updated, ending.time)
+        self.seal()
+
+    def update_attempt(self, attempt: int, **values: Any) -> None:
+        self.connection.execute(_UPDATE_ATTEMPT, {"run": self.run_id, "attempt": attempt, **values})
+
+    def seal(self) -> None:
+        unstored, self._unstored = self._unstored, []
+        seal(self.connection, self.run_id, unstored)
+
+    def close(self) -> int:
+        """Store what is still in memory, and return the run's new revision. Call it before committing."""
+        if self._unstored:
+            rows, points = self.connection.execute(_TAIL_SIZE, {"run": self.run_id}).one()
+            if rows >= _MAX_TAIL_ROWS or self._is_due(points):
+                self.seal()
+        for attempt, columns in self._unstored:
+            row = {"run_id": self.run_id, "attempt": attempt, "count": len(columns), "data": pack(columns)}
+            self.connection.execute(tails.insert(), row)
+        revision = self._revision + 1
+        self.edit(revision=revision, updated=self._updated)
+        return revision
+
+    def _is_due(self, stored_points: int) -> bool:
+        # Sealing costs as much for a few points of a series as for many, so a wide run waits longer.
+        limit = min(max(_MAX_TAIL_POINTS, 1024 * len(self._index.numbers)), _MAX_TAIL_POINTS_WHEN_WIDE)
+        return stored_points + sum(len(columns) for _, columns in self._unstored) >= limit
+
+    def _append_points(self, attempt: int, points: Points, supersede: bool) -> None:
+        present = np.flatnonzero(np.bincount(points.series)).tolist()
+        known = self._index.attempts
+        if any(known.get(points.names[at]) != attempt for at in present):
+            self._introduce(attempt, points, supersede)
+        numbers = np.zeros(len(points.names), np.int64)
+        numbers[present] = [self._index.numbers[points.names[at]] for at in present]
+        columns = Columns(numbers[points.series], points.steps, points.times, points.values, points.stepping)
+        self._unstored.append((attempt, columns))
+        self._note(attempt, points.steps[points.stepping != Stepping.SAMPLED], float(points.times.max()))
+        if self._is_due(0):
+            self.seal()
+
+    def _introduce(self, attempt: int, points: Points, supersede: bool) -> None:
+        """Deal with the series that get their first point of this attempt."""
+        present, positions = np.unique(points.series, return_index=True)
+        firsts = {
+            points.names[at]: first for at, first in zip(present.tolist(), positions.tolist(), strict=True)
+        }
+        self._add_series([name for name in firsts if name not in self._index.numbers])
+        rows, starts = [], {}
+        for name, first in firsts.items():
+            latest, number = self._index.attempts[name], self._index.numbers[name]
+            if latest is None or latest < attempt:
+                self._index.attempts[name] = attempt
+                sampled = bool(points.stepping[first] == Stepping.SAMPLED)
+                rows.append({"which": number, "attempt": attempt, "sampled": sampled})
+                if latest is not None and supersede:
+                    starts[number] = int(points.steps[first])
+        self._update_series(rows)
+        if starts:
+            self.seal()
+            superseding.supersede_points(self.connection, self.run_id, attempt, starts)
+
+    def _append_records(self, attempt: int, new: Sequence[Record], supersede: bool) -> None:
+        if attempt and supersede:
+            for first in {(record.kind, record.name): record for record in reversed(new)}.values():
+                superseding.supersede_records(self.connection, self.run_id, attempt, first)
+        owner = {"run_id": self.run_id, "attempt": attempt}
+        rows = [{**vars(r), **owner, "stepping": int(r.stepping), "data": pack_json(r.data)} for r in new]
+        self.connection.execute(records.insert(), rows)
+        steps = np.array([record.step for record in new if record.stepping != Stepping.SAMPLED], np.int64)
+        self._note(attempt, steps, max(record.time for record in new))
+
+    def _define(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
+        self._add_series([name for name in definitions if name not in self._index.numbers])
+        stored = select(series.c.name, series.c.number, series.c.meta).where(series.c.run_id == self.run_id)
+        self._update_series(
+            [
+                {"which": number, "meta": {**meta, **definitions[name]}}
+                for name, number, meta in self.connection.execute(stored)
+                if name in definitions
+            ]
+        )
+
+    def _note(self, attempt: int, steps: Ints, time: float) -> None:
+        self._updated = max(self._updated, time)
+        if len(steps):
+            low, high = int(steps.min()), int(steps.max())
+            self.connection.execute(_RAISE_LAST_STEP, {"run": self.run_id, "step": high})
+            first, last = self._spans[attempt]
+            span = (low, high) if first is None else (min(first, low), max(last, high))
+            self._spans[attempt] = span
+            self.update_attempt(attempt, first_step=span[0], last_step=span[1])
+
+    def _add_series(self, names: Sequence[str]) -> None:
+        blank = {"run_id": self.run_id, "meta": {}, "sampled": False, **as_row(Summary())}
+        rows = []
+        for name in names:
+            number = self._index.numbers[name] = len(self._index.numbers)
+            self._index.attempts[name] = None
+            rows.append({**blank, "number": number, "name": name})
+        if rows:
+            self.connection.execute(series.insert(), rows)
+
+    def _update_series(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            which = (series.c.run_id == self.run_id, series.c.number == bindparam("which"))
+            self.connection.execute(update(series).where(*which), rows)
+
+    def _load_index(self) -> None:
+        stored = select(series.c.name, series.c.number, series.c.attempt).where(
+            series.c.run_id == self.run_id
+        )
+        rows = self.connection.execute(stored).all()
+        self._index.numbers = {name: number for name, number, _ in rows}
+        self._index.attempts = {name: attempt for name, _, attempt in rows}
+
+    def _create(self, run: NewRun) -> None:
+        names = {"id": run.id, "project": run.project, "name": run.name, "group_name": run.group}
+        number = next_number(self.connection, run.project)
+        times = {"created": run.created, "updated": run.created, "revision": 0, "number": number}
+        self.connection.execute(
+            runs.insert(),
+            {**names, **times, "config": {}, "tags": list(run.tags), "notes": "", "source": run.source},
+        )

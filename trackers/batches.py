@@ -1,0 +1,52 @@
+"""Times an input pipeline, and counts the samples that it yields."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+Loaded = Callable[[float, int | None], None]
+
+
+class Batches(Generic[T]):
+    """Yields the same items as its source, and can be iterated as often."""
+
+    def __init__(self, source: Iterable[T], loaded: Loaded) -> None:
+        self._source = source
+        self._loaded = loaded
+        self._iterator: Iterator[T] | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        # Starting a loader's workers is part of the wait for its first batch.
+        began = time.perf_counter()
+        for batch in self._source:
+            self._loaded(time.perf_counter() - began, count_samples(batch))
+            yield batch
+            began = time.perf_counter()
+
+    def __next__(self) -> T:
+        self._iterator = self._iterator or iter(self)
+        return next(self._iterator)
+
+    def __len__(self) -> int:
+        return len(self._source)  # type: ignore[arg-type]  # a source with no length raises as it would
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def count_samples(batch: Any, depth: int = 0) -> int | None:
+    """The length of the first array in a batch, however it is nested. None if there is none."""
+    try:
+        if isinstance(graphs := getattr(batch, "num_graphs", None), int):
+            return graphs
+        if hasattr(batch, "shape"):
+            return int(batch.shape[0]) if len(batch.shape) else None
+        if isinstance(batch, list) and batch and isinstance(batch[0], str | int | float):
+            return len(batch)
+        if isinstance(batch, Mapping | list | tuple) and depth < 4:
+            parts = batch.values() if isinstance(batch, Mapping) else batch
+            return next(filter(None, (count_samples(part, depth + 1) for part in parts)), None)
+    except Exception:  # noqa: BLE001  # a batch is any object of the user's, and must reach the loop
+        return None
+    return None

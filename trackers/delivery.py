@@ -1,0 +1,175 @@
+"""The thread that folds a live run's journal into the database."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from ..db.connection import DatabaseLockedError
+from ..db.journal.folding import Folding
+from ..db.journal.format import Position
+from ..db.journal.reader import JournalReader
+from ..db.journal.recovery import deliver, left_overs
+from ..db.journal.writer import JournalWriter
+from ..db.model import Batch
+from ..db.store import Store
+from .guard import Warnings
+
+_INTERVAL = 0.5
+_HEARTBEAT = 5.0
+_LOCK_IS_NORMAL_FOR = 15.0
+_PATIENCE = 20.0  # how long `wait` bears no progress; a lock is likelier to pass than other failures
+_PATIENCE_WHEN_BROKEN = 5.0
+
+
+class Delivery:
+    def __init__(self, store: Store, journal: JournalWriter, warnings: Warnings) -> None:
+        self.listeners: list[Callable[[Batch], object]] = []
+        self._store = store
+        self._journal = journal
+        self._warnings = warnings
+        self._reader = JournalReader(journal)
+        self._folding = Folding(store.connector, journal.header, self._reader)
+        self._heard = Position()
+        self._error: Exception | None = None
+        self._last_success = self._last_progress = time.monotonic()
+        self._last_visit = -_HEARTBEAT
+        self._recovered = False
+        self._requested = self._served = 0
+        self._stopping = False
+        self._wake = threading.Event()
+        self._progress = threading.Condition()
+        self._thread = threading.Thread(target=self._loop, name="gradwatch-delivery", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait until all that was logged so far is in the database. By default, as long as it progresses."""
+        if threading.current_thread() is self._thread:
+            return False  # a listener's callback: the journal is delivered once it returns
+        began = time.monotonic()
+        with self._progress:
+            self._requested = ticket = self._requested + 1
+            self._wake.set()
+            while self._served < ticket:
+                broken = self._error is not None and not isinstance(self._error, DatabaseLockedError)
+                patience = _PATIENCE_WHEN_BROKEN if broken else _PATIENCE
+                deadline = max(began, self._last_progress) + patience if timeout is None else began + timeout
+                if time.monotonic() >= deadline:
+                    return False
+                self._progress.wait(min(0.1, deadline - time.monotonic()))
+        return True
+
+    def stop(self, timeout: float | None = None) -> bool:
+        """Deliver the closed journal and delete it, or else say where it is."""
+        delivered = self.wait(timeout)
+        self._stopping = True
+        self._wake.set()
+        if threading.current_thread() is self._thread:
+            return False
+        self._thread.join(2)
+        if not delivered:
+            self._warnings.once("undelivered", self._say_where())
+        return delivered
+
+    def _say_where(self) -> str:
+        cause = self._error or f"{self._store.location} did not answer in time."
+        start = f"run {self._journal.header.run.name!r} has not wholly reached the database: {cause}"
+        if not self._journal.is_on_disk():
+            return f"{start} Its journal could not be written either, so its last values are lost."
+        return (
+            f"{start} Nothing is lost: its journal is in {self._journal.folder}. It is delivered when the "
+            f"database is next opened, or by `gradwatch sync --db {self._store.location}`."
+        )
+
+    def _loop(self) -> None:
+        delivered = last_round = False
+        while not last_round:
+            self._wake.wait(0.05 if self._served < self._requested else _INTERVAL)
+            self._wake.clear()
+            ticket, last_round = self._requested, self._stopping
+            if not (last_round and delivered and self._served == ticket > 0 and self._is_caught_up()):
+                delivered = self._round(asked=ticket > self._served)
+            if delivered:
+                with self._progress:
+                    self._served = ticket
+                    self._progress.notify_all()
+        if delivered:
+            self._journal.release()
+        self._journal.close()
+        self._store.close()
+
+    def _is_caught_up(self) -> bool:
+        position = self._folding.position
+        return position is not None and self._reader.read(position) is None
+
+    def _round(self, *, asked: bool) -> bool:
+        """Fold all that is in the journal, and return whether that worked."""
+        visit = asked or time.monotonic() - self._last_visit > _HEARTBEAT
+        try:
+            self._journal.retry()
+            more = True
+            while more:
+                more = self._tell_listeners()
+                if visit or self._error or not self._is_caught_up():
+                    more |= self._fold()
+            if visit:
+                self._visit_other_journals()
+        except Exception as error:  # noqa: BLE001  # if this thread died, the run would silently stop
+            self._fail(error)
+            with self._warnings.guard("reading the journal"):
+                while self._tell_listeners():
+                    pass
+            return False
+        self._error, self._last_success = None, time.monotonic()
+        return True
+
+    def _fold(self) -> bool:
+        more = self._folding.fold(heartbeat=time.time())
+        self._last_progress = time.monotonic()
+        assert self._folding.position is not None
+        self._journal.release(before=min(self._folding.position, self._heard).segment)
+        if self._folding.made_again:
+            whole = self._journal.numbers()[0] == 0
+            self._warnings.once(
+                "made again",
+                f"run {self._journal.header.run.name!r}, or all of {self._store.location}, was deleted while "
+                f"it was running, and has been made again with {'all' if whole else 'the latest'} values of "
+                "this attempt.",
+            )
+        return more
+
+    def _tell_listeners(self) -> bool:
+        """Listeners have a position of their own, so that they go on while the database is away."""
+        stretch = self._reader.read(self._heard)
+        if stretch is None:
+            return False
+        self._heard = stretch.end
+        for listener in self.listeners:
+            with self._warnings.guard(
+                f"passing values on to {getattr(listener, '__qualname__', 'a listener')}"
+            ):
+                listener(stretch.batch)
+        return stretch.more
+
+    def _visit_other_journals(self) -> None:
+        for journal in left_overs([self._journal.folder], f"{self._journal.header.attempt}-"):
+            deliver(self._store.connector, journal)
+        self._last_visit = time.monotonic()
+        if not self._recovered:
+            self._recovered = True
+            with self._warnings.guard("delivering the journals of dead runs"):
+                self._store.recover()
+
+    def _fail(self, error: Exception) -> None:
+        self._error = error
+        if (
+            isinstance(error, DatabaseLockedError)
+            and time.monotonic() - self._last_success < _LOCK_IS_NORMAL_FOR
+        ):
+            return
+        self._warnings.once(
+            "database",
+            f"{str(error).rstrip('.')}. Training goes on: values wait in the journal in {self._journal.folder}, "
+            "and are delivered when the database is back.",
+        )

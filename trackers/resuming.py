@@ -1,0 +1,75 @@
+"""Finds the run that `start(resume=...)` continues, and what the new attempt needs to know of it."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..db.model import RunInfo, Series
+from ..db.store import Store
+from ..errors import DatabaseUnavailableError, ResumeError, RunLookupError
+from . import open_runs
+
+_WAIT_FOR_DATABASE = 30.0
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A run as its earlier attempts left it."""
+
+    info: RunInfo
+    last_steps: Mapping[str, int]
+    samples_seen: Series | None
+
+    @property
+    def next_step(self) -> int:
+        return 0 if self.info.last_step is None else self.info.last_step + 1
+
+    def samples_before(self, step: int) -> int:
+        seen = self.samples_seen
+        if seen is None or not len(seen) or step <= seen.steps[0]:
+            return 0
+        return round(float(np.interp(step - 1, seen.steps, seen.values)))
+
+
+def find_earlier(store: Store, project: str, name: str | None, resume: bool | str) -> Earlier | None:
+    """None where `resume=True` finds no run of that name, and one is to be started."""
+    deadline = time.monotonic() + _WAIT_FOR_DATABASE
+    while True:
+        try:
+            return _find(store, project, name, resume)
+        except DatabaseUnavailableError as error:
+            if time.monotonic() > deadline:
+                raise DatabaseUnavailableError(
+                    f"The run cannot be resumed without reading where it stopped: {error} "
+                    "Try again, or start a new run with resume=False."
+                ) from None
+            time.sleep(0.5)
+
+
+def _find(store: Store, project: str, name: str | None, resume: bool | str) -> Earlier | None:
+    with suppress(DatabaseUnavailableError):
+        store.deliver_journals()  # also those of another machine, whose job may have been requeued here
+    store.recover()
+    found = store.runs(id=resume) if isinstance(resume, str) else store.runs(project=project, name=name)
+    if not found:
+        if isinstance(resume, str):
+            raise RunLookupError(
+                f"resume={resume!r} is the id of no run in {store.location}. "
+                "To resume by name, give name= with resume=True."
+            )
+        return None
+    run = found[-1]
+    open_runs.finish_run(run.id)  # a notebook's cell that is run again
+    if writer := store.live_writer(run.id):
+        raise ResumeError(
+            f"Run {run.name!r} ({run.id}) is still being written by process {writer['pid']} on "
+            f"{writer['host']}. Stop that process first, or start a run under another name."
+        )
+    summaries = {key: entry.summary for key, entry in store.list_series([run.id])[run.id].items()}
+    last_steps = {
+        key: summary.last_step for key, summary in summaries.items() if summary.last_step is not None
+    }
+    return Earlier(store.runs(id=run.id)[0], last_steps, store.series(run.id, "time/samples_seen"))

@@ -1,0 +1,132 @@
+"""`start`: checks its arguments, opens the database and puts a run together."""
+
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from ..db.journal.format import Header
+from ..db.limits import check_name
+from ..db.liveness import this_process
+from ..db.location import Address
+from ..db.model import NewRun, new_id
+from ..db.store import Store
+from ..errors import DatabaseUnavailableError
+from . import open_runs
+from .config import as_stored, flatten
+from .distributed import find_peers
+from .guard import Warnings
+from .hardware import start_sampling
+from .outlet import MainOutlet
+from .provenance import describe_environment
+from .recorder import Recorder
+from .resuming import Earlier, find_earlier
+from .run import Run
+
+_LOCK_PATIENCE = 0.25  # short, since the delivery thread tries again and a fork has to wait for it
+
+
+def start(
+    project: str = "default",
+    *,
+    name: str | None = None,
+    config: Any = None,
+    tags: Iterable[str] = (),
+    group: str | None = None,
+    db: Address = None,
+    resume: bool | str = False,
+    tensorboard: str | os.PathLike[str] | None = None,
+    auto_step: bool = True,
+    enabled: bool = True,
+) -> Run:
+    """Start a run, or resume one. Use it with `with`, or let the end of the program finish it.
+
+    Args:
+        project: Runs of one project are shown together.
+        name: Need not be unique. By default it is made from the run's id.
+        config: A mapping, an `argparse.Namespace` or a dataclass. Nested keys join with dots.
+        tags: Labels to filter by.
+        group: Marks repeats of one setting, such as its seeds.
+        db: A path or a PostgreSQL URL. By default `$GRADWATCH_DB`, or else `./gradwatch.db`.
+        resume: True continues the project's latest run of that `name`, or starts it. An id continues that run.
+        tensorboard: A folder that also gets the scalars, as event files.
+        auto_step: If False, logging a name again does not advance `run.step`.
+        enabled: If False, nothing is stored. Validation still computes its results.
+    """
+    new = _describe_run(project, name, tags, group)
+    settings = flatten({} if config is None else config)
+    as_stored(settings)  # refuses an oversized config before anything is created
+    if not isinstance(resume, bool | str):
+        raise TypeError(f"resume must be True, False or a run's id, but got {resume!r:.60}.")
+    if resume is True and name is None:
+        raise ValueError(
+            "resume=True needs name= to find the run. Give one, or pass the run's id as resume=."
+        )
+    if tensorboard is not None and not isinstance(tensorboard, str | os.PathLike):
+        raise TypeError(f"tensorboard must be a folder's path, but got {tensorboard!r:.60}.")
+
+    peers = find_peers(project)
+    outlet = earlier = None
+    if enabled and (peers is None or peers.rank == 0):
+        store = Store(db, create=True, patience=_LOCK_PATIENCE)
+        with suppress(DatabaseUnavailableError):  # the journal holds the run until the database is back
+            store.check()
+        if earlier := find_earlier(store, project, name, resume) if resume else None:
+            new, settings = _carry_over(store, earlier, new), {**earlier.info.config, **settings}
+        outlet = MainOutlet(store, _header(new))
+
+    recorder = Recorder(new.id, outlet, earlier, auto_step=auto_step)
+    run = Run(recorder, new.name, settings, peers)
+    if outlet and tensorboard is not None:
+        _mirror(recorder, outlet, tensorboard)
+    open_runs.add(recorder)
+    if outlet:
+        outlet.start()
+    if peers:
+        peers.attach(recorder, new.id, new.name)
+    if outlet or peers:
+        with recorder.guard("starting to sample the hardware"):
+            start_sampling(recorder, peers)
+    return run
+
+
+def _describe_run(project: str, name: str | None, tags: Iterable[str], group: str | None) -> NewRun:
+    run_id = new_id()
+    return NewRun(
+        id=run_id,
+        project=check_name(project, "project"),
+        name=f"run-{run_id[:6]}" if name is None else check_name(name, "name"),
+        created=time.time(),
+        group=None if group is None else check_name(group, "group"),
+        tags=list(
+            dict.fromkeys(check_name(tag, "A tag") for tag in ([tags] if isinstance(tags, str) else tags))
+        ),
+    )
+
+
+def _carry_over(store: Store, earlier: Earlier, new: NewRun) -> NewRun:
+    """A resumed run keeps its identity, and gains the tags and the group that are given now."""
+    old = earlier.info
+    tags, group = list(dict.fromkeys([*old.tags, *new.tags])), new.group or old.group
+    if (tags, group) != (list(old.tags), old.group):
+        with Warnings().guard("updating the resumed run's tags and group"):
+            Store(store.location).edit([old.id], tags=tags, group_name=group)
+    return NewRun(old.id, old.project, old.name, old.created, group, tags)
+
+
+def _header(run: NewRun) -> Header:
+    environment: dict[str, Any] = {}
+    with Warnings().guard("describing the environment"):
+        environment = describe_environment()
+    token = new_id()
+    return Header(run, token, token, time.time(), this_process(), environment)
+
+
+def _mirror(recorder: Recorder, outlet: MainOutlet, folder: str | os.PathLike[str]) -> None:
+    with recorder.guard("opening the TensorBoard folder"):
+        from ..formats.mirror import TensorBoardMirror
+
+        mirror = TensorBoardMirror(folder)
+        outlet.listen(mirror.write)
+        outlet.on_closed(mirror.close)

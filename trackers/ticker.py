@@ -1,0 +1,93 @@
+"""The thread that samples hardware and collects values from devices. It never waits for the database."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from .guard import Warnings
+from .values import Pending
+
+_POLL = 0.05  # seconds between looks at values that are still on a device
+_MAX_WAITING = 4096  # past this the caller collects too, so that memory stays bounded
+
+Store = Callable[[Mapping[str, float]], None]
+
+
+@dataclass
+class _Task:
+    seconds: float
+    run: Callable[[], object]
+    due: float
+
+
+class Ticker:
+    """The thread starts with the first task, so a run with none has no thread."""
+
+    def __init__(self, warnings: Warnings) -> None:
+        self._warnings = warnings
+        self._tasks: list[_Task] = []
+        self._waiting: deque[tuple[Pending, Store]] = deque()
+        self._collecting = threading.RLock()
+        self._starting = threading.Lock()
+        self._wake = threading.Event()
+        self._stopped = False
+        self._polling = False
+        self._thread: threading.Thread | None = None
+
+    def every(self, seconds: float, run: Callable[[], object]) -> None:
+        """Call `run` as soon as possible, and then at that interval."""
+        self._tasks.append(_Task(seconds, run, time.monotonic()))
+        with self._starting:
+            if self._thread is None and not self._stopped:
+                self._thread = threading.Thread(target=self._loop, name="gradwatch-ticker", daemon=True)
+                self._thread.start()
+        self._wake.set()
+
+    def later(self, pending: Pending, store: Store) -> None:
+        """Hand the values to `store` once they are there, in the order of these calls."""
+        self._waiting.append((pending, store))
+        if not self._polling:
+            self._polling = True
+            self.every(_POLL, self.collect)
+        if self._stopped:
+            self.collect(timeout=5)
+        elif len(self._waiting) > _MAX_WAITING:
+            self.collect()
+
+    def collect(self, timeout: float = 0) -> bool:
+        """Store what has arrived, waiting up to `timeout` for the rest. Return whether that was all."""
+        deadline = time.monotonic() + timeout
+        if not self._collecting.acquire(timeout=timeout):
+            return False
+        try:
+            for _ in range(len(self._waiting)):
+                pending, store = self._waiting[0]
+                with self._warnings.guard("reading values from the device"):
+                    while not pending.ready():
+                        if time.monotonic() >= deadline:
+                            return False
+                        time.sleep(0.001)
+                    store(pending.result())
+                self._waiting.popleft()
+            return True
+        finally:
+            self._collecting.release()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wake.set()
+        if self._thread and self._thread is not threading.current_thread():
+            self._thread.join(2)
+
+    def _loop(self) -> None:
+        while not self._stopped:
+            self._wake.clear()
+            for task in list(self._tasks):
+                if time.monotonic() >= task.due and not self._stopped:
+                    with self._warnings.guard("sampling in the background"):
+                        task.run()
+                    task.due = time.monotonic() + task.seconds
+            if not self._stopped:
+                self._wake.wait(min(task.due for task in self._tasks) - time.monotonic())

@@ -1,0 +1,117 @@
+"""Makes the `time/` series from the moments at which the step changes."""
+
+import struct
+from collections.abc import Callable
+
+# Steps faster than this share a point, their mean, so that timing stays cheap in the tightest loop.
+_WINDOW = 0.01
+_FLOAT32 = struct.Struct("f")
+
+Emit = Callable[[dict[str, float], int], None]
+
+
+class StepTimer:
+    """A *boundary* is a number of steps completed. Times are per unit of step."""
+
+    def __init__(self, emit: Emit) -> None:
+        self.due = 0.0  # before this time, `mark` may be skipped in favour of setting `latest`
+        self.latest: tuple[int, int, float] | None = None  # arguments of a `mark` that was skipped
+        self.samples_seen = 0
+        self.pauses = 0
+        self._emit = emit
+        self._from: tuple[int, float] | None = None  # the open window's boundary and time
+        self._paused = self._wait = 0.0
+        self._timed_input = False
+        self._reported_samples = 0
+        self._window_samples = 0
+        self._last_load = (0.0, 0.0, 0)  # its end, its length and its samples
+        self._assigned_at = 0.0
+        self._first = False
+
+    def loaded(self, seconds: float | None, samples: int | None, now: float) -> None:
+        if self.pauses:
+            return  # a validation set's batches are no training samples
+        if seconds is not None:
+            self._timed_input = True
+            self._wait += seconds
+        self.samples_seen += samples or 0
+        self._window_samples += samples or 0
+        self._last_load = (now, seconds or 0.0, samples or 0)
+
+    def paused(self, began: float, ended: float) -> None:
+        if self.latest:
+            self.mark(*self.latest)  # the steps before the pause
+        if self._from:
+            self._paused += ended - max(began, self._from[1])
+
+    def restore(self, samples_seen: int) -> None:
+        self.samples_seen = samples_seen + self._window_samples * (self._from is None)
+        self._reported_samples = samples_seen
+
+    def begin(self, step: int, now: float) -> None:
+        """The attempt's first value. Its step has no time: that would be mostly start-up."""
+        self._assigned_at, self._first = now, True
+        self.mark(step, step + 1, now)
+
+    def advanced(self, step: int, now: float) -> None:
+        """The first value of a new step has come, so that step's input and most of its work are done."""
+        self._first = False
+        if now >= self.due:
+            self.mark(step, step + 1, now)
+        else:
+            self.latest = (step, step + 1, now)
+
+    def assigned(self, old: int, new: int, now: float) -> None:
+        """The loop has set the step at the top of an iteration."""
+        end, seconds, samples = self._last_load
+        # In `for batch in batches: run.step = ...` the batch just fetched belongs to the step that begins.
+        early = samples if now - end < end - seconds - self._assigned_at else 0
+        self._assigned_at = now
+        if self._first or new < old:
+            self._first = False
+            self._open(new, now)
+        elif now >= self.due:
+            self.mark(old, new, now, early)
+        else:
+            self.latest = (old, new, now)
+
+    def mark(self, step: int, boundary: int, now: float, early_samples: int = 0) -> None:
+        """Close the window, with its points at `step`, and open the next."""
+        if self._from is not None:
+            steps, seconds = boundary - self._from[0], now - self._from[1] - self._paused
+            if steps == 0 or self.pauses:
+                return
+            if steps > 0 and seconds > 0:
+                values = {"time/step": _rounded(seconds / steps)}
+                if self._timed_input:
+                    values["time/data_wait"] = _rounded(self._wait / steps)
+                if self._window_samples:
+                    values["time/samples_per_second"] = _rounded(self._window_samples / seconds)
+                self._emit(values | self._samples(early_samples), step)
+        elif first := self._samples(0):
+            self._emit(first, step)
+        self._open(boundary, now)
+
+    def _open(self, boundary: int, now: float) -> None:
+        self._from, self.due, self.latest = (boundary, now), now + _WINDOW, None
+        self._paused = self._wait = 0.0
+        self._window_samples = 0
+
+    def flush(self, step: int) -> None:
+        """Report the steps and samples that no point covers yet."""
+        if self.latest:
+            self.mark(*self.latest)
+        if remaining := self._samples(0):
+            self._emit(remaining, step)
+
+    def _samples(self, early: int) -> dict[str, float]:
+        seen = self.samples_seen - early
+        if seen == self._reported_samples:
+            return {}
+        self._reported_samples = seen
+        return {"time/samples_seen": seen}
+
+
+def _rounded(value: float) -> float:
+    """float32 is finer than any clock, and takes half the space."""
+    return float(_FLOAT32.unpack(_FLOAT32.pack(min(value, 1e38)))[0])
