@@ -82,8 +82,13 @@ class Evidence:
         self.note("parameters_replaced", step, paths=list(paths[:_LISTED_PATHS]), count=len(paths))
 
 
-def note_training_mode(recorder: Recorder, scope: str, step: int, layers: Mapping[str, str]) -> None:
-    """Store which dropout and batch-norm layers (path to class) were in training mode in a validation."""
+def note_training_mode(
+    recorder: Recorder, scope: str, step: int, layers: Mapping[str, str], observed: bool = True
+) -> None:
+    """Store which dropout and batch-norm layers (path to class) were in training mode in a validation.
+
+    Unless `observed`, they were not seen to run, and only the model's mode at the time is known.
+    """
     listed = dict(list(layers.items())[:_LISTED_PATHS])
-    data = {"validation": scope, "layers": listed, "count": len(layers)}
+    data = {"validation": scope, "layers": listed, "count": len(layers), "observed": observed}
     recorder.record("evidence", "training_mode", data, step=step)

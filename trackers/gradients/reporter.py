@@ -106,6 +106,7 @@ class Reporter:
         self,
         *,
         framework: str | None = None,
+        optimizer: str | None = None,
         clipping: Literal["before", "after", "unknown"] | None = None,
         accumulation: int | None = None,
         per_micro_batch: bool | None = None,
@@ -114,6 +115,7 @@ class Reporter:
         """Add to the fact that says what this scope's norms mean. What is not given stays as it was."""
         given = {
             "framework": framework,
+            "optimizer": optimizer,
             "clipping": clipping,
             "accumulation": accumulation,
             "per_micro_batch": per_micro_batch,

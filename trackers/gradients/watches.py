@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,9 @@ class Watches:
 
     def probe_modes(self, scope: str) -> Callable[[], None]:
         """Look for layers that run in training mode, until the function that this returns is called."""
-        return self._torch.probe_modes(scope) if self._torch else lambda: None
+        if "torch" not in sys.modules or not self.recorder.enabled:
+            return lambda: None
+        return self.torch.probe_modes(scope)
 
     def reporter(self, name: str | None = None, every: int = DEFAULT_EVERY) -> Reporter:
         """The one writer for the scope `name`, which from now on samples one step in `every`."""

@@ -1,0 +1,1 @@
+"""Gradient and weight tracking for PyTorch. Imported only once the user's program has imported torch."""

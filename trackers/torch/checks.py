@@ -1,0 +1,141 @@
+"""Gathers what findings need to know about one model's loop, beyond its series."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..gradients.reporter import Reporter
+from .backward import BackwardHooks
+from .fingerprints import Fingerprints
+from .forward import TrainingProbe
+from .tensors import local
+from .transfer import Arrays, Deferred, deliver
+
+_PROBED_STEPS = (1, 2, 16, 128)
+_IDLE_PASSES = 16
+_IDLE_STEPS = 8
+
+
+class LoopChecks:
+    """Each check is cheap, or made at a few optimizer steps only."""
+
+    def __init__(self, reporter: Reporter, backward: BackwardHooks) -> None:
+        self.steps = 0  # of the optimizer
+        self.optimizer: str | None = None
+        self.fingerprints = Fingerprints(reporter)
+        self._reporter = reporter
+        self._recorder = reporter.recorder
+        self._backward = backward
+        self._probe: TrainingProbe | None = None
+        self._accumulations: Counter[int] = Counter()
+        self._most_passes = 0
+        self._since: int | None = None
+        self._idle_noted = 0
+
+    def backward_pass(self, tensor: Tensor) -> None:
+        """Note an optimizer that stays idle for far more passes than it has ever accumulated."""
+        passes = self._backward.passes
+        if self._probe is not None:
+            self._probe.stop()
+        if passes == 1 and not self.steps:
+            self._since = self._recorder.step
+            self.fingerprints.after_step()
+        if passes >= max(_IDLE_PASSES, 2 * self._most_passes + 1) and passes.bit_count() == 1:
+            self._note_idle(tensor)
+
+    def before_step(self, step: int, gradients: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:
+        """Close the checks of this iteration."""
+        passes, carried = self._backward.restart()
+        listened = self._backward.tensors
+        if carried:
+            path = next((path for path, tensor in tensors.items() if tensor is listened[0]), None)
+            deliver(self._recorder, step, Deferred(carried, lambda got: self._note_clearing(step, path, got)))
+        elif passes and not self._accumulations:
+            self._reporter.describe(accumulation=passes)
+        # One hook is enough, on a parameter that gets gradients: the first is usually in a shared trunk.
+        if len(listened) != 1 or not passes:
+            first = [tensors[path] for path in gradients if tensors[path].requires_grad][:1]
+            if first and not (len(listened) == 1 and first[0] is listened[0]):
+                self._backward.listen(first)
+        if self._probe is not None:
+            self._probe, probe = None, self._probe
+            probe.report(step)
+        if self.steps:
+            self.fingerprints.before_step(step)
+        self.steps += 1
+        self._since = step
+        self._most_passes = max(self._most_passes, passes)
+
+    def after_step(self, model: Any) -> None:
+        """Open the checks of the next iteration."""
+        self.fingerprints.after_step()
+        if self.steps <= 4 or self.steps.bit_count() == 1:
+            self._backward.check_clearing()
+        if self.steps in _PROBED_STEPS and isinstance(model, torch.nn.Module) and self._probe is None:
+            self._probe = TrainingProbe(self._reporter, model)
+
+    def flush(self) -> None:
+        """Store what is still held back, and say so if the optimizer has never stepped."""
+        self.fingerprints.send()
+        if not self.steps and self._backward.passes > self._idle_noted:
+            self._note_idle(next((t for t in self._backward.tensors if t.grad is not None), None))
+        self.poll()
+
+    def poll(self) -> None:
+        """Notice a run that advances with neither backward passes nor optimizer steps. Any thread."""
+        if self.steps or self._backward.passes or self.optimizer is None:
+            return
+        if self._since is None or self._recorder.step < self._since:
+            self._since = self._recorder.step
+        elif (steps := self._recorder.step - self._since) >= max(_IDLE_STEPS, 2 * self._idle_noted):
+            self._note_idle(None)
+            self._idle_noted = steps
+
+    def stop(self) -> None:
+        """Take off what is attached, and let go of the model's tensors."""
+        if self._probe is not None:
+            self._probe.stop()
+        self._probe = None
+
+    def _note_clearing(self, step: int, path: str | None, arrays: Arrays) -> None:
+        carried = [bool(flag) for flag in arrays]
+        self._reporter.evidence.note("gradients_cleared", step, cleared=not all(carried), path=path)
+        # Passes before the last clearing, such as a generator's through its discriminator, add nothing.
+        summed = len(carried) if all(carried) else carried[::-1].index(False) + 1
+        self._accumulations[summed] += 1
+        self._reporter.describe(accumulation=self._accumulations.most_common(1)[0][0])
+
+    def _note_idle(self, tensor: Tensor | None) -> None:
+        if self.optimizer is None:
+            return
+        step, since = self._recorder.step, self._since or 0
+        self._idle_noted = self._backward.passes
+        data = {
+            "optimizer": self.optimizer,
+            "steps": step - since,
+            "backward_passes": self._backward.passes,
+            "optimizer_steps": self.steps,
+            "since": since,
+            "weights_changed": None,
+            "gradient_finite": None,
+        }
+        flags = {}
+        if tensor is not None and tensor.grad is not None:
+            flags["gradient_finite"] = local(tensor.grad).isfinite().all()
+            if (changed := self.fingerprints.changed()) is not None:
+                flags["weights_changed"] = changed
+
+        def note(arrays: Arrays) -> None:
+            data.update(zip(flags, map(bool, arrays), strict=True))
+            self._reporter.evidence.note("optimizer_idle", step, **data)
+            if data["weights_changed"] and self.steps:
+                self._recorder.warn_once(
+                    f"replaced optimizer {self._reporter.scope}",
+                    f"The watched {self.optimizer} has stopped stepping, yet the weights go on changing, so "
+                    "no gradient norms are recorded. If you made a new optimizer, call run.watch() with it.",
+                )
+
+        deliver(self._recorder, step, Deferred(list(flags.values()), note))

@@ -1,0 +1,176 @@
+"""Brief looks at a forward pass: the scale of the input, layers made anew, layers in training mode.
+
+They use torch's process-wide hook. A hook on the model itself would be pickled by `torch.save`,
+copied by `deepcopy`, compiled by TorchScript, and would switch off the transformer's fast path.
+"""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.modules.dropout import _DropoutNd
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from ..gradients.evidence import note_training_mode
+from ..gradients.histogram import HISTOGRAM_VALUES
+from ..gradients.reporter import Reporter
+from ..recorder import Recorder
+from .tensors import capturing, thinned
+from .transfer import Deferred, deliver
+from .tree import layers, unwrapped
+
+_NORMALIZING = (_NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
+_MOST_CALLS = 5000
+
+
+def _compiler_in_use() -> bool:
+    """Whether torch.compile has run here. A new hook would then make it compile again."""
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return frames is not None and getattr(frames, "FRAME_COUNTER", 1) > 0
+
+
+class _Look:
+    """Shows `see` the layers that this thread calls, until it is stopped or has seen plenty."""
+
+    def __init__(self, recorder: Recorder, see: Callable[[nn.Module, tuple[Any, ...]], None]) -> None:
+        self._recorder = recorder
+        self._see = see
+        self._thread = threading.get_ident()
+        self._calls = 0
+        self._handle = None if _compiler_in_use() else register_module_forward_pre_hook(self._hook)
+
+    def stop(self) -> None:
+        if self._handle is not None:
+            self._handle.remove()
+
+    def _hook(self, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        if torch.compiler.is_compiling() or threading.get_ident() != self._thread:
+            return
+        self._calls += 1
+        if self._calls > _MOST_CALLS:
+            self.stop()
+        with self._recorder.guard("looking at a forward pass"):
+            self._see(layer, inputs)
+
+
+class TrainingProbe:
+    """Watches one training iteration, from one optimizer step to the next."""
+
+    def __init__(self, reporter: Reporter, model: Any) -> None:
+        self._reporter = reporter
+        self._paths = {id(layer): prefix.rstrip("/") for prefix, layer in layers(model)}
+        self._entered = False
+        self._first_seen = False
+        self._input: tuple[Tensor, str, bool] | None = None
+        self._strangers: list[tuple[weakref.ref[nn.Module], str]] = []
+        self._look = _Look(reporter.recorder, self._see)
+
+    def stop(self) -> None:
+        """Take the hook off."""
+        self._look.stop()
+
+    def report(self, step: int) -> None:
+        """Store what was seen."""
+        self.stop()
+        evidence = self._reporter.evidence
+        if self._input is not None:
+            sample, layer, normalized = self._input
+            pending = Deferred([sample], lambda got: evidence.input_scale(step, got[0], layer, normalized))
+            deliver(self._reporter.recorder, step, pending)
+        if gone := [name for reference, name in self._strangers if reference() is None]:
+            evidence.note("transient_layers", step, layers=gone[:20])
+
+    def _see(self, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        if not torch.is_grad_enabled():
+            return  # validation, or acting in an environment
+        own = [tensor for tensor in layer._parameters.values() if tensor is not None]
+        path = self._paths.get(id(layer))
+        if path is None:
+            # Replicas and functional copies hold computed tensors, not parameters.
+            if self._entered and any(isinstance(p, nn.Parameter) and p.requires_grad for p in own):
+                self._strangers.append((weakref.ref(layer), type(layer).__name__))
+            return
+        self._entered = True
+        normalizes = isinstance(layer, _NORMALIZING)
+        # A parent with a parameter of its own may still rescale the input before any layer gets it.
+        if not self._first_seen and (normalizes or (own and not layer._modules)):
+            self._first_seen = True
+            if inputs and _is_plain_float(inputs[0]):
+                self._input = thinned(inputs[0], HISTOGRAM_VALUES), path, normalizes
+
+
+def _is_plain_float(value: Any) -> bool:
+    """Whether taking a sample of `value` is safe: it is no tracer's or transform's stand-in."""
+    return (
+        type(value) is Tensor
+        and value.is_floating_point()
+        and value.layout is torch.strided
+        and not (value.is_nested or value.is_meta or capturing())
+        and torch._C._get_tracing_state() is None
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
+class ModeProbe:
+    """Watches the first batch of a validation for layers that behave as in training."""
+
+    def __init__(self, recorder: Recorder, scope: str, models: Sequence[Any]) -> None:
+        self._recorder = recorder
+        self._scope = scope
+        self._models = [model for model in models if isinstance(model, nn.Module)]
+        self._ran: dict[int, nn.Module] = {}
+        self._training: dict[int, nn.Module] = {}
+        self._look: _Look | None = _Look(recorder, self._see)
+
+    def stop(self) -> None:
+        """Store what was seen. Later calls do nothing."""
+        if self._look is None:
+            return
+        self._look.stop()
+        self._look = None
+        with self._recorder.guard("checking for layers in training mode"):
+            self._report()
+        self._models, self._ran, self._training = [], {}, {}
+
+    def _see(self, layer: nn.Module, _: tuple[Any, ...]) -> None:
+        self._ran[id(layer)] = layer
+        if _acts_as_in_training(layer):
+            self._training[id(layer)] = layer
+
+    def _report(self) -> None:
+        # A loss function is a layer too, and shows nothing about the model.
+        observed = any(layer._modules or layer._parameters for layer in self._ran.values())
+        if not observed and not self._models:
+            return
+        paths: dict[int, tuple[str, nn.Module]] = {}
+        for root in (*self._models, *self._ran.values()):
+            if id(root) not in paths:
+                for prefix, layer in layers(root):
+                    paths.setdefault(id(layer), (prefix.rstrip("/") or type(layer).__name__, layer))
+        if observed:
+            found = [paths[key] for key in self._training]
+        elif all(unwrapped(model).training for model in self._models):
+            # The model is compiled or ran before the block: all that is known is its mode now.
+            found = [(path, layer) for path, layer in paths.values() if _acts_as_in_training(layer)]
+        else:
+            found = []
+        named = {path: type(layer).__name__ for path, layer in found}
+        note_training_mode(self._recorder, self._scope, self._recorder.step, named, observed)
+
+
+def _acts_as_in_training(layer: Any) -> bool:
+    if not getattr(layer, "training", False):
+        return False
+    if isinstance(layer, _DropoutNd):
+        return layer.p > 0
+    if isinstance(layer, nn.MultiheadAttention):
+        return layer.dropout > 0
+    if isinstance(layer, nn.RNNBase):
+        return layer.dropout > 0 and layer.num_layers > 1
+    return isinstance(layer, _BatchNorm) and layer.track_running_stats

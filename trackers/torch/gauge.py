@@ -1,0 +1,105 @@
+"""Measures one model's gradients at each step, and its weights and their update at sampled steps."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from ..gradients.reporter import Reporter
+from ..gradients.schedule import Due
+from .reading import Reading
+from .shards import Shards
+from .snapshot import Snapshot
+from .transfer import deliver
+from .tree import is_built
+
+
+@dataclass(frozen=True)
+class Step:
+    """What there is to measure at one step. The mappings go by parameter path, in the model's order."""
+
+    number: int
+    due: Due
+    gradients: Mapping[str, Tensor]
+    missing: Sequence[str]
+    weights: Mapping[str, Tensor]
+    unit_weights: Collection[str] = ()
+    rates: Sequence[Any] = ()
+    # grad_scale and found_inf, as loss scaling leaves them on a fused optimizer, and unclipped.
+    singles: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Gauge:
+    """Call `read` before an update, `updated` after it, and `settle` before the next one.
+
+    A parameter that the optimizer does not hold may be updated by something else, at any point of
+    the iteration. It is therefore compared only in `settle`, a whole iteration later.
+    """
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.reporter = reporter
+        self.shards: Shards | None = None
+        self._steps = 0
+        self._open: tuple[Reading, Snapshot] | None = None
+
+    def read(self, step: Step) -> None:
+        """Measure the gradients, and at a sampled step begin to measure the update."""
+        self._steps += 1
+        reading = Reading(self.reporter, step.number, step.due.sample)
+        reading.add_norms("gradient", step.gradients)
+        for group, rate in enumerate(step.rates):
+            reading.add_value("rate", str(group), rate)
+        for name, value in step.singles.items():
+            reading.add_value("step", name, value)
+        if step.due.sample:
+            reading.add_dead_units({p: g for p, g in step.gradients.items() if p in step.unit_weights})
+        if step.due.histograms:
+            reading.add_histograms("gradients", step.gradients)
+        self._send(reading, "gradients")
+        self.reporter.missing(step.number, step.missing, step.due.sample)
+        if step.due.sample and step.weights:
+            self._begin_update(step)
+
+    def updated(self, weights: Mapping[str, Tensor], held: Collection[int]) -> None:
+        """Compare the weights that the optimizer has just updated, given by their identities."""
+        if self._open is None:
+            return
+        reading, snapshot = self._open
+        reading.add_norms("update", snapshot.changes({p: w for p, w in weights.items() if id(w) in held}))
+        # Ranks must send a reading at the same point, so for shards nothing is left for later.
+        if not snapshot.paths() or self.shards is not None:
+            self.settle({})
+
+    def settle(self, weights: Mapping[str, Tensor], early: bool = False) -> None:
+        """Compare the remaining weights. `early` says that the iteration may not be over."""
+        if self._open is None:
+            return
+        (reading, snapshot), self._open = self._open, None
+        if early:
+            reading.premature.update(snapshot.paths())
+        reading.add_norms("update", snapshot.changes({p: w for p, w in weights.items() if is_built(w)}))
+        self._send(reading, "weights")
+
+    @property
+    def measuring_update(self) -> bool:
+        """Whether a sampled step's weights are still waiting to be compared."""
+        return self._open is not None
+
+    def _begin_update(self, step: Step) -> None:
+        weights = {path: weight for path, weight in step.weights.items() if is_built(weight)}
+        trained = {path: w for path, w in weights.items() if w.requires_grad or path in step.gradients}
+        reading = Reading(self.reporter, step.number, sample=True)
+        reading.add_value("step", "found_inf", step.singles.get("found_inf"))
+        reading.add_norms("weight", weights)
+        if step.due.histograms:
+            reading.add_histograms("weights", trained)
+        snapshot = Snapshot(trained)
+        self.reporter.describe(estimated_updates=snapshot.estimated)
+        self._open = reading, snapshot
+
+    def _send(self, reading: Reading, label: str) -> None:
+        reading.send()
+        pending = reading if self.shards is None else self.shards.share(reading, f"{self._steps}/{label}")
+        if pending is not None:
+            deliver(self.reporter.recorder, reading.step, pending)

@@ -1,0 +1,228 @@
+"""The PyTorch models that one run watches, and what depends on their being several."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from ..gradients.names import scoped
+from ..gradients.reporter import Reporter
+from .explicit import resolve, variable_of
+from .forward import ModeProbe
+from .gauge import Gauge, Step
+from .optimizers import discover, held, with_inner
+from .shards import in_job
+from .tree import Tree, layers, unwrapped
+from .watcher import Watcher
+
+if TYPE_CHECKING:
+    from ..gradients.watches import Watches
+
+_POLL_SECONDS = 2.0
+
+
+class WatchedModels:
+    """Makes and ends watchers, so that each scope has one and a finished run has none."""
+
+    def __init__(self, watches: Watches) -> None:
+        self._watches = watches
+        self._recorder = watches.recorder
+        self._watchers: list[Watcher] = []
+        self._loose: Gauge | None = None  # for gradients that belong to no watched model
+        self._mode_probes: dict[str, ModeProbe] = {}
+        self._recorder.on_flush(self._flush)
+        self._recorder.on_finish(self._close)
+        self._recorder.every(_POLL_SECONDS, self._poll)
+
+    def watch(self, reporter: Reporter, model: Any, optimizer: Any) -> list[Watcher]:
+        """Watch `model`: with one optimizer, with a list of them in a scope each, or with what is found."""
+        given = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
+        groups = [_hookable(item) for item in given if item is not None]
+        if isinstance(model, Mapping):
+            _check_mapping(model)
+        # Other ranks store nothing, but rank 0 needs the norms of their shards.
+        if self._recorder.finished or not (
+            self._recorder.enabled or (in_job() and torch.distributed.get_rank())
+        ):
+            return []
+        with self._recorder.guard("watching a model"):
+            return self._start(reporter, model, groups or discover(Tree(model).ids()))
+        return []
+
+    def log_gradients(self, reporter: Reporter, pairs: Sequence[tuple[Any, Any]]) -> None:
+        """Record one step from gradients that the user computed."""
+        variables = {id(variable_of(key)) for _, key in pairs}
+        active = [watcher for watcher in self._active() if not watcher.tree.sharded]
+        watcher = next((w for w in active if w.tree.ids() & variables), None)
+        watcher = watcher or next((w for w in active if w.reporter is reporter), None)
+        if watcher is not None and watcher.tree.is_stale():
+            watcher.refresh(self._recorder.step)
+        given = resolve(pairs, watcher.tree.tensors if watcher else {})
+        if not self._recorder.enabled or self._recorder.finished:
+            return
+        with self._recorder.guard("recording gradients"), torch.no_grad():
+            if watcher is None:
+                gauge = self._loose = self._loose or Gauge(reporter)
+            elif watcher.reads_itself(given.gradients):
+                return
+            else:
+                gauge, watcher.logged_explicitly = watcher.gauge, True
+            number = gauge.reporter.claim()
+            due = gauge.reporter.schedule.advance(number)
+            gauge.reporter.describe(framework="torch", clipping="unknown")
+            if watcher is not None and due.sample:
+                watcher.refresh(number)
+            gauge.settle(given.weights)
+            units = watcher.tree.unit_weights if watcher else ()
+            rates = [
+                group.get("lr")
+                for o in (watcher.optimizers()[:1] if watcher else ())
+                for group in o.param_groups
+            ]
+            gauge.read(Step(number, due, given.gradients, given.missing, given.weights, units, rates))
+
+    def probe_modes(self, scope: str) -> Callable[[], None]:
+        """Begin to look for layers in training mode, and return the function that ends it."""
+        with self._recorder.guard("checking for layers in training mode"):
+            if scope in self._mode_probes:
+                self._mode_probes[scope].stop()
+            self._mode_probes[scope] = ModeProbe(self._recorder, scope, [w.model() for w in self._active()])
+            return self._mode_probes[scope].stop
+        return lambda: None
+
+    def has_one_optimizer(self) -> bool:
+        """Whether a backward pass can stand for an iteration."""
+        return len({id(found[0]) for watcher in self._active() if (found := watcher.optimizers())}) == 1
+
+    def holders(self, watcher: Watcher) -> tuple[dict[int, str], set[int]]:
+        """The optimizer class that holds each parameter, and the parameters that other scopes record."""
+        names: dict[int, str] = {}
+        elsewhere: set[int] = set()
+        for other in (*self._active(), watcher):
+            if optimizers := other.optimizers():
+                parameters = held(optimizers)
+                names.update(dict.fromkeys(parameters, type(optimizers[0]).__name__))
+                if other is not watcher:
+                    elsewhere |= parameters & other.tree.ids()
+        return names, elsewhere
+
+    def find_optimizers(self, watcher: Watcher) -> None:
+        """Give a watcher with no living optimizer the ones that hold its parameters now, if any do."""
+        taken = {id(optimizer) for other in self._active() for optimizer in other.optimizers()}
+        groups = discover(watcher.tree.ids())
+        groups = [group for group in groups if id(group[0]) not in taken] or groups
+        if len(groups) == 1:
+            watcher.attach(groups[0])
+        elif groups and (model := watcher.model()) is not None:
+            self._start(watcher.reporter, model, groups)
+
+    def reinstate(self, watcher: Watcher) -> None:
+        """Give a scope of its own to a model that trains on after another has taken its name."""
+        stem = scoped(watcher.reporter.scope, type(watcher.model()).__name__.lower())
+        taken = {other.reporter.scope for other in self._watchers}
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        name = next(name for name in names if name not in taken)
+        watcher.rename(self._watches.reporter(name, watcher.reporter.schedule.every))
+        self._recorder.warn_once(
+            f"shared scope {name}",
+            f"Two models are watched under one name, so the earlier one is recorded as {name!r}. "
+            "Pass name= to run.watch() to tell them apart.",
+        )
+
+    def _start(self, reporter: Reporter, model: Any, groups: list[list[Optimizer]]) -> list[Watcher]:
+        if len(groups) > 1:
+            self._make_room(reporter, model, [optimizer for group in groups for optimizer in group])
+            started = []
+            for (name, part), group in zip(_parts(model, groups), groups, strict=True):
+                own = self._watches.reporter(scoped(reporter.scope, name), reporter.schedule.every)
+                started += self._start(own, part, [group])
+            return started
+        reporter = self._make_room(reporter, model, groups[0] if groups else [])
+        watcher = Watcher(self, reporter, model)
+        self._watchers = [*(other for other in self._watchers if not other.closed), watcher]
+        if groups:
+            watcher.attach(groups[0])
+        return [watcher]
+
+    def _make_room(self, reporter: Reporter, model: Any, optimizers: list[Optimizer]) -> Reporter:
+        """End or set aside the watchers that a new one replaces, and say which scope it gets."""
+        parameters, updated = Tree(model).ids(), held(optimizers)
+        for old in self._watchers:
+            same_model = old.model() is unwrapped(model) or old.tree.ids() == parameters
+            same_optimizer = bool(optimizers) and any(o is optimizers[0] for o in old.optimizers())
+            if old.closed:
+                old.close()
+            elif old.reporter is reporter and not old.displaced:
+                if same_model or not old.optimizers() or old.tree.ids() & parameters:
+                    old.close()
+                else:
+                    old.flush()
+                    old.displaced = True
+            elif same_model and (same_optimizer or old.displaced or not old.optimizers()):
+                old.close()
+            elif same_model and reporter.scope is None and held(old.optimizers()) & updated:
+                # A new optimizer for a named model: the name need not be given again.
+                old.close()
+                reporter = self._watches.reporter(old.reporter.scope, reporter.schedule.every)
+        return reporter
+
+    def _active(self) -> list[Watcher]:
+        return [watcher for watcher in self._watchers if not (watcher.closed or watcher.displaced)]
+
+    def _poll(self) -> None:
+        for watcher in self._watchers:
+            watcher.poll()
+
+    def _flush(self) -> None:
+        for watcher in self._watchers:
+            watcher.flush()
+        if self._loose is not None:
+            with self._recorder.guard("recording weights"):
+                self._loose.settle({})
+
+    def _close(self) -> None:
+        for probe in self._mode_probes.values():
+            probe.stop()
+        for watcher in self._watchers:
+            with self._recorder.guard("removing hooks"):
+                watcher.close()
+        self._watchers, self._loose = [], None
+
+
+def _hookable(optimizer: Any) -> list[Optimizer]:
+    if found := with_inner(optimizer):
+        return found
+    raise TypeError(
+        f"watch() needs a torch.optim.Optimizer as `optimizer`, but got {type(optimizer).__name__}. "
+        "If you update the weights yourself, leave it out."
+    )
+
+
+def _check_mapping(model: Mapping[Any, Any]) -> None:
+    for name, value in model.items():
+        if not isinstance(value, Tensor | nn.Module | Mapping):
+            raise TypeError(
+                f"watch() needs a mapping of names to tensors as `model`, but {name!r} is "
+                f"{type(value).__name__}. Pass dict(model.named_parameters()), or the model itself."
+            )
+
+
+def _parts(model: Any, groups: list[list[Optimizer]]) -> list[tuple[str, Any]]:
+    """A name and a part of the model for each optimizer: the layer that it trains, where there is one."""
+    whole = Tree(model).ids()
+    children = [(prefix[:-1], layer) for prefix, layer in layers(model) if prefix.count("/") == 1]
+    parts = []
+    for group in groups:
+        own = held(group) & whole
+        parts.append(next(((n, c) for n, c in children if own <= Tree(c).ids() and not n.isdigit()), None))
+    named = [part for part in parts if part is not None]
+    if len({name for name, _ in named}) == len(groups):
+        return named
+    classes = [type(group[0]).__name__.lower() for group in groups]
+    distinct = len(set(classes)) == len(classes)
+    return [(name if distinct else f"optimizer_{index}", model) for index, name in enumerate(classes)]

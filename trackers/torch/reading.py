@@ -1,0 +1,115 @@
+"""One step's numbers: reduced on the device, fetched together, and made into series on arrival."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ..gradients.histogram import HISTOGRAM_VALUES
+from ..gradients.measurement import Measurement
+from ..gradients.reporter import Reporter
+from .tensors import local, norms, thinned, zero_rows
+from .transfer import Transfer
+
+# A section ("gradient", "weight", "update", "dead", "rate", or "step" for single values), then a path.
+Numbers = dict[str, dict[str, float]]
+
+
+class Reading:
+    """Collects tensors, starts their transfer with `send`, and is then pending until they arrive."""
+
+    def __init__(self, reporter: Reporter, step: int, sample: bool) -> None:
+        self.step = step
+        self.premature: set[str] = set()  # parameters whose update may be yet to come, so that 0 says nothing
+        self._reporter = reporter
+        self._sample = sample
+        self._numbers: Numbers = {}
+        self._tensors: list[Tensor] = []
+        # What each tensor is: a section and the paths of its elements, or a histogram's section and size.
+        self._columns: list[tuple[str, Sequence[str], int | None]] = []
+        self._rows: dict[str, int] = {}
+        self._transfer = Transfer([])
+
+    def add_norms(self, section: str, tensors: Mapping[str, Tensor]) -> None:
+        """Add the norm of each tensor, of which this process may hold only a shard."""
+        paths = list(tensors)
+        # Norms arrive by device and dtype; this keeps the model's order.
+        self._numbers.setdefault(section, {}).update(dict.fromkeys(paths, math.nan))
+        for indices, values in norms([local(tensor) for tensor in tensors.values()]):
+            self._add(section, [paths[index] for index in indices], values)
+
+    def add_value(self, section: str, name: str, value: Any) -> None:
+        """Add one number or one-element tensor as it is now, unless it is None."""
+        if isinstance(value, Tensor):
+            self._add(section, [name], local(value.detach()).reshape(1).clone())
+            value = math.nan  # holds its place
+        if value is not None:
+            self._numbers.setdefault(section, {})[name] = float(value)
+
+    def add_dead_units(self, gradients: Mapping[str, Tensor]) -> None:
+        """Add the share of all-zero rows in each gradient."""
+        for path, gradient in gradients.items():
+            if gradient.layout is torch.strided and gradient.ndim > 1 and gradient.numel():
+                self._rows[path] = gradient.shape[0]
+                shard = local(gradient)
+                self.add_value("dead", path, zero_rows(shard) if shard.numel() else 0)
+
+    def add_histograms(self, section: Literal["weights", "gradients"], tensors: Mapping[str, Tensor]) -> None:
+        """Add a sample of each tensor's values."""
+        for path, tensor in tensors.items():
+            self._tensors.append(thinned(local(tensor), HISTOGRAM_VALUES))
+            self._columns.append((section, [path], tensor.numel()))
+
+    def send(self) -> None:
+        """Start the transfer, and let go of the device's memory."""
+        self._transfer, self._tensors = Transfer(self._tensors), []
+
+    def ready(self) -> bool:
+        return self._transfer.ready()
+
+    def result(self) -> Mapping[str, float]:
+        return self.series(self.numbers())
+
+    def numbers(self) -> Numbers:
+        """This process's numbers, as measured."""
+        for (section, paths, size), array in zip(self._columns, self._transfer.arrays(), strict=True):
+            if size is None:
+                self._numbers.setdefault(section, {}).update(zip(paths, array.tolist(), strict=True))
+        return self._numbers
+
+    def series(self, numbers: Numbers) -> Mapping[str, float]:
+        """Make series of the whole model's numbers, and store the histograms."""
+        single = numbers.get("step", {})
+        if single.get("found_inf"):
+            return {}  # a fused optimizer skipped this step; any other would not have been called
+        scale = single.get("grad_scale", 1.0)
+        gradients = numbers.get("gradient", {})
+        if self._sample:
+            self._store_histograms(scale)
+        measured = Measurement(
+            gradient_norms=gradients if scale == 1 else {path: n / scale for path, n in gradients.items()},
+            weight_norms=numbers.get("weight", {}),
+            update_norms={p: n for p, n in numbers.get("update", {}).items() if n or p not in self.premature},
+            dead_units={path: rows / self._rows[path] for path, rows in numbers.get("dead", {}).items()},
+            learning_rates=list(numbers.get("rate", {}).values()),
+            unclipped=single.get("unclipped"),
+        )
+        return self._reporter.values(self.step, measured, self._sample)
+
+    def rates_only(self) -> Mapping[str, float]:
+        """The series that do not depend on other ranks' shards."""
+        rates = list(self.numbers().get("rate", {}).values())
+        return self._reporter.values(self.step, Measurement(learning_rates=rates), sample=False)
+
+    def _add(self, section: str, paths: Sequence[str], values: Tensor) -> None:
+        self._tensors.append(values)
+        self._columns.append((section, paths, None))
+
+    def _store_histograms(self, scale: float) -> None:
+        for (section, paths, size), array in zip(self._columns, self._transfer.arrays(), strict=True):
+            if section == "gradients":
+                self._reporter.histogram(self.step, "gradients", paths[0], array / scale, size)
+            elif section == "weights":
+                self._reporter.histogram(self.step, "weights", paths[0], array, size)

@@ -1,0 +1,177 @@
+"""Norms of a model whose parameters are spread over ranks, as under FSDP2.
+
+No collective is used, since a rank that does not track would never join it and the job would hang.
+Each rank posts its shards' numbers in the job's key-value store, and rank 0 adds them up as they come.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+import uuid
+from collections import deque
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+
+from ..gradients.measurement import combined
+from ..gradients.reporter import Reporter
+from .reading import Numbers, Reading
+from .tensors import is_distributed
+
+PATIENCE = 60.0  # seconds
+_SHARED = ("gradient", "weight", "update", "dead")
+_REMEDY = "Call gradwatch.start() and run.watch() on every rank, and keep the run open on all of them."
+
+
+def in_job() -> bool:
+    """Whether this process is one of several ranks."""
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
+def owners(tensor: Any) -> list[int]:
+    """Ranks whose shards make up the tensor exactly once: rank 0, and one of each set of replicas."""
+    if not is_distributed(tensor):
+        return [0]
+    ranks = tensor.device_mesh.mesh
+    for axis, placement in enumerate(tensor.placements):
+        if placement.is_replicate():
+            ranks = ranks.narrow(axis, 0, 1)
+    return list(ranks.flatten().tolist())
+
+
+class Shards:
+    """One scope's exchange. Made on every rank that calls `watch`, before the first backward pass.
+
+    That pass synchronizes the ranks, so at the first optimizer step each can tell who takes part.
+    """
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._recorder = reporter.recorder
+        self._store = dist.distributed_c10d._get_default_store()
+        self._rank = dist.get_rank()
+        self._prefix = f"gradwatch/shards/{reporter.scope or ''}"
+        self._presence = f"{self._prefix}/rank/{self._rank}"
+        # Rank 0's token names this exchange, so that nothing from an earlier one is read.
+        self._token = uuid.uuid4().hex
+        self._store.set(self._presence, self._token)
+        self._owners: dict[str, list[int]] = {}
+        self._peers: list[int] = []
+        self._outstanding: deque[_Gathering] = deque()
+        self._poster: ThreadPoolExecutor | None = None
+        self.working = True
+
+    def follow(self, tensors: Mapping[str, Tensor]) -> None:
+        """Learn how the parameters are laid out. Called at an optimizer step."""
+        if self._rank == 0:
+            self._owners = {path: owners(tensor) for path, tensor in tensors.items()}
+            self._peers = sorted({rank for ranks in self._owners.values() for rank in ranks} - {0})
+            if self.working and (absent := [rank for rank in self._peers if not self._present(rank)]):
+                self.give_up(f"rank {absent[0]} does not watch it")
+        elif self._poster is None and self.working:
+            self.working = self._present(0) and any(self._rank in owners(t) for t in tensors.values())
+            if self.working:
+                self._token = self._store.get(f"{self._prefix}/rank/0").decode()
+                self._poster = ThreadPoolExecutor(1, thread_name_prefix="gradwatch-shards")
+
+    def share(self, reading: Reading, label: str) -> _Gathering | None:
+        """On rank 0, give the whole model's reading, still pending. Elsewhere, post this rank's part."""
+        if self._rank != 0:
+            if self._poster is not None and self.working:
+                self._poster.submit(self._post, reading, label)
+            return None
+        while self._outstanding and self._outstanding[0].done:
+            self._outstanding.popleft()
+        self._outstanding.append(_Gathering(self, reading, label))
+        return self._outstanding[-1]
+
+    def close(self) -> None:
+        """Complete what is under way, and leave the exchange."""
+        if self._poster is not None:
+            self._poster.shutdown()
+        deadline = time.monotonic() + 5
+        while not all(item.ready() for item in self._outstanding) and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._leave()
+
+    def give_up(self, cause: str) -> None:
+        """Stop recording norms, since one shard's would pass for the whole model's."""
+        self._recorder.warn_once(
+            f"shards {self._prefix}",
+            f"The model is sharded and {cause}, so its gradient and weight norms are not recorded. {_REMEDY}",
+        )
+        self.working = False
+        self._leave()
+
+    def posted(self, label: str) -> bool:
+        """Whether every peer's part of a reading is in the store."""
+        return bool(self._store.check([self._key(label, rank) for rank in self._peers]))
+
+    def whole(self, own: Numbers, label: str) -> Numbers:
+        """Take the peers' parts out of the store, and add them to this rank's."""
+        parts = {0: own}
+        for rank in self._peers:
+            parts[rank] = json.loads(self._store.get(self._key(label, rank)))
+            self._store.delete_key(self._key(label, rank))
+        merged = dict(own)
+        for section in own.keys() & _SHARED:
+            add = sum if section == "dead" else combined
+            merged[section] = {
+                path: add([parts[rank].get(section, {}).get(path, 0.0) for rank in self._owners[path]])
+                for path in own[section]
+                if path in self._owners
+            }
+        return merged
+
+    def _post(self, reading: Reading, label: str) -> None:
+        with self._recorder.guard("sending gradient norms to rank 0"):
+            self.working = self.working and self._present(0)
+            if self.working:
+                numbers = {section: v for section, v in reading.numbers().items() if section in _SHARED}
+                self._store.set(self._key(label, self._rank), json.dumps(numbers))
+
+    def _present(self, rank: int) -> bool:
+        # A quick peer may have posted a one-step run and left already.
+        return bool(self._store.check([f"{self._prefix}/rank/{rank}"])) or (
+            rank != 0 and (bool(self._outstanding) or self._store.check([self._key("1/gradients", rank)]))
+        )
+
+    def _key(self, label: str, rank: int) -> str:
+        return f"{self._prefix}/{self._token}/{label}/{rank}"
+
+    def _leave(self) -> None:
+        # The store goes with the process that hosts it, which may have finished first.
+        with contextlib.suppress(RuntimeError):
+            self._store.delete_key(self._presence)
+
+
+class _Gathering:
+    """A reading on rank 0 that waits for the other ranks' parts."""
+
+    def __init__(self, shards: Shards, reading: Reading, label: str) -> None:
+        self._shards = shards
+        self._reading = reading
+        self._label = label
+        self._deadline = time.monotonic() + PATIENCE
+        self._complete = False
+        self.done = False
+
+    def ready(self) -> bool:
+        if self.done or not self._reading.ready():
+            return self.done
+        self._complete = self._complete or self._shards.posted(self._label)
+        if not self._complete and self._shards.working and time.monotonic() > self._deadline:
+            self._shards.give_up("a rank has stopped sending its part")
+        return self._complete or not self._shards.working
+
+    def result(self) -> Mapping[str, float]:
+        self.ready()
+        self.done = True
+        own = self._reading.numbers()
+        if self._complete:
+            return self._reading.series(self._shards.whole(own, self._label))
+        return self._reading.rates_only()

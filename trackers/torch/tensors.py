@@ -1,0 +1,91 @@
+"""Reductions of tensors on their own device. Only on the CPU, where it is free, is a result looked at."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..gradients.histogram import stride
+
+# One float32 accumulator drifts: over 16 million values the CPU's norm is off in the fourth digit.
+_LARGE = 1 << 20
+_ROW = 1 << 12
+# Below this, squares that matter may have underflowed in float32.
+_TINY = 1e-14
+
+
+def is_distributed(tensor: Tensor) -> bool:
+    """Whether this is a DTensor, whose module lies elsewhere in each version of torch."""
+    return type(tensor) is not Tensor and hasattr(tensor, "placements")
+
+
+def is_replicated(tensor: Any) -> bool:
+    """Whether every rank holds the whole of a DTensor."""
+    return all(placement.is_replicate() for placement in tensor.placements)
+
+
+def local(tensor: Any) -> Tensor:
+    """The real values that this process holds: a DTensor's shard, a sparse tensor's entries."""
+    values: Tensor = tensor.to_local() if is_distributed(tensor) else tensor
+    if values.layout is not torch.strided:
+        # An embedding's gradient lists a row once for each use of it. Coalescing sums those, in a copy.
+        values = (values.coalesce() if values.is_sparse else values).values()
+    return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+
+
+def norms(tensors: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
+    """The L2 norms of plain tensors: for each device and dtype, their indices and a vector of norms."""
+    groups: dict[tuple[torch.device, torch.dtype], list[int]] = {}
+    for index, tensor in enumerate(tensors):
+        groups.setdefault((tensor.device, tensor.dtype), []).append(index)
+    for (device, dtype), indices in groups.items():
+        group = [tensors[index] for index in indices]
+        # CUDA's kernel accumulates in float64 as it reads; the CPU would first copy the tensor.
+        wide = torch.float64 if device.type == "cuda" or dtype == torch.float64 else torch.float32
+        if device.type == "cpu":
+            yield indices, _cpu_norms(group, wide)
+        else:
+            yield indices, torch.stack(torch._foreach_norm(group, 2, dtype=wide))
+
+
+def _cpu_norms(group: list[Tensor], wide: torch.dtype) -> Tensor:
+    reduced = [tensor if tensor.numel() <= _LARGE else _row_norms(tensor, wide) for tensor in group]
+    result = torch.stack(torch._foreach_norm(reduced, 2, dtype=wide)).double()
+    for index, norm in enumerate(result.tolist()):
+        if (norm < _TINY or norm == math.inf) and group[index].numel():
+            result[index] = _rescaled_norm(group[index])
+    return result
+
+
+def _row_norms(tensor: Tensor, wide: torch.dtype) -> Tensor:
+    flat = tensor.reshape(-1)
+    whole = flat.numel() // _ROW * _ROW
+    rows = torch.linalg.vector_norm(flat[:whole].view(-1, _ROW), dim=1, dtype=wide)
+    return torch.cat([rows, flat[whole:].to(wide)])
+
+
+def _rescaled_norm(tensor: Tensor) -> float:
+    low, high = torch.aminmax(tensor)
+    peak = max(-float(low), float(high))
+    if peak in (0.0, math.inf):
+        return abs(peak)
+    return float(torch.linalg.vector_norm(tensor.double() / peak)) * peak
+
+
+def thinned(tensor: Tensor, limit: int) -> Tensor:
+    """A flat copy of at most `limit` evenly spread values. It draws no random number."""
+    return tensor.detach().reshape(-1)[:: stride(tensor.numel(), limit)].clone()
+
+
+def zero_rows(tensor: Tensor) -> Tensor:
+    """Count the slices along the first axis that are all zero."""
+    others = tuple(range(1, tensor.ndim))
+    # Both extremes take a fifth of the time of `any`, and unlike a norm they cannot underflow.
+    return ((tensor.amax(others) == 0) & (tensor.amin(others) == 0)).sum()
+
+
+def capturing() -> bool:
+    """Whether a CUDA graph is being captured, so that anything queued now would be replayed for ever."""
+    return bool(torch.cuda.is_initialized()) and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]

@@ -1,0 +1,103 @@
+"""A model's parameters and layers by path, and a quick way to tell that they have changed."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..gradients.names import parameter_path
+from .tensors import is_distributed
+
+# By class name, so that none of them has to be imported: the child under which each keeps the model.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "AveragedModel": "module",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "_FabricModule": "_forward_module",
+}
+# Layers whose weight has one output unit in each row.
+_UNIT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+
+
+def wrapped_child(module: Any) -> str | None:
+    """The name of the child that is the real model, if `module` is only a wrapper around it."""
+    return next((_WRAPPERS[k.__name__] for k in type(module).__mro__ if k.__name__ in _WRAPPERS), None)
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside any wrappers."""
+    while (child := wrapped_child(model)) is not None:
+        model = getattr(model, child)
+    return model
+
+
+def layers(model: Any, prefix: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+    """Each layer once, in the order of definition, with a prefix for its parameters' names."""
+    seen = set() if seen is None else seen
+    if id(model) in seen or not isinstance(model, nn.Module | Mapping):
+        return
+    seen.add(id(model))
+    yield prefix, model
+    wrapped = wrapped_child(model)
+    for name, child in (model._modules if isinstance(model, nn.Module) else model).items():
+        yield from layers(child, prefix if name == wrapped else f"{prefix}{name}/", seen)
+
+
+class Tree:
+    """The parameters that a model had at one moment. A tied one appears once, under its first name.
+
+    It holds the model's parts but not the model, so that the model's end can be noticed.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.unit_weights: set[str] = set()
+        self.flattened = False  # by the first FSDP, whose shards look like ordinary tensors
+        self._views: list[Any] = []
+        seen: set[int] = set()
+        for prefix, layer in layers(model):
+            own = layer
+            if isinstance(layer, nn.Module):
+                own = layer._parameters
+                self._views.append(layer._modules.values())
+                self.flattened |= type(layer).__name__ == "FullyShardedDataParallel"
+            self._views.append(own.values())
+            for name, tensor in own.items():
+                if isinstance(tensor, Tensor) and id(tensor) not in seen and _differentiable(tensor):
+                    seen.add(id(tensor))
+                    path = parameter_path(f"{prefix}{name}")
+                    while path in self.tensors:
+                        path += "_"
+                    self.tensors[path] = tensor
+                    if name == "weight" and isinstance(layer, _UNIT_LAYERS):
+                        self.unit_weights.add(path)
+        self.sharded = any(map(is_distributed, self.tensors.values()))
+        # Kept alive, so that no other object can take one of their ids.
+        self._members = list(chain.from_iterable(self._views))
+        self._ids = list(map(id, self._members))
+        self._trainable = [tensor.requires_grad for tensor in self.tensors.values()]
+
+    def is_stale(self) -> bool:
+        """Whether a layer or parameter was added, removed, replaced, frozen or unfrozen since."""
+        return (
+            list(map(id, chain.from_iterable(self._views))) != self._ids
+            or [tensor.requires_grad for tensor in self.tensors.values()] != self._trainable
+        )
+
+    def ids(self) -> set[int]:
+        """The identities of the parameters."""
+        return set(map(id, self.tensors.values()))
+
+
+def is_built(tensor: Tensor) -> bool:
+    """False for the parameter of a lazy layer that has not run yet."""
+    return not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+
+
+def _differentiable(tensor: Tensor) -> bool:
+    return tensor.dtype.is_floating_point or tensor.dtype.is_complex
