@@ -12,8 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..db.limits import MAX_CONFIG_BYTES
+from ..db.secrets import mask_secrets
 from ..errors import LimitError
-from .secrets import mask_secrets
 
 _MAX_DEPTH = 32
 _MAX_ARRAY_VALUES = 1024

@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
+from ..db.secrets import mask_arguments
 from .distributed.job import find_job
 from .hardware.gpu import describe_gpus
-from .secrets import mask_arguments
 
 _GIT_SECONDS = 2.0
 _FRAMEWORKS = ("torch", "tensorflow", "keras", "jax")

@@ -60,7 +60,8 @@ class Peers:
         self._recorder, self._own = recorder, (run_id, run_name)
         if from_process_group():  # then the store is known to answer, and this takes no waiting
             self._announce()
-        recorder.every(_ANNOUNCE_SECONDS, self._announce_later)
+        if recorder.enabled or self._job:
+            recorder.every(_ANNOUNCE_SECONDS, self._announce_later)
         recorder.on_finish(self._finish)
 
     @property

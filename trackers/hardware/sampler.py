@@ -27,7 +27,7 @@ def start_sampling(recorder: "Recorder", peers: Peers | None) -> None:
     if peers and peers.rank and from_process_group():
         sampler.sample()  # rank 0 may finish a short run before this rank's first tick
     recorder.every(_TICK_SECONDS, sampler.tick)
-    recorder.on_finish(sampler.sample)
+    recorder.on_finish(lambda: sampler.sample(last=True))
 
 
 class _Sampler:
@@ -43,7 +43,7 @@ class _Sampler:
             self._last = now
             self.sample()
 
-    def sample(self) -> None:
+    def sample(self, *, last: bool = False) -> None:
         readings: dict[str, float] = {}
         with self._lock:
             with self._recorder.guard("reading the GPUs"):
@@ -55,7 +55,7 @@ class _Sampler:
                     readings |= self._peers.collect()
             if self._tree:
                 with self._recorder.guard("reading CPU and memory use"):
-                    readings |= self._tree.read()
+                    readings |= self._tree.read(last=last)
                 self._recorder.sample(readings)
 
     def _read_gpus(self) -> dict[str, float]:

@@ -42,10 +42,13 @@ class ProcessTree:
         # Finding children reads the whole process table; finding shared pages walks a worker's page tables.
         self._search, self._survey = _Budget(0.001), _Budget(0.0005)
         self._time, self._own, self._reaped = time.monotonic(), time.process_time(), self._reaped_seconds()
-        self._first = True
+        self._has_cpu_reading = False
 
-    def read(self) -> dict[str, float]:
-        """Give the memory now, and the CPU use since the last reading."""
+    def read(self, *, last: bool = False) -> dict[str, float]:
+        """Give the memory now, and the CPU use since the reading before, unless that was a moment ago.
+
+        The `last` reading gives it regardless if no other has, so that even the shortest run has one.
+        """
         if self._search.due:
             with self._search.spend():
                 self._workers = self._process.children(recursive=True)
@@ -57,12 +60,12 @@ class ProcessTree:
         if len(spent) < len(self._workers):
             self._workers = list(spent)
         memory = self._process.memory_info().rss + self._private_bytes(resident)
-        return {"system/memory": float(memory)} | self._cpu(spent)
+        return {"system/memory": float(memory)} | self._cpu(spent, insist=last and not self._has_cpu_reading)
 
-    def _cpu(self, spent: dict[psutil.Process, float]) -> dict[str, float]:
+    def _cpu(self, spent: dict[psutil.Process, float], *, insist: bool) -> dict[str, float]:
         now, own, reaped = time.monotonic(), time.process_time(), self._reaped_seconds()
         elapsed = now - self._time
-        if elapsed <= 0 or (elapsed < _LEAST_SECONDS and not self._first):
+        if elapsed <= 0 or (elapsed < _LEAST_SECONDS and not insist):
             return {}
         seconds = own - self._own
         for worker, total in spent.items():
@@ -73,7 +76,8 @@ class ProcessTree:
         # A worker that has ended moves its whole time to its parent, the part already counted included.
         counted = sum(total for worker, total in self._spent.items() if worker not in spent)
         seconds += max(reaped - self._reaped - counted, 0.0)
-        self._time, self._own, self._reaped, self._spent, self._first = now, own, reaped, spent, False
+        self._time, self._own, self._reaped, self._spent = now, own, reaped, spent
+        self._has_cpu_reading = True
         return {"system/cpu": 100 * min(max(seconds, 0.0) / elapsed, float(os.cpu_count() or 1))}
 
     def _private_bytes(self, resident: dict[psutil.Process, int]) -> int:

@@ -1,0 +1,120 @@
+"""Array operations in PyTorch, on any of its devices."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .base import Array, Dtype, Ops, Part, Transfer
+from .numpy_ops import NUMPY, to_numpy
+
+
+class TorchOps(Ops):
+    """For the tensors of one device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.on_host = device.type == "cpu"
+        widest = torch.float32 if device.type == "mps" else torch.float64  # Apple's GPUs have no float64
+        self._dtypes = {"float32": torch.float32, "float64": widest, "int64": torch.int64}
+
+    def adopt(self, value: Any) -> Array:
+        if not isinstance(value, torch.Tensor):
+            value = torch.from_numpy(to_numpy(value).copy())  # NumPy's may be read-only or reversed
+        if value.is_complex():
+            raise TypeError(f"a tensor of {value.dtype}")
+        # Subclasses, such as torchvision's masks, would pass every operation through Python.
+        tensor = value.detach() if type(value) is torch.Tensor else _plain(value)
+        if tensor.device == self._device:
+            return tensor
+        dtype = self._dtypes["float64"] if tensor.dtype == torch.float64 else tensor.dtype
+        # From pinned memory the copy would run later, when the loader may have refilled the buffer.
+        later = not self.on_host and not tensor.is_pinned()
+        return tensor.to(self._device, dtype, non_blocking=later)
+
+    def fetch(self, part: Part) -> Transfer:
+        if self._device.type != "cuda":
+            return Transfer(
+                lambda: self.on_host, lambda: {name: array.numpy(force=True) for name, array in part.items()}
+            )
+        copies = {name: array.to("cpu", non_blocking=True) for name, array in part.items()}
+        arrived = torch.cuda.current_stream(self._device).record_event()
+
+        def result() -> Part:
+            arrived.synchronize()
+            return {name: array.numpy() for name, array in copies.items()}
+
+        return Transfer(arrived.query, result)
+
+    def dtype(self, array: Array) -> str:
+        return str(array.dtype).removeprefix("torch.")
+
+    def cast(self, array: Array, dtype: Dtype) -> Array:
+        return array.to(self._dtypes[dtype])
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.reshape(shape)
+
+    def transpose(self, matrix: Array) -> Array:
+        return matrix.T.contiguous()
+
+    def concatenate(self, arrays: Sequence[Array]) -> Array:
+        return torch.cat(list(arrays))
+
+    def arange(self, count: int) -> Array:
+        return torch.arange(count, device=self._device)
+
+    def where(self, condition: Array, chosen: Array, otherwise: Array | float) -> Array:
+        return torch.where(condition, chosen, otherwise)
+
+    def clip(self, array: Array, low: float, high: float) -> Array:
+        return array.clamp(low, high)
+
+    def exp(self, array: Array) -> Array:
+        return array.exp()
+
+    def log(self, array: Array) -> Array:
+        return array.log()
+
+    def sum(self, array: Array) -> Array:
+        return array.sum(-1)
+
+    def max(self, array: Array) -> Array:
+        return array.amax(-1)
+
+    def min(self, array: Array) -> Array:
+        return array.amin(-1)
+
+    # On a CPU, NumPy has vectorized kernels for the next three and PyTorch has not.
+
+    def argmax(self, matrix: Array) -> Array:
+        return torch.from_numpy(NUMPY.argmax(matrix.numpy())) if self.on_host else matrix.argmax(-1)
+
+    def sort(self, matrix: Array) -> Array:
+        return torch.from_numpy(NUMPY.sort(matrix.numpy())) if self.on_host else matrix.sort(-1).values
+
+    def count(self, flags: Array) -> Array:
+        return torch.from_numpy(NUMPY.count(flags.numpy())) if self.on_host else flags.sum(-1)
+
+    def take(self, matrix: Array, indices: Array) -> Array:
+        return matrix.gather(-1, indices)
+
+    def bincount(self, indices: Array, size: int, weights: Array | None = None) -> Array:
+        # `torch.bincount` reads the largest index, which waits for the GPU.
+        amounts = torch.ones_like(indices) if weights is None else weights
+        return amounts.new_zeros(size).scatter_add_(0, indices, amounts)
+
+
+@functools.cache
+def torch_ops(device: torch.device) -> Ops:
+    return TorchOps(device)
+
+
+def _plain(tensor: Any) -> Any:
+    if hasattr(tensor, "full_tensor"):  # a DTensor, whose gathering is a collective of the training's group
+        raise TypeError("a DTensor (call .full_tensor() or .to_local() on it)")
+    return tensor.detach().as_subclass(torch.Tensor)

@@ -1,0 +1,67 @@
+"""What a finished pass found. The tallies fill it in, and it is the same on every rank."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .matrix import SparseMatrix
+from .wire import pack, unpack
+
+_MOST_CLASSES = 2048  # rows of the stored per-class table
+_MOST_CELLS = 5000  # of the stored confusion matrix
+
+
+@dataclass
+class Report:
+    """`metrics` become series. The rest, by way of `record`, is what the dashboard draws."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    error_bounds: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    per_class: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns with a row for every class
+    matrix: SparseMatrix | None = None
+    warnings: dict[str, str] = field(default_factory=dict)  # by the key under which each is given once
+
+    def record(self) -> dict[str, Any]:
+        """Give the JSON form, whose size is bounded whatever the number of classes."""
+        record = {"metrics": self.metrics, **self.details}
+        if self.error_bounds:
+            record["error_bounds"] = self.error_bounds
+        if self.per_class:
+            present = np.flatnonzero(self.per_class["iou"] >= 0)  # NaN: neither true nor predicted
+            kept = np.sort(present[largest(self.per_class["support"][present], _MOST_CLASSES)])
+            columns = {name: column[kept].tolist() for name, column in self.per_class.items()}
+            record["per_class"] = {"index": kept.tolist(), **columns}
+        if self.matrix is not None and len(self.matrix.shape) == 2:
+            matrix = self.matrix
+            kept = np.sort(largest(matrix.counts, _MOST_CELLS))
+            record["confusion"] = {
+                "rows": matrix.rows[kept].tolist(),
+                "columns": matrix.columns[kept].tolist(),
+                "counts": matrix.counts[kept].tolist(),
+                "complete": matrix.complete and len(kept) == len(matrix.counts),
+            }
+        return record
+
+    def for_peers(self) -> bytes:
+        """Give what the other ranks need for `val.result`, `val.confusion` and their warnings."""
+        header: dict[str, Any] = {"metrics": self.metrics, "warnings": self.warnings}
+        if (matrix := self.matrix) is None:
+            return pack(header, [])
+        cells = {"rows": matrix.rows, "columns": matrix.columns, "counts": matrix.counts}
+        return pack(header | {"shape": matrix.shape, "complete": matrix.complete}, [(0, cells)])
+
+    @classmethod
+    def from_rank_zero(cls, message: bytes) -> "Report":
+        header, parts = unpack(message)
+        report = cls(header["metrics"], warnings=header["warnings"])
+        for _, cells in parts:
+            report.matrix = SparseMatrix(tuple(header["shape"]), complete=header["complete"], **cells)
+        return report
+
+
+def largest(counts: NDArray[np.int64], limit: int) -> NDArray[np.intp]:
+    """Give the indices of the largest counts, largest first, and the earlier of two equal ones first."""
+    return np.argsort(-counts, kind="stable")[:limit]

@@ -1,0 +1,110 @@
+"""From a classifier's outputs to what the tallies need to know about each prediction."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import Array, Ops
+from .labels import IGNORED
+
+TOP = 5
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A chunk of predictions: one a row where a row has one class, one a cell for yes-or-no labels."""
+
+    ops: Ops
+    outputs: Array  # (rows, width), as given
+    labels: Array  # IGNORED where the prediction is not to be counted, or is `broken`
+    broken: Array  # a target that counts, with outputs that are NaN
+    predicted: Array
+    log_loss: Array
+    confidence: Array  # the probability that was given to `came_true`
+    came_true: Array
+    scores: Array | None  # (rows, width): what each class ranks the rows by
+
+    @property
+    def counted(self) -> Array:
+        return self.labels != IGNORED
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether each row has just one class."""
+        return len(self.labels.shape) == 1
+
+
+def score_classes(
+    ops: Ops, outputs: Array, labels: Array, *, probabilities: bool, ranked: bool, clipped: bool
+) -> Scored:
+    """Score rows of which each has one class. Unless `ranked`, the wide arrays stay in float32."""
+    precise = ops.dtype(outputs) == "float64"
+    values = ops.cast(outputs, "float64" if ranked or precise else "float32")
+    predicted = ops.argmax(values)
+    largest = ops.pick(values, predicted)
+    own = ops.cast(ops.pick(values, ops.where(labels >= 0, labels, 0)), "float64")
+    if probabilities:
+        total, scores = ops.sum(values), values
+        log_loss, confidence = -ops.log(own), ops.cast(largest, "float64")
+    else:
+        powers = ops.exp(values - largest[:, None])
+        total = ops.cast(ops.sum(powers), "float64")
+        scores = powers / total[:, None] if ranked else None
+        log_loss, confidence = ops.log(total) - (own - ops.cast(largest, "float64")), 1 / total
+    if clipped:
+        log_loss = _clip_log_loss(ops, log_loss, precise or not probabilities)
+    sound = abs(total) < math.inf  # also false for NaN, which an infinite logit turns into
+    return Scored(
+        ops,
+        outputs,
+        labels=ops.where(sound, labels, IGNORED),
+        broken=~sound & (labels != IGNORED),
+        predicted=predicted,
+        log_loss=log_loss,
+        confidence=confidence,
+        came_true=predicted == labels,
+        scores=scores if ranked else None,
+    )
+
+
+def score_labels(ops: Ops, outputs: Array, labels: Array, *, probabilities: bool, ranked: bool) -> Scored:
+    """Score cells of which each is a yes-or-no question of its own."""
+    values = ops.cast(outputs, "float64")
+    positive = labels == 1
+    if probabilities:
+        confidence, predicted = values, values > 0.5
+        log_loss = -ops.log(ops.where(positive, values, 1 - values))
+    else:
+        confidence, predicted = 1 / (1 + ops.exp(-values)), values > 0
+        log_loss = ops.log(1 + ops.exp(ops.where(positive, -values, values)))  # an overflow is clipped below
+    sound = values == values
+    return Scored(
+        ops,
+        outputs,
+        labels=ops.where(sound, labels, IGNORED),
+        broken=~sound & (labels != IGNORED),
+        predicted=ops.cast(predicted, "int64"),
+        log_loss=_clip_log_loss(ops, log_loss, ops.dtype(outputs) == "float64" or not probabilities),
+        confidence=confidence,
+        came_true=positive,
+        scores=values if ranked else None,  # logits keep apart what a saturated sigmoid would tie
+    )
+
+
+def in_top(scored: Scored) -> Array:
+    """Say of each row whether its class is among the TOP highest. Ties break as in scikit-learn."""
+    ops = scored.ops
+    values = scored.outputs
+    if not ops.dtype(values).startswith("float"):
+        values = ops.cast(values, "float32")
+    labels = ops.where(scored.counted, scored.labels, 0)
+    own = ops.pick(values, labels)[:, None]
+    later = ops.arange(values.shape[1])[None, :] > labels[:, None]
+    return ops.count((values > own) | ((values == own) & later)) < TOP
+
+
+def _clip_log_loss(ops: Ops, log_loss: Array, precise: bool) -> Array:
+    """scikit-learn keeps probabilities a rounding step from 0 and 1, so no one miss costs infinity."""
+    step = float(np.finfo(np.float64 if precise else np.float32).eps)
+    return ops.clip(log_loss, -math.log1p(-step), -math.log(step))

@@ -1,0 +1,27 @@
+"""Write a finished pass to its run: a point in each series, and one record."""
+
+import weakref
+from typing import TYPE_CHECKING
+
+from .options import Options
+from .report import Report
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+# A series has one bound, which must hold for all its points. Each pass's own is in its record.
+_worst_bounds: "weakref.WeakKeyDictionary[Recorder, dict[str, float]]" = weakref.WeakKeyDictionary()
+
+
+def store(recorder: "Recorder", options: Options, report: Report) -> None:
+    scope = options.scope
+    recorder.log({f"{scope}/{name}": value for name, value in report.metrics.items()}, options.step)
+    if not recorder.enabled:
+        return
+    recorder.record("validation", scope, report.record(), step=options.step)
+    worst = _worst_bounds.setdefault(recorder, {})
+    for name, bound in report.error_bounds.items():
+        series = f"{scope}/{name}"
+        if series not in worst or bound > worst[series]:
+            worst[series] = bound
+            recorder.define(series, error_bound=bound)

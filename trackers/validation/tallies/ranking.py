@@ -1,0 +1,128 @@
+"""AUROC and average precision, each class against the rest, in bounded memory."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..arrays import Array, HostPart, Ops, Part
+from ..labels import IGNORED
+from ..report import Report, largest
+from ..scoring import Scored
+from .band import Band, Tolerance
+from .base import Tally
+from .curve import Curve, Estimate
+
+MOST_CLASSES = 2048  # each takes some 50 kB
+_MOST_CURVES = 20
+
+_FINE = Tolerance(of_rank=0.001, of_all=0.0005, exact_up_to=16384)
+# With many classes, errors average out over them, while time and memory add up.
+_COARSE = Tolerance(of_rank=0.008, of_all=0.002, exact_up_to=2048)
+_FINE_CLASSES = 32
+
+
+class Ranking(Tally[Scored]):
+    """Scores are sorted and thinned on their device, many rows at a time; the host keeps two bands a class.
+
+    The bands hold negated scores, so that the most confident come first.
+    """
+
+    def __init__(self, width: int, *, binary: bool) -> None:
+        self._width, self._binary = width, binary
+        self._tolerance = _FINE if width <= _FINE_CLASSES else _COARSE
+        self._rows_at_once = min(max((1 << 21) // width, 4096), 1 << 16)
+        self._held: list[tuple[Array, Array]] = []
+        self._held_rows = 0
+        self._ops: Ops | None = None
+        self._bands = [[Band.empty()] * width for _ in ("negatives", "positives")]
+
+    def reduce(self, chunk: Scored) -> Iterator[Part]:
+        assert chunk.scores is not None
+        self._ops = chunk.ops
+        self._held.append((-chunk.scores, chunk.labels))  # a new array, so the user may reuse theirs
+        self._held_rows += chunk.labels.shape[0]
+        if self._held_rows >= self._rows_at_once:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Part]:
+        ops, held, rows = self._ops, self._held, self._held_rows
+        self._held, self._held_rows = [], 0
+        if ops is None or not held:
+            return
+        labels = ops.concatenate([labels for _, labels in held])
+        at_once = max(ops.chunk // rows, 8)
+        for start in range(0, self._width, at_once):
+            some = slice(start, start + at_once)
+            classes = ops.arange(self._width)[some]
+            values = ops.transpose(ops.concatenate([scores[:, some] for scores, _ in held]))
+            if len(labels.shape) == 1:
+                positive = labels[None, :] == classes[:, None]
+                negative = ~positive & (labels != IGNORED)[None, :]
+            else:
+                answers = ops.transpose(labels[:, some])
+                positive, negative = answers == 1, answers == 0
+            for side, chosen in enumerate((negative, positive)):
+                yield {"bands": classes + side * self._width, **self._summarize(ops, values, chosen)}
+
+    def _summarize(self, ops: Ops, values: Array, chosen: Array) -> Part:
+        """Sort the chosen values to the front of each row, and keep those at certain ranks."""
+        counts, ordered = ops.count(chosen), ops.sort(ops.where(chosen, values, math.inf))
+        rows = values.shape[1]
+        shares = self._tolerance.shares(rows)
+        if rows <= max(len(shares), self._tolerance.exact_up_to):
+            return {"counts": counts, "values": ordered}
+        limit = counts[:, None]
+        wanted = ops.cast(ops.cast(limit, "float64") * ops.adopt(shares)[None, :], "int64")
+        # No rank is below its own place in the list: where shares are closer than that, every value is kept.
+        dense = ops.arange(len(shares))[None, :] + 1
+        ranks = ops.where(wanted > dense, wanted, dense)
+        ranks = ops.where(ranks < limit, ranks, limit)
+        kept = ops.take(ordered, ops.where(ranks > 0, ranks - 1, 0))
+        return {"counts": counts, "values": kept, "ranks": ranks}
+
+    def add(self, part: HostPart) -> None:
+        if "knots" in part:
+            self._merge(int(part["band"]), Band(part["knots"], part["low"], part["high"]))
+            return
+        every = np.arange(1, part["values"].shape[1] + 1)
+        for row, (number, count) in enumerate(
+            zip(part["bands"].tolist(), part["counts"].tolist(), strict=True)
+        ):
+            if count:
+                ranks = part["ranks"][row] if "ranks" in part else every
+                end = np.searchsorted(ranks, count) + 1
+                self._merge(number, Band.of_sorted(part["values"][row, :end], ranks[:end]))
+
+    def _merge(self, number: int, band: Band) -> None:
+        side, index = divmod(number, self._width)
+        self._bands[side][index] = (self._bands[side][index] + band).pruned(self._tolerance)
+
+    def export(self) -> Iterator[HostPart]:
+        for number, band in enumerate(self._bands[0] + self._bands[1]):
+            if band.count:
+                yield {"band": np.array(number), "knots": band.knots, "low": band.low, "high": band.high}
+
+    def report(self, report: Report) -> None:
+        negatives, positives = self._bands
+        support = np.array([band.count for band in positives])
+        shown = set(largest(support, _MOST_CURVES).tolist())
+        found: dict[str, dict[int, Estimate]] = {"auroc": {}, "average_precision": {}}
+        curves = []
+        for index in np.flatnonzero(support).tolist():
+            curve, number = Curve(positives[index], negatives[index]), 1 if self._binary else index
+            found["average_precision"][number] = curve.average_precision()
+            if negatives[index].count:
+                found["auroc"][number] = curve.auroc()
+                if index in shown:
+                    curves.append({"class": number, **curve.drawn()})
+        for name, estimates in found.items():
+            column = report.per_class[name] = np.full(2 if self._binary else self._width, np.nan)
+            column[list(estimates)] = [estimate.value for estimate in estimates.values()]
+            report.metrics[name] = float(np.nanmean(column)) if estimates else math.nan
+            if estimates:
+                report.error_bounds[name] = float(np.mean([each.bound for each in estimates.values()]))
+        if curves:
+            report.details["curves"] = curves
+        else:
+            report.warnings["one-class"] = "has targets of one class only, so auroc is NaN."

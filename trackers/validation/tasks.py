@@ -1,0 +1,52 @@
+"""Which tallies each task keeps. A new metric is a tally and a line here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from .arrays import Array, Ops
+from .options import Options
+from .scoring import TOP, in_top, score_classes, score_labels
+from .tallies.base import Tally
+from .tallies.calibration import Calibration
+from .tallies.confusion import Confusion, LabelConfusion
+from .tallies.means import ExactMatch, Mean, Perplexity
+from .tallies.ranking import MOST_CLASSES, Ranking
+from .tallies.regression import Errors, Paired
+from .tallies.soundness import Soundness
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`prepare` makes of (outputs, targets) the chunk that each of the `tallies` reduces."""
+
+    prepare: Callable[[Ops, Array, Array], Any]
+    tallies: Sequence[Tally[Any]]
+
+
+def make_plan(options: Options, width: int, *, per_pixel: bool) -> Plan:
+    """Set up the tallies for outputs with `width` numbers a row."""
+    task, probabilities = options.task, options.probabilities
+    if task == "regression":
+        return Plan(Paired, [Errors(width)])
+    soundness = Soundness(probabilities=probabilities)
+    if task == "tokens":
+        prepare = partial(score_classes, probabilities=probabilities, ranked=False, clipped=False)
+        return Plan(prepare, [Perplexity(), Mean("accuracy", lambda scored: scored.came_true), soundness])
+
+    ranked, binary = width <= MOST_CLASSES, task == "binary"
+    tallies: list[Tally[Any]]
+    if task == "multilabel":
+        tallies = [ExactMatch(), LabelConfusion(width, per_pixel=per_pixel)]
+    else:
+        tallies = [Confusion(2 if binary else width, binary=binary, per_pixel=per_pixel)]
+    if task == "multiclass":
+        prepare = partial(score_classes, probabilities=probabilities, ranked=ranked, clipped=True)
+        tallies += [Mean("top5_accuracy", in_top)] if width > TOP else []
+    else:
+        prepare = partial(score_labels, probabilities=probabilities, ranked=ranked)
+    tallies += [Ranking(width, binary=binary)] if ranked else []
+    return Plan(
+        prepare, [*tallies, Mean("log_loss", lambda scored: scored.log_loss), Calibration(), soundness]
+    )

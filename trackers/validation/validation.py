@@ -1,0 +1,207 @@
+"""One pass over a set, as the user sees it."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from ..distributed import Meeting, Peers
+from .arrays import NUMPY
+from .averages import LOSS
+from .intake import Intake
+from .ledger import Ledger
+from .matrix import Counts, SparseMatrix, for_user
+from .options import check_options
+from .report import Report
+from .storing import store
+
+if TYPE_CHECKING:
+    from ..recorder import Recorder
+
+
+class Validation:
+    """Metrics over a whole set, from its batches. Made by `run.validation`, and used in a `with` block."""
+
+    def __init__(
+        self,
+        recorder: "Recorder",
+        task: str | None,
+        *,
+        scope: str = "val",
+        step: int | None = None,
+        outputs: str = "logits",
+        classes: Sequence[Any] | None = None,
+        ignore_index: int | None = -100,
+        metrics: Mapping[str, Callable[..., Any]] | None = None,
+        confusion_metrics: Mapping[str, Callable[..., Any]] | None = None,
+        ranks: str = "all",
+        loader: Any = None,
+        peers: Peers | None = None,
+    ) -> None:
+        self._options = check_options(
+            task,
+            scope=scope,
+            step=step,
+            outputs=outputs,
+            classes=classes,
+            ignore_index=ignore_index,
+            metrics=metrics,
+            confusion_metrics=confusion_metrics,
+            ranks=ranks,
+        )
+        self._recorder, self._peers = recorder, peers
+        self._intake = Intake(self._options, loader, self._warn)
+        self._ledger: Ledger | None = None
+        self._meeting: Meeting | None = None
+        self._paused = contextlib.ExitStack()
+        self._lock = threading.Lock()
+        self._state: Literal["new", "open", "closed"] = "new"
+        self._report: Report | None = None
+
+    def __enter__(self) -> Self:
+        if self._state != "new":
+            raise RuntimeError("A validation is one pass. Call run.validation() again for the next.")
+        if self._peers and self._options.collective:
+            self._meeting = self._peers.meet(self._options.scope)
+        self._state, self._ledger = "open", Ledger(self._options, self._warn)
+        self._paused.enter_context(self._recorder.paused())
+        return self
+
+    def update(self, outputs: Any = None, targets: Any = None, loss: Any = None, count: Any = None) -> None:
+        """Add one batch of PyTorch, TensorFlow or NumPy arrays, with classes on the last axis.
+
+        `targets` are labels or one-hot. `loss` is the batch's mean, or one value an example. `count` says
+        how many examples or tokens a mean loss covers, where no targets do.
+        """
+        ledger = self._ledger
+        if ledger is None:
+            when = "before its block began" if self._state == "new" else "after its block ended"
+            raise RuntimeError(
+                f"update() was called {when}. Call it inside `with run.validation(...) as val:`."
+            )
+        supplied = {} if loss is None else {LOSS: loss}
+        if outputs is not None:
+            supplied |= {name: metric(outputs, targets) for name, metric in self._options.metrics.items()}
+        with self._lock, np.errstate(all="ignore"):
+            if batch := self._intake.read(outputs, targets, supplied, count):
+                ledger.add(*batch)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if kind is not None:
+            self._leave(kind.__name__)
+        with self._paused, self._lock:
+            # The user's variable outlives the block, and should not keep the tallies alive.
+            ledger, self._ledger, self._state = self._ledger, None, "closed"
+            if ledger is None:
+                return
+            with np.errstate(all="ignore"):
+                report = self._conclude(ledger)
+            self._apply_confusion_metrics(report)
+            self._report = report
+            for key, message in report.warnings.items():
+                self._warn(key, message)
+            if report.metrics["count"]:
+                with self._recorder.guard("recording a validation pass"):
+                    store(self._recorder, self._options, report)
+
+    def abandon(self) -> None:
+        """End an open pass without a result, for a callback that will never see the end of it."""
+        self._leave("it was abandoned")
+        self._paused.close()
+
+    @property
+    def result(self) -> dict[str, float]:
+        """The metrics by name, `count` among them. In a collective pass, every rank has the same."""
+        return dict(self._finished("result").metrics)
+
+    @property
+    def confusion(self) -> Counts | SparseMatrix | None:
+        """The confusion matrix, with true classes as rows; for multilabel, a 2 by 2 matrix for each label.
+
+        It is sparse past 2,048 classes, and None for a task without one or after NaN outputs.
+        """
+        matrix = self._finished("confusion").matrix
+        return None if matrix is None else for_user(matrix)
+
+    def _finished(self, name: str) -> Report:
+        if self._report is None:
+            why = "was left by an exception" if self._state == "closed" else "has not ended"
+            raise RuntimeError(
+                f"val.{name} is there once the `with` block has ended well, but this one {why}."
+            )
+        return self._report
+
+    def _leave(self, reason: str) -> None:
+        if self._ledger is not None and self._meeting:
+            self._meeting.leave(reason)
+        self._ledger, self._state = None, "closed"
+
+    def _conclude(self, ledger: Ledger) -> Report:
+        try:
+            ledger.settle()
+        except BaseException as error:
+            if self._meeting:
+                self._meeting.leave(f"{type(error).__name__}: {error}")
+            raise
+        if self._intake.padding.overrun:
+            self._warn(
+                "overrun", "got more examples than its loader has. Pass the loader that the pass reads."
+            )
+        if self._meeting and (report := _combine(self._meeting, ledger)):
+            return report
+        if self._meeting and self._peers and self._peers.rank:
+            self._warn(
+                "late", "covers this rank's examples only: rank 0 ended it before this rank called start()."
+            )
+        elif self._options.collective and (shards := self._intake.padding.shards) > 1:
+            self._warn(
+                "one-shard",
+                f"covers one of the loader's {shards} shards, since no other rank took part. Call start() "
+                "and validate on every rank, or use a loader over the whole set.",
+            )
+        return ledger.report()
+
+    def _apply_confusion_metrics(self, report: Report) -> None:
+        matrix = report.matrix
+        for name, metric in self._options.confusion_metrics.items() if report.metrics["count"] else ():
+            report.error_bounds.pop(name, None)
+            if matrix is not None and matrix.complete:
+                report.metrics[name] = _one_number(name, metric(for_user(matrix)))
+                continue
+            report.metrics[name] = math.nan
+            if matrix is not None:
+                report.warnings["cells"] = (
+                    "had too many kinds of mistake to keep, so confusion_metrics are NaN."
+                )
+
+    def _warn(self, key: str, message: str) -> None:
+        scope = self._options.scope
+        self._recorder.warn_once(f"validation/{scope}/{key}", f"The {scope!r} pass {message}")
+
+
+def _combine(meeting: Meeting, ledger: Ledger) -> Report | None:
+    """Give the report on all ranks' examples, or None if rank 0 turned out to be alone."""
+    whole: list[Report] = []
+
+    def merge(messages: Iterator[bytes]) -> bytes:
+        for message in messages:
+            ledger.merge(message)
+        whole.append(ledger.report())
+        return whole[0].for_peers()
+
+    answer = meeting.combine(ledger.export, merge)
+    if answer is None:
+        return None
+    return whole[0] if whole else Report.from_rank_zero(answer)
+
+
+def _one_number(name: str, value: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError):
+        return float(NUMPY.adopt(value).item())
+    raise TypeError(f"confusion_metrics[{name!r}] must return one number, but returned {value!r:.80}.")
