@@ -1,0 +1,72 @@
+"""Applies every rule, and folds each symptom under its cause."""
+
+import logging
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from difflib import get_close_matches
+
+import numpy as np
+
+from .finding import SEVERITIES, Finding, NotChecked, Report
+from .history import History
+from .rules import RULES
+
+VERSION = 1  # raise it when a rule changes, so that cached verdicts are worked out again
+KINDS = tuple(RULES)
+MUTED_FACT = "muted_findings"
+
+_log = logging.getLogger("gradwatch")
+
+
+def examine(history: History, mute: Collection[str] = ()) -> Report:
+    found: list[Finding] = []
+    checked, not_checked = [], {}
+    for kind, rule in RULES.items():
+        if kind in mute:
+            continue
+        try:
+            with np.errstate(all="ignore"):  # a diverged run overflows any arithmetic
+                found += rule.check(history)
+        except NotChecked as reason:
+            not_checked[kind] = str(reason)
+        except (ArithmeticError, LookupError, TypeError, ValueError, AttributeError) as error:
+            # Records can come from an imported file, and one odd record must not hide the other findings.
+            not_checked[kind] = f"The rule failed on this run's data ({type(error).__name__}: {error})."
+            _log.debug("gradwatch: the rule %s failed", kind, exc_info=error)
+        else:
+            checked.append(kind)
+    shown = [replace(f, series=tuple(name for name in f.series if name in history.series)) for f in found]
+    return Report(_fold(shown), tuple(checked), not_checked, tuple(kind for kind in KINDS if kind in mute))
+
+
+def check_kinds(kinds: str | Iterable[str], argument: str = "mute") -> frozenset[str]:
+    """A misspelt kind is an error, since muting it would do nothing."""
+    if not isinstance(kinds, Iterable):
+        raise TypeError(f'{argument} takes kinds of finding, as in ["overfitting"], but got {kinds!r:.60}.')
+    given = [kinds] if isinstance(kinds, str) else list(kinds)
+    for kind in given:
+        if kind not in KINDS:
+            close = get_close_matches(str(kind), KINDS, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The kinds are: {', '.join(sorted(KINDS))}."
+            raise ValueError(f"{argument} got {kind!r:.60}, which is no kind of finding. {hint}")
+    return frozenset(given)
+
+
+def _fold(findings: list[Finding]) -> tuple[Finding, ...]:
+    """`findings` come in the rules' order, in which a cause stands before its symptoms."""
+    families: list[list[Finding]] = []
+    for finding in findings:
+        family = next((f for f in families if any(RULES[m.kind].explains(m, finding) for m in f)), None)
+        if family is None:
+            families.append([finding])
+        else:
+            family.append(finding)
+    roots = [
+        replace(
+            root,
+            symptoms=tuple(rest),
+            severity=min((f.severity for f in (root, *rest)), key=SEVERITIES.index),
+        )
+        for root, *rest in families
+    ]
+    return tuple(sorted(roots, key=lambda finding: SEVERITIES.index(finding.severity)))

@@ -1,0 +1,51 @@
+"""What the rules return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")  # the gravest first
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that went wrong in a run. `docs/findings.md` lists the kinds.
+
+    Attributes:
+        kind: The rule that found it, such as "not_updated".
+        severity: "error" means that the run is not doing what its author thinks.
+        step: Where the trouble began, if that is known.
+        subject: The parameter or series concerned, written as in series names.
+        message: The evidence and the likeliest remedy. Names stand between backticks.
+        title: The gist, in one line.
+        series: The series that show it, the most telling first.
+        symptoms: Other findings that have this one as their cause.
+    """
+
+    kind: str
+    severity: Severity
+    step: int | None
+    subject: str | None
+    message: str
+    title: str = ""
+    series: tuple[str, ...] = ()
+    symptoms: tuple["Finding", ...] = ()
+
+    def __str__(self) -> str:
+        step = None if self.step is None else f"step {self.step}"
+        return f"{', '.join(filter(None, (self.severity, self.kind, step, self.subject)))}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Report:
+    """A run's findings, the gravest first, and what became of each kind."""
+
+    findings: tuple[Finding, ...]
+    checked: tuple[str, ...]
+    not_checked: Mapping[str, str]  # each kind with the reason
+    muted: tuple[str, ...]
+
+
+class NotChecked(Exception):
+    """Raised by a rule that lacks its data. The message says what is missing."""

@@ -1,0 +1,110 @@
+"""The input of every rule: what a run has logged so far, from a database or from memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from .curve import Curve
+from .finding import NotChecked
+from .roles import Roles, assign_roles
+from .watched import Watched, find_watched
+
+# The kinds of record that the rules read, each with how many of the latest they need.
+RECORDS_READ = {"evidence": 600, "gradient_state": 300, "parameters": 16, "validation": 12}
+
+
+class Glance(NamedTuple):
+    """What is known of a series without reading it."""
+
+    last: float
+    nonfinite: int
+
+
+class Note(Protocol):
+    """A stored record."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def step(self) -> int: ...
+    @property
+    def data(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Start:
+    """One attempt of the run."""
+
+    time: float
+    step: int | None  # its first
+    status: str = "running"
+
+
+@dataclass(frozen=True)
+class History:
+    """Series are read on demand, since a large model has thousands and few of them matter."""
+
+    series: Mapping[str, Glance]
+    read: Callable[[str], Curve]
+    status: str = "finished"
+    now: float = 0.0
+    last_step: int | None = None
+    error: str | None = None
+    meta: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    records: Mapping[str, Sequence[Note]] = field(default_factory=dict)  # by kind, in step order
+    config: Mapping[str, Any] = field(default_factory=dict)
+    attempts: Sequence[Start] = ()
+    memory_limit: float | None = None  # bytes
+    _curves: dict[str, Curve] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def running(self) -> bool:
+        """Whether more may come. What could yet turn out well is then given more time."""
+        return self.status == "running"
+
+    def curve(self, name: str) -> Curve:
+        """A series, which is empty if the run has none of that name."""
+        if name not in self._curves:
+            self._curves[name] = self.read(name) if name in self.series else Curve.of(name, (), (), ())
+        return self._curves[name]
+
+    @cached_property
+    def roles(self) -> Roles:
+        return assign_roles(self.series, self.meta, self.config)
+
+    @cached_property
+    def watched(self) -> list[Watched]:
+        return find_watched(self.series, self.records)
+
+    def losses(self) -> list[Curve]:
+        """The finite values of each training loss."""
+        curves = [self.curve(name).finite for name in self.roles.losses]
+        if not any(map(len, curves)):
+            raise NotChecked('No training loss was logged. run.define(name, role="loss") names one.')
+        return [curve for curve in curves if len(curve)]
+
+    def models(self) -> list[Watched]:
+        """The models with series or records for each parameter."""
+        if models := [model for model in self.watched if model.parameters]:
+            return models
+        raise NotChecked("No model was watched.")
+
+    def evidence(self, name: str) -> dict[str | None, list[Note]]:
+        """The trackers' observations of one name, by the scope of their model.
+
+        Those of earlier attempts are left out, since the script may have been mended in between.
+        """
+        resumed = (self.attempts[-1].step or 0) if len(self.attempts) > 1 else None
+        found: dict[str | None, list[Note]] = {}
+        for note in self.records.get("evidence", ()):
+            if note.name == name and (resumed is None or note.step >= resumed):
+                found.setdefault(note.data.get("scope"), []).append(note)
+        return found
+
+    def setting(self, *parts: str) -> float | None:
+        """The first number in the config whose key contains one of `parts`."""
+        for key, value in self.config.items():
+            if type(value) in (int, float) and any(part in key.lower() for part in parts):
+                return float(value)
+        return None

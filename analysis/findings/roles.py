@@ -1,0 +1,104 @@
+"""Tells from their names which series are losses, and what sort of training they come from."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+from ..goals import goal_of
+
+LAYER_SECTIONS = ("grad_norm/", "weight_norm/", "update_ratio/", "dead_units/")
+_OWN_SECTIONS = (*LAYER_SECTIONS, "optim/", "time/", "gpu/", "system/")
+_MOST = 6  # series read in each role
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_LOSS = _set("loss losses cost")
+_LOSS_BY_ANOTHER_NAME = _set("nll mse crossentropy xent ce bce")
+_HELD_OUT = _set("val valid validation validate eval evaluation dev test testing holdout")
+_PLAIN = _set("train training trn total batch step iter iteration epoch avg average mean running per vs")
+_NO_VALUE = _set("scale scaler scaling weight weights std var coef count min max best lambda time grad norm")
+_REINFORCEMENT = _set(
+    "reward rewards rew return returns episode episodes episodic rollout epsilon actor critic policy td dqn ppo"
+    " replay q qf"
+)
+_REINFORCEMENT_SETTINGS = _set("replay epsilon episodes discount gae dqn ppo")
+_ADVERSARIAL = _set("d g gen disc dis generator discriminator adv adversarial gan wasserstein")
+_RUN_TOGETHER = re.compile(r"(train|val|valid|test|eval|total|gen|disc|[dgq])?(loss|err(?=[dg]))([dg])?")
+
+_Role = Literal["loss", "part", "stand-in", "held-out loss", "score"]
+
+
+@dataclass(frozen=True)
+class Roles:
+    losses: tuple[str, ...]  # what is minimised: the total, or failing that its parts
+    every_loss: tuple[str, ...]  # the parts as well
+    held_out_losses: tuple[str, ...]
+    scores: tuple[str, ...]  # metrics that should rise
+    reinforcement: bool
+    # The losses need not fall: they chase a target that moves, or are parts that trade against each other.
+    unsteady: bool
+
+
+def assign_roles(
+    names: Iterable[str], meta: Mapping[str, Mapping[str, Any]], config: Mapping[str, Any]
+) -> Roles:
+    own = [name for name in names if not name.startswith(_OWN_SECTIONS)]
+    by_role: dict[_Role | None, list[str]] = {}
+    for name in sorted(own, key=lambda name: (name not in ("train/loss", "val/loss"), len(name), name)):
+        by_role.setdefault(role_of(name), []).append(name)
+    defined = [name for name, about in meta.items() if about.get("role") == "loss" and name in own]
+    totals = sorted(by_role.get("loss", []), key=lambda name: "epoch" in name.lower())
+    parts = by_role.get("part", [])
+    losses = (defined or totals[:1] or parts or by_role.get("stand-in", [])[:1])[:_MOST]
+
+    reinforcement = any(map(hints_at_reinforcement, own)) or any(
+        words_of(key) & _REINFORCEMENT_SETTINGS and "adam" not in key.lower() for key in config
+    )
+    adversarial = any(words_of(name) & _ADVERSARIAL for name in (*losses, *parts))
+    return Roles(
+        losses=tuple(losses),
+        every_loss=tuple(dict.fromkeys([*losses, *totals, *parts]))[: 2 * _MOST],
+        held_out_losses=tuple(by_role.get("held-out loss", [])[:_MOST]),
+        scores=tuple(by_role.get("score", [])[:_MOST]),
+        reinforcement=reinforcement,
+        unsteady=reinforcement or adversarial or (len(losses) > 1 and not defined),
+    )
+
+
+@lru_cache(maxsize=16384)
+def role_of(name: str) -> _Role | None:
+    if name.startswith(_OWN_SECTIONS):
+        return None
+    words = words_of(name)
+    if words & _NO_VALUE:
+        return None
+    if words & _LOSS:
+        if words & _HELD_OUT:
+            return "held-out loss"
+        return "loss" if words <= _LOSS | _PLAIN else "part"
+    if words & _LOSS_BY_ANOTHER_NAME and words <= _LOSS_BY_ANOTHER_NAME | _PLAIN:
+        return "stand-in"
+    return "score" if goal_of(name) == "max" else None
+
+
+def hints_at_reinforcement(name: str) -> bool:
+    return not name.startswith(_OWN_SECTIONS) and bool(words_of(name) & _REINFORCEMENT)
+
+
+def is_held_out(name: str) -> bool:
+    return bool(words_of(name) & _HELD_OUT)
+
+
+@lru_cache(maxsize=16384)
+def words_of(name: str) -> frozenset[str]:
+    """The words of a name in lower case, however they were joined: `trainLoss`, `errD`, `dloss`."""
+    words = set()
+    for word in re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower()):
+        joined = _RUN_TOGETHER.fullmatch(word)
+        words |= {joined[1], "loss", joined[3]} - {None} if joined else {word}
+    return frozenset(words)

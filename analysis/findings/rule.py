@@ -1,0 +1,33 @@
+"""What a rule consists of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from .finding import Finding
+from .history import History
+
+# What a run shows when it does not learn, whatever the cause.
+STUCK = ("not_learning", "one_class")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`check` yields the findings of one kind, or raises `NotChecked`."""
+
+    check: Callable[[History], Iterable[Finding]]
+    symptoms: tuple[str, ...] = ()  # the kinds that this mistake causes
+    when: Callable[[Finding, Finding], bool] | None = None  # a further condition on cause and symptom
+
+    def explains(self, cause: Finding, symptom: Finding) -> bool:
+        if symptom.kind not in self.symptoms:
+            return False
+        if self.when is not None:
+            return self.when(cause, symptom)
+        return cause.severity != "info" and follows(cause, symptom)
+
+
+def follows(cause: Finding, symptom: Finding) -> bool:
+    """Whether the symptom began no earlier than the cause, give or take the time it takes to notice."""
+    if cause.step is None or symptom.step is None or symptom.kind in STUCK:
+        return True
+    return symptom.step >= 0.9 * cause.step - 5
