@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .analysis.findings import Finding
     from .app.notebook import show
     from .database import Database, open
     from .db.model import Attempt, Record, Series, Summary
     from .errors import (
         DatabaseError,
+        DatabaseNotFoundError,
         DatabaseUnavailableError,
         FormatError,
         GradwatchError,
@@ -33,11 +35,13 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that `import gradwatch` loads no framework and no dashboard.
 _EXPORTS = {
+    ".analysis.findings": ("Finding",),
     ".app.notebook": ("show",),
     ".database": ("Database", "open"),
     ".db.model": ("Attempt", "Record", "Series", "Summary"),
     ".errors": (
         "DatabaseError",
+        "DatabaseNotFoundError",
         "DatabaseUnavailableError",
         "FormatError",
         "GradwatchError",
@@ -60,7 +64,9 @@ __all__ = [
     "Attempt",
     "Database",
     "DatabaseError",
+    "DatabaseNotFoundError",
     "DatabaseUnavailableError",
+    "Finding",
     "FormatError",
     "GradwatchError",
     "KerasCallback",

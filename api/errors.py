@@ -9,6 +9,10 @@ class DatabaseError(GradwatchError):
     """The database is missing, foreign, corrupt, too new or read-only."""
 
 
+class DatabaseNotFoundError(DatabaseError):
+    """There is no file at the database's path."""
+
+
 class DatabaseUnavailableError(DatabaseError):
     """The database cannot be reached or written just now: locked, full or down."""
 

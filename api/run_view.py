@@ -18,6 +18,8 @@ from .errors import LimitError, RunLookupError, SeriesNotFoundError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from .analysis.findings import Finding
+
 
 def with_goal(name: str, entry: SeriesEntry) -> Summary:
     goal = entry.meta.get("goal") or ("min" if entry.meta.get("role") == "loss" else goal_of(name))
@@ -61,7 +63,7 @@ class RunView:
         return sorted(self._store.meta(self.id))
 
     def meta(self, name: str | None = None) -> dict[str, Any]:
-        """What is known of a series besides its points, such as `goal`. With no name: that of each, by name."""
+        """What is known of a series besides its points, such as `goal`. With no name: of each, by name."""
         every = self._store.meta(self.id)
         return every if name is None else every[name if name in every else self._name_of_tag(name)]
 
@@ -99,7 +101,7 @@ class RunView:
         return {name: with_goal(name, entries[name]) for name in sorted(entries)}
 
     def to_pandas(self, names: Iterable[str] | None = None, *, superseded: bool = False) -> "pd.DataFrame":
-        """One row a point, with the columns `name`, `step`, `time` and `value`, and `superseded` if asked for."""
+        """One row a point, with the columns `name`, `step`, `time`, `value` and, if asked for, `superseded`."""
         import pandas as pd
 
         wanted = self.names() if names is None else [names] if isinstance(names, str) else names
@@ -111,6 +113,12 @@ class RunView:
         for column, (attribute, kind) in columns.items():
             table[column] = np.concatenate([np.empty(0, kind), *(getattr(s, attribute) for s in found)])
         return pd.DataFrame(table)
+
+    def findings(self, mute: Iterable[str] = ()) -> list["Finding"]:
+        """What went wrong, the gravest first. `mute` names kinds to leave out."""
+        from .health import check
+
+        return list(check(self, mute).findings)
 
     def records(
         self,

@@ -31,7 +31,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 
 def cell(value: object) -> str:
-    """A value as one line of text. Control characters are escaped, so that a name cannot steer the terminal."""
+    """A value as one line of text. Control characters are escaped, so that none steers the terminal."""
     if value is None:
         return "-"
     text = f"{value:.6g}" if isinstance(value, float) else str(value)

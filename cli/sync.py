@@ -26,8 +26,8 @@ def run(args: Namespace) -> int:
         print("Nothing to deliver.")
     if diverged := [found.id for found in synced if found.outcome == "diverged"]:
         print(
-            f"gradwatch: {', '.join(diverged)} went on separately in both databases, so neither copy was changed. "
-            "To take the source's, delete the target's first.",
+            f"gradwatch: {', '.join(diverged)} went on separately in both databases, so neither copy was "
+            "changed. To take the source's, delete the target's first.",
             file=sys.stderr,
         )
     return 1 if diverged else 0

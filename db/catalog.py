@@ -1,6 +1,7 @@
 """Queries on runs and attempts: listing, editing and deleting. None of them reads a point."""
 
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -60,6 +61,12 @@ def list_projects(connection: Connection) -> list[str]:
     """The project with the latest activity comes first."""
     query = select(runs.c.project).where(runs.c.trashed.is_(None)).group_by(runs.c.project)
     return list(connection.scalars(query.order_by(func.max(runs.c.updated).desc())))
+
+
+def lock_project(connection: Connection, project: str) -> None:
+    """Have the runs of a project be created one at a time. SQLite's one write lock does that anyway."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(project.encode(errors="replace")))))
 
 
 def next_number(connection: Connection, project: str) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from ..errors import DatabaseError, DatabaseUnavailableError
+from ..errors import DatabaseError, DatabaseNotFoundError, DatabaseUnavailableError
 from . import schema
 from .engines import make_engine, may_write, memory_engine
 from .location import Location
@@ -57,6 +57,10 @@ class Connector:
         with self._translating(), self._gate:
             self._prepare()
             with _transaction(self._engine, write=True) as connection:
+                if self.location.path is None:
+                    connection.exec_driver_sql(
+                        f"SET LOCAL lock_timeout = {max(self._patience, 2) * 1000:.0f}"
+                    )
                 yield connection
 
     def give_space_back(self) -> None:
@@ -101,8 +105,8 @@ class Connector:
                 self._engine.dispose()
             return
         if not self._must_write:
-            raise DatabaseError(
-                f"There is no database at {path}. Give its path with --db (or db=), or start a run to make one."
+            raise DatabaseNotFoundError(
+                f"There is no database at {path}. Give its path with --db (or db=), or start a run."
             )
         for file, inode in self._inodes.items():
             # The log of a deleted database must not be taken for the new one's.
@@ -130,8 +134,8 @@ class Connector:
                 time.sleep(0.02)
         if network and not self._inodes:
             _log.warning(
-                "gradwatch: %s is on a network file system (%s), where SQLite's WAL mode is unsafe. Using its "
-                "slower rollback journal. For many writers, use PostgreSQL.",
+                "gradwatch: %s is on a network file system (%s), where SQLite's WAL mode is unsafe. "
+                "Using its slower rollback journal. For many writers, use PostgreSQL.",
                 self.location,
                 network,
             )
@@ -148,8 +152,8 @@ class Connector:
             reason = self.location.hide_password(str(cause).strip().partition("\n")[0])
             if type(cause) is sqlite3.DatabaseError:
                 raise DatabaseError(
-                    f"{self.location} is corrupt or no gradwatch database ({reason}), and was left untouched. "
-                    "Check the path, or restore it from a backup."
+                    f"{self.location} is corrupt or no gradwatch database ({reason}), and was left "
+                    "untouched. Check the path, or restore it from a backup."
                 ) from None
             if isinstance(error, OperationalError | InterfaceError | sqlite3.OperationalError):
                 raise DatabaseUnavailableError(f"{self.location} cannot be used: {reason}.") from None
@@ -192,6 +196,8 @@ def _transaction(engine: Engine, *, write: bool) -> Iterator[Connection]:
 
 
 def _is_locked(error: BaseException | None) -> bool:
+    if getattr(error, "sqlstate", None) == "55P03":  # PostgreSQL's lock_not_available
+        return True
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 

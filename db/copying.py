@@ -5,7 +5,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, delete, func, select, update
 
 from . import schema
-from .catalog import next_number
+from .catalog import lock_project, next_number
 from .schema import attempts, journals, records, runs, series, tails
 
 Outcome = Literal["copied", "updated", "unchanged", "diverged"]
@@ -17,6 +17,7 @@ _EDITABLE = ("project", "number", "name", "group_name", "tags", "notes", "trashe
 def copy_run(source: Connection, target: Connection, run_id: str) -> Outcome:
     """Bring the target's copy up to date, unless it holds something that the source lacks."""
     run = dict(source.execute(select(runs).where(runs.c.id == run_id)).mappings().one())
+    lock_project(target, run["project"])
     revision = target.scalar(select(runs.c.revision).where(runs.c.id == run_id).with_for_update())
     if revision is None:
         target.execute(runs.insert(), {**run, "number": next_number(target, run["project"])})

@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import Connection, bindparam, case, delete, func, select, update
 
 from . import superseding
-from .catalog import next_number
+from .catalog import lock_project, next_number
 from .codec import Columns, pack, pack_json
 from .model import Batch, Ending, Ints, NewRun, Points, Record, Stepping, Summary
 from .schema import attempts, facts, records, runs, series, tails
@@ -53,6 +53,9 @@ class RunWriter:
         self.connection = connection
         self.run_id = run.id
         found = connection.execute(_LOCK_RUN, {"run": run.id}).first()
+        if found is None:
+            lock_project(connection, run.project)
+            found = connection.execute(_LOCK_RUN, {"run": run.id}).first()
         if found is None:
             self._create(run)
         self._revision: int = found.revision if found else 0

@@ -24,7 +24,8 @@ def flatten(config: object) -> dict[str, Any]:
     settings = _as_mapping(config)
     if settings is None:
         raise TypeError(
-            f"config must be a mapping, an argparse.Namespace or a dataclass, but got {type(config).__name__}."
+            f"config must be a mapping, an argparse.Namespace or a dataclass, but got "
+            f"{type(config).__name__}."
         )
     flat: dict[str, Any] = {}
     _flatten(settings, "", flat, 0)

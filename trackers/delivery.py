@@ -63,13 +63,14 @@ class Delivery:
     def stop(self, timeout: float | None = None) -> bool:
         """Deliver the closed journal and delete it, or else say where it is."""
         delivered = self.wait(timeout)
+        is_listener = threading.current_thread() is self._thread
+        if not delivered and not is_listener:
+            self._journal.hand_over()
+            self._warnings.once("undelivered", self._say_where())
         self._stopping = True
         self._wake.set()
-        if threading.current_thread() is self._thread:
-            return False
-        self._thread.join(2)
-        if not delivered:
-            self._warnings.once("undelivered", self._say_where())
+        if not is_listener:
+            self._thread.join(2)
         return delivered
 
     def _say_where(self) -> str:
@@ -128,15 +129,15 @@ class Delivery:
         more = self._folding.fold(heartbeat=time.time())
         self._last_progress = time.monotonic()
         assert self._folding.position is not None
-        self._journal.release(before=min(self._folding.position, self._heard).segment)
+        whole = self._journal.numbers()[0] == 0
         if self._folding.made_again:
-            whole = self._journal.numbers()[0] == 0
             self._warnings.once(
                 "made again",
                 f"run {self._journal.header.run.name!r}, or all of {self._store.location}, was deleted while "
                 f"it was running, and has been made again with {'all' if whole else 'the latest'} values of "
                 "this attempt.",
             )
+        self._journal.release(before=min(self._folding.position, self._heard).segment)
         return more
 
     def _tell_listeners(self) -> bool:
@@ -170,6 +171,6 @@ class Delivery:
             return
         self._warnings.once(
             "database",
-            f"{str(error).rstrip('.')}. Training goes on: values wait in the journal in {self._journal.folder}, "
-            "and are delivered when the database is back.",
+            f"{str(error).rstrip('.')}. Training goes on: values wait in the journal in "
+            f"{self._journal.folder}, and are delivered when the database is back.",
         )

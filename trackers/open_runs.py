@@ -95,6 +95,11 @@ def _at_exit(error: BaseException | None = None) -> None:
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     for run, earlier in list(_state.runs.items()):
         run.finish(ending_of(run, error or (None if uncaught is earlier else uncaught)))
+    if type(uncaught) is KeyboardInterrupt:
+        # CPython exits by SIGINT only if the last source text that it ran ended in this exception, and
+        # SQLAlchemy compiles and runs text of its own. This puts the exit status back.
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _on_sigterm(number: int, frame: FrameType | None) -> None:

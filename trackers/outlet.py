@@ -47,6 +47,9 @@ class Outlet:
     def listen(self, listener: Callable[[Batch], object]) -> None:
         """Only the process that started the run reads its journal."""
 
+    def on_closed(self, closer: Callable[[], object]) -> None:
+        """Have `closer` called once the listeners have heard everything."""
+
     def flush(self, timeout: float | None) -> bool:
         return self._journal is None
 
@@ -95,7 +98,6 @@ class MainOutlet(Outlet):
             self._delivery.listeners.append(listener)
 
     def on_closed(self, closer: Callable[[], object]) -> None:
-        """Have `closer` called once the listeners have heard everything."""
         self._closers.append(closer)
 
     def flush(self, timeout: float | None) -> bool:

@@ -1,5 +1,6 @@
 """What every tracker writes through: it gives values their step, and puts them in the journal."""
 
+import struct
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -115,7 +116,11 @@ class Recorder:
                 self._stepped(before, at, now)
             if outlet := self._outlet:
                 stepping = _AUTOMATIC if step is None else _EXPLICIT
-                outlet.points(names, stepping, at, now if time is None else time, values.values())
+                try:
+                    outlet.points(names, stepping, at, now if time is None else time, values.values())
+                except struct.error:  # an integer past the range of a float, which `convert` names
+                    steps.step = before
+                    convert(values)
         return None
 
     def write(
@@ -210,6 +215,10 @@ class Recorder:
         with self._lock:
             self._timer.loaded(seconds, samples, _now())
 
+    @property
+    def is_paused(self) -> bool:
+        return self._timer.pauses > 0
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Leave the block's time out of the step's."""
@@ -247,6 +256,11 @@ class Recorder:
         """Have `listener` called in the background with each new stretch of what was logged."""
         if self._outlet:
             self._outlet.listen(listener)
+
+    def on_closed(self, hook: Callable[[], object]) -> None:
+        """Have `hook` called once the listeners have heard the whole attempt."""
+        if self._outlet:
+            self._outlet.on_closed(hook)
 
     # The end
 
@@ -349,9 +363,9 @@ class Recorder:
             if name := next((name for name in names if last_steps.get(name, step - 1) >= step), None):
                 self.warn_once(
                     "alignment",
-                    f"{name!r} goes on from step {step}, but the watched model's series go on from step "
-                    f"{self._earlier.next_step}, where the last attempt ended. To keep them aligned, assign "
-                    "run.step (or call run.load_state_dict) after restoring the checkpoint.",
+                    f"{name!r} goes on from step {step}, but the watched model's series go on from "
+                    f"step {self._earlier.next_step}, where the last attempt ended. To keep them aligned, "
+                    "assign run.step (or call run.load_state_dict) after restoring the checkpoint.",
                 )
 
     def _send(self, message: Mapping[str, Any], blob: bytes = b"", standing: Hashable = None) -> None:

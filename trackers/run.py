@@ -104,7 +104,7 @@ class Run:
     def watch(
         self, model: Any, optimizer: Any = None, *, name: str | None = None, every: int = DEFAULT_EVERY
     ) -> None:
-        """Record the total gradient norm at each optimizer step, and per-parameter series every `every` steps.
+        """Record the total gradient norm at each optimizer step, and each parameter's every `every` steps.
 
         `model` is a PyTorch or Keras model, or a mapping of names to tensors. Call this for each model, with
         `name` to tell them apart. Calling it again replaces that model's optimizer.
@@ -113,7 +113,7 @@ class Run:
         self._recorder.watching = True
 
     def log_gradients(self, gradients: Any) -> None:
-        """Record the series of `watch` from (gradient, variable) pairs, or a mapping of names to gradients."""
+        """Record what `watch` does, from (gradient, variable) pairs or a mapping of names to gradients."""
         self._watches.log_gradients(gradients)
         self._recorder.watching = True
 
@@ -164,6 +164,7 @@ class Run:
             ranks=ranks,
             loader=loader,
             peers=self._peers,
+            probe_modes=self._watches.probe_modes,
         )
 
     def state_dict(self) -> dict[str, int]:

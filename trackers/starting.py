@@ -49,7 +49,8 @@ def start(
         tags: Labels to filter by.
         group: Marks repeats of one setting, such as its seeds.
         db: A path or a PostgreSQL URL. By default `$GRADWATCH_DB`, or else `./gradwatch.db`.
-        resume: True continues the project's latest run of that `name`, or starts it. An id continues that run.
+        resume: True continues the project's latest run of that `name`, or starts it. An id continues
+            that run.
         tensorboard: A folder that also gets the scalars, as event files.
         auto_step: If False, logging a name again does not advance `run.step`.
         enabled: If False, nothing is stored. Validation still computes its results.
@@ -79,7 +80,7 @@ def start(
     recorder = Recorder(new.id, outlet, earlier, auto_step=auto_step)
     run = Run(recorder, new.name, settings, peers)
     if outlet and tensorboard is not None:
-        _mirror(recorder, outlet, tensorboard)
+        _mirror(recorder, tensorboard)
     open_runs.add(recorder)
     if outlet:
         outlet.start()
@@ -123,10 +124,10 @@ def _header(run: NewRun) -> Header:
     return Header(run, token, token, time.time(), this_process(), environment)
 
 
-def _mirror(recorder: Recorder, outlet: MainOutlet, folder: str | os.PathLike[str]) -> None:
+def _mirror(recorder: Recorder, folder: str | os.PathLike[str]) -> None:
     with recorder.guard("opening the TensorBoard folder"):
         from ..formats.mirror import TensorBoardMirror
 
         mirror = TensorBoardMirror(folder)
-        outlet.listen(mirror.write)
-        outlet.on_closed(mirror.close)
+        recorder.listen(mirror.write)
+        recorder.on_closed(mirror.close)

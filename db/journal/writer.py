@@ -63,7 +63,7 @@ class JournalWriter:
         self._layouts: list[dict[tuple[str, ...], tuple[Callable[..., bytes], int, int]]] = []
         self._layout_count = self._layout_names = self._room = 0
         self._reported_dropped = 0
-        self._warned = False
+        self._warned = self._ended = False
         self.begin_segment()
 
     def points(
@@ -101,11 +101,20 @@ class JournalWriter:
         self._segments.append(segment)
 
     def end(self) -> None:
-        """Say that nothing will follow, so that another process may deliver and delete the files."""
-        self._append(CLOSED, essential=True)
+        """No entry will follow."""
+        self._ended = True
+
+    def hand_over(self) -> None:
+        """Give up on delivering, and say so: another process may then deliver and delete the files."""
+        with self._lock:
+            self._append(CLOSED, essential=True)
 
     def retry(self, *, final: bool = False) -> None:
-        """Offer the disk what it refused, and report what had to be dropped."""
+        """Offer the disk what it refused, replace a file that was deleted, and report what was dropped."""
+        if (path := self._segments[-1].path) and not self._ended and not path.exists():
+            with self._lock:
+                if not self._ended:
+                    self.begin_segment()
         if self.dropped == self._reported_dropped and not any(s.unwritten for s in self._segments):
             return
         with self._lock:
@@ -114,7 +123,7 @@ class JournalWriter:
             if self.dropped > self._reported_dropped and (final or self._has_room(0)):
                 self._reported_dropped = self.dropped
                 self.message({"type": "dropped", "count": self.dropped}, standing="dropped")
-            if len(self._segments) == 1 and self._segments[0].unwritten and not final:
+            if len(self._segments) == 1 and self._segments[0].unwritten and not (final or self._ended):
                 # The database may still work. Memory is only freed a whole segment at a time.
                 self.begin_segment()
 
@@ -209,8 +218,8 @@ class JournalWriter:
         if not self._warned:
             self._warned = True
             _log.warning(
-                "gradwatch: the journal in %s cannot be written (%s). Training goes on. Values wait in memory, "
-                "up to %d MB; any beyond that are dropped, and counted on the run.",
+                "gradwatch: the journal in %s cannot be written (%s). Training goes on. Values wait in "
+                "memory, up to %d MB; any beyond that are dropped, and counted on the run.",
                 self.folder,
                 error.strerror or error,
                 MAX_UNWRITTEN_BYTES // 2**20,
