@@ -1,0 +1,72 @@
+"""Reasons why equal names may not mean equal things in two runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from .results import VALIDATION_SCOPES, Summaries, metric_names
+from .wording import number, shorten
+
+if TYPE_CHECKING:
+    from .run_view import RunView
+
+
+def caveats(runs: Sequence[RunView], summaries: Mapping[str, Summaries]) -> list[str]:
+    """One sentence for each way in which the runs were not measured alike."""
+    found = [
+        f"{problem}: {_list(described)}."
+        for problem, described in [*_counts(runs, summaries), *_gradients(runs)]
+        if len({description for _, description in described}) > 1
+    ]
+    names = [set(metric_names([summaries[run.id]])) for run in runs]
+    if len(runs) > 1 and any(names) and sum(map(len, names)) == len(set().union(*names)):
+        found.append("These runs have no metric in common.")
+    cut_short = [(run, run.status) for run in runs if run.status not in ("finished", "imported")]
+    if cut_short and len(runs) > 1:
+        found.append(f"Not every run has finished: {_list(cut_short)}.")
+    return found
+
+
+def _counts(
+    runs: Sequence[RunView], summaries: Mapping[str, Summaries]
+) -> Iterator[tuple[str, list[tuple[RunView, str]]]]:
+    for scope in VALIDATION_SCOPES:
+        described = []
+        for run in runs:
+            if (counts := summaries[run.id].get(f"{scope}/count")) and counts.min is not None:
+                extremes = dict.fromkeys([number(counts.min), number(counts.max)])
+                described.append((run, " to ".join(extremes)))
+        yield f"These runs were validated on different counts of examples ({scope}/count)", described
+
+
+def _gradients(runs: Sequence[RunView]) -> Iterator[tuple[str, list[tuple[RunView, str]]]]:
+    facts = [
+        (run, fact)
+        for run in runs
+        for key, fact in run.facts().items()
+        if key.partition("/")[0] == "gradients" and isinstance(fact, Mapping)
+    ]
+    clipping = [
+        (run, f"{fact['clipping']} clipping")
+        for run, fact in facts
+        if fact.get("clipping") in ("before", "after")
+    ]
+    if len({run.id for run, _ in clipping}) > 1:
+        yield "Gradient norms were not taken at the same point, so prefer grad_norm/unclipped", clipping
+    batches = [
+        (run, f"{fact['accumulation']} batches a step") for run, fact in facts if "accumulation" in fact
+    ]
+    if len({run.id for run, _ in batches}) > 1:
+        yield "Gradient accumulation differs, and with it the norms", batches
+
+
+def _list(described: Sequence[tuple[RunView, str]]) -> str:
+    names: dict[str, dict[str, str]] = {}
+    for run, description in described:
+        names.setdefault(description, {})[run.id] = shorten(run.name, 40)
+    parts = [
+        f"{description} in {next(iter(own.values()))}" + (f" and {len(own) - 1} more" if len(own) > 1 else "")
+        for description, own in names.items()
+    ]
+    return "; ".join(parts[:4]) + ("; …" if len(parts) > 4 else "")

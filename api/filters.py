@@ -1,0 +1,120 @@
+"""Chooses runs with a line of text, such as `lr < 0.01 tag:baseline status != failed`."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .errors import GradwatchError
+from .health import health_of
+from .results import At, result, summaries_of
+from .wording import setting
+
+if TYPE_CHECKING:
+    from .run_view import RunView
+
+_QUOTED = r""""[^"]*"|'[^']*'"""
+_TERM = re.compile(
+    rf"(?P<key>{_QUOTED}|[^\s,<>=!:]+)(?:\s*(?P<test><=|>=|!=|==|[<>=:])\s*(?P<value>{_QUOTED}|[^\s,<>=!][^\s,]*)?)?"
+)
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_FIELDS: dict[str, Callable[[RunView], Iterable[Any]]] = {
+    "name": lambda run: [run.name],
+    "id": lambda run: [run.id],
+    "status": lambda run: [run.status],
+    "group": lambda run: [run.group] if run.group else [],
+    "tag": lambda run: run.tags,
+    "step": lambda run: [] if run.last_step is None else [run.last_step],
+}
+
+
+class FilterError(GradwatchError, ValueError):
+    """A filter cannot be understood, or names something that no run has."""
+
+
+def select(runs: Sequence[RunView], text: str) -> list[RunView]:
+    """The runs that meet every term of `text`.
+
+    A term is a word to find in the name, id, group, tags or notes, or `key OP value`, where OP is one of
+    `<  <=  >  >=  =  !=  :`. A key is a field (name, id, status, health, group, tag, step), a config key
+    or a series, which stands for its best value; `last(series)` stands for its last.
+    """
+    chosen = list(runs)
+    for term in _TERM.finditer(text) if runs else ():
+        key, test, value = _unquote(term["key"]), term["test"], term["value"]
+        if test is None:
+            if term["key"].lower() == "or":
+                raise FilterError(
+                    "A filter has no 'or': runs must meet every term. To find that word, quote it."
+                )
+            if term["key"].lower() != "and":
+                chosen = [run for run in chosen if key.casefold() in _searchable(run)]
+            continue
+        if value is None:
+            raise FilterError(f"The filter needs a value after '{key} {test}', as in lr < 0.01.")
+        value = _unquote(value)
+        if test in _ORDERINGS and _number(value) is None:
+            raise FilterError(f"'{key} {test}' needs a number, but got {value!r}.")
+        if key == "health":
+            healths = health_of(chosen)
+            chosen = [run for run in chosen if _holds([healths[run.id].state], test, value)]
+        else:
+            read = _reader(runs, key)
+            chosen = [run for run in chosen if _holds(list(read(run)), test, value)]
+    return chosen
+
+
+def _reader(runs: Sequence[RunView], key: str) -> Callable[[RunView], Iterable[Any]]:
+    if key in _FIELDS:
+        return _FIELDS[key]
+    own = key if any(key in run.config for run in runs) else key.removeprefix("config.")
+    if any(own in run.config for run in runs):
+        return lambda run: [run.config[own]] if own in run.config else []
+    wrapped = re.fullmatch(r"(best|last)\((.+)\)", key)
+    name = wrapped[2] if wrapped else key
+    at: At = "last" if wrapped and wrapped[1] == "last" else "best"
+    summaries = summaries_of(runs, [name])
+    if any(summaries.values()):
+        return lambda run: [found.value] if (found := result(summaries[run.id], name, at)) else []
+    known = [*_FIELDS, "health", *{each for run in runs for each in run.config}, *runs[-1].names()[:2000]]
+    near = difflib.get_close_matches(name, known, 3)
+    hint = (
+        f"Did you mean {' or '.join(near)}?" if near else "To find it in names, put the whole term in quotes."
+    )
+    raise FilterError(f"No run has a config key or series named {name!r}. {hint}")
+
+
+def _holds(values: Sequence[Any], test: str, wanted: str) -> bool:
+    """A run may have no value for a key, or several tags. A value of another type meets no ordering."""
+    limit = _number(wanted)
+    if test in _ORDERINGS:
+        numbers = (_number(value) for value in values)
+        return any(
+            _ORDERINGS[test](each, limit) for each in numbers if each is not None and limit is not None
+        )
+    texts = {wanted.casefold(), {"none": "null"}.get(wanted.casefold())}
+    equal = any(
+        (limit is not None and _number(value) == limit)
+        or (value if isinstance(value, str) else setting({"": value}, "")).casefold() in texts
+        for value in values
+    )
+    return equal != (test == "!=")
+
+
+def _number(value: Any) -> float | None:
+    """Text counts too: YAML reads 1e-3 as a string."""
+    try:
+        return None if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _searchable(run: RunView) -> str:
+    return "\n".join([run.name, run.id, run.group or "", run.notes, *run.tags]).casefold()
+
+
+def _unquote(text: str) -> str:
+    return text[1:-1] if re.fullmatch(_QUOTED, text) else text

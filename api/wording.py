@@ -1,0 +1,77 @@
+"""Numbers and config values as people read them, the same in the dashboard and the terminal."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .analysis.statistics import Interval
+
+ABSENT = "–"
+
+
+def number(value: float | None, digits: int = 4, *, signed: bool = False) -> str:
+    """`digits` significant digits, but never fewer than a whole number has.
+
+    >>> number(0.97221), number(12345.6), number(3e-7), number(0.004, signed=True)
+    ('0.9722', '12,346', '3e-07', '+0.004')
+    """
+    if value is None:
+        return ABSENT
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    sign = "+" if signed and value else ""
+    return f"{value:{sign},.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:{sign}.{digits}g}"
+
+
+def measured(value: float | None) -> str:
+    """A metric's value. It keeps its trailing zeros, so that a column of them lines up.
+
+    >>> measured(0.35), measured(0.97221), measured(0.0)
+    ('0.3500', '0.9722', '0')
+    """
+    return f"{value:#.4g}".rstrip(".") if value and abs(value) < 1000 else number(value)
+
+
+def setting_in_brief(values: Mapping[str, Any], key: str) -> str:
+    """A config value for a narrow column."""
+    value = values.get(key)
+    return number(value) if isinstance(value, float) else shorten(setting(values, key), 28)
+
+
+def duration(seconds: float) -> str:
+    """
+    >>> duration(0.0123), duration(75), duration(9000)
+    ('12.3 ms', '75 s', '2.5 h')
+    """
+    for start, size, unit in ((172_800, 86_400, "days"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s")):
+        if seconds >= start:
+            return f"{number(seconds / size, 3)} {unit}"
+    return f"{number(seconds * 1000, 3)} ms"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def setting(values: Mapping[str, Any], key: str) -> str:
+    """A config value in full. Text that would pass for another type is quoted."""
+    if key not in values:
+        return ABSENT
+    value = values[key]
+    if isinstance(value, str) and value not in {"", ABSENT}:
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def shorten(text: str, length: int) -> str:
+    """Cut from the middle: names that are alike tend to differ at their ends."""
+    head = (length - 1) // 2
+    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
+
+
+def interval(bounds: Interval | None) -> str:
+    return ABSENT if bounds is None else f"{measured(bounds.low)} to {measured(bounds.high)}"

@@ -1,0 +1,153 @@
+"""Decides which charts a set of series makes, and in which order."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..results import LAYER_SECTIONS, VALIDATION_SCOPES
+
+RESULTS = "train and validation"
+SECONDARY = "more validation metrics"
+OTHER = "other"
+SCOPES = ("train", *VALIDATION_SCOPES, "train_eval")
+SECTION_ORDER = (
+    RESULTS,
+    OTHER,
+    None,
+    "grad_norm",
+    SECONDARY,
+    "optim",
+    *LAYER_SECTIONS[1:],
+    "time",
+    "gpu",
+    "system",
+)
+LEADING = ("loss", "accuracy", "f1", "perplexity")
+CROWD = 48  # a section of more series than this is taken to hold one for each layer
+
+# A validation pass gives a dozen metrics. These would push the gradients off the first screen.
+_SECONDARY = {"count", "precision", "recall", "f1", "mcc", "auroc", "average_precision", "log_loss"}
+_SECONDARY |= {"calibration_error", "top5_accuracy", "label_accuracy"}
+_UNITS = {
+    r"time/(step|data_wait)": "s",
+    r"time/samples_per_second": "samples/s",
+    r"system/cpu|gpu/.*/utilization": "%",
+    r"system/memory|gpu/.*/memory_\w+": "bytes",
+    r"gpu/.*/temperature": "°C",
+    r"gpu/.*/power": "W",
+}
+# Smoothing would only make these lag.
+_EXACT = re.compile(r"optim/.*|(.*/)?(lr|learning_rate|epoch|count|samples_seen|memory\w*)|weight_norm/.*")
+
+Meta = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What one run has logged."""
+
+    meta: Mapping[str, Meta]  # by series name
+    clipping: str | None  # whether its gradient norms are from "before" or "after" clipping
+
+
+@dataclass(frozen=True)
+class ChartSpec:
+    """One chart of the grid."""
+
+    key: str
+    kind: Literal["line", "heatmap"]
+    title: str
+    section: str
+    series: list[str]
+    runs: list[str]  # for a heat map, which shows one run at a time: those that have its series
+    aliases: list[str]  # the tags under which imported series were first logged
+    unit: str
+    note: str
+    noisy: bool
+
+
+def chart_specs(runs: Mapping[str, Contents]) -> list[ChartSpec]:
+    """`train/x` and `val/x` share a chart, and per-layer series share a heat map."""
+    sections: dict[str, list[str]] = {}
+    for name in dict.fromkeys(name for contents in runs.values() for name in contents.meta):
+        scope, slash, rest = name.partition("/")
+        section = RESULTS if rest and scope in SCOPES else scope if scope and slash else OTHER
+        sections.setdefault(SECONDARY if section == RESULTS and rest in _SECONDARY else section, []).append(
+            name
+        )
+
+    def place(section: str) -> tuple[int, str]:
+        return SECTION_ORDER.index(section if section in SECTION_ORDER else None), section
+
+    return [
+        spec for section in sorted(sections, key=place) for spec in _charts(section, sections[section], runs)
+    ]
+
+
+def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) -> list[ChartSpec]:
+    scoped = section in (RESULTS, SECONDARY)
+    per_layer = section in LAYER_SECTIONS or (
+        len(names) > CROWD and not scoped and section not in (OTHER, "gpu")
+    )
+    layers = [name for name in names if per_layer and name.rpartition("/")[2] not in ("total", "unclipped")]
+    shared: dict[str, list[str]] = {}
+    for name in set(names).difference(layers):
+        shared.setdefault(name.partition("/")[2] if scoped else name, []).append(name)
+
+    charts = []
+    for title in sorted(shared, key=_rank):
+        series = sorted(shared[title], key=lambda name: SCOPES.index(name.partition("/")[0]) if scoped else 0)
+        metas = [
+            contents.meta[name] for contents in runs.values() for name in series if name in contents.meta
+        ]
+        charts.append(
+            ChartSpec(
+                key=f"*/{title}" if scoped else title,
+                kind="line",
+                title=title if len(series) > 1 else series[0],
+                section=section,
+                series=series,
+                runs=[],
+                aliases=sorted({str(meta["tag"]) for meta in metas if "tag" in meta}),
+                unit=_unit(series[0], metas),
+                note=_note(series[0], metas, runs.values()),
+                noisy=not _EXACT.fullmatch(series[0]),
+            )
+        )
+    if layers:
+        having = [run_id for run_id, contents in runs.items() if not contents.meta.keys().isdisjoint(layers)]
+        title = f"{section} by layer" if section in LAYER_SECTIONS else f"{section}, every series"
+        charts.append(ChartSpec(f"{section}/**", "heatmap", title, section, layers, having, [], "", "", True))
+    return charts
+
+
+def _rank(title: str) -> tuple[int, list[str]]:
+    """Loss first and counts last. Numbers sort by value, so that gpu/10 follows gpu/9."""
+    lead = (
+        LEADING.index(title)
+        if title in LEADING
+        else len(LEADING) + ("loss" not in title or title == "log_loss")
+    )
+    last = title in ("count", "time/samples_seen")
+    return lead + last, [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", title)]
+
+
+def _unit(name: str, metas: Iterable[Meta]) -> str:
+    known = (unit for pattern, unit in _UNITS.items() if re.fullmatch(pattern, name))
+    return next(known, None) or next((str(meta["unit"]) for meta in metas if meta.get("unit")), "")
+
+
+def _note(name: str, metas: Sequence[Meta], runs: Iterable[Contents]) -> str:
+    """What a reader must know so as not to misread the chart."""
+    notes = []
+    for text, holds in (
+        ("steps are epochs", [meta.get("axis") == "epoch" for meta in metas]),
+        ("running mean", [bool(meta.get("running_mean")) for meta in metas]),
+    ):
+        if any(holds):
+            notes.append(text if all(holds) else f"{text} in some runs")
+    if name.startswith("grad_norm/") and name.endswith("/total"):
+        when = {run.clipping for run in runs if name in run.meta} & {"before", "after"}
+        notes += [f"{' or '.join(sorted(map(str, when), reverse=True))} any clipping"] if when else []
+    return "; ".join(notes)

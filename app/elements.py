@@ -1,0 +1,88 @@
+"""What pages are made of, besides Streamlit's own widgets."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from typing import Any
+
+import streamlit as st
+
+from ..errors import GradwatchError
+from ..run_view import RunView
+from .assets import STATIC
+from .markup import Content, tag
+
+REFRESH_SECONDS = 2
+
+
+@cache
+def _component() -> Callable[..., Any]:
+    script = (STATIC / "component.js").read_text(encoding="utf-8")
+    return st.components.v2.component("gradwatch", js=script, isolate_styles=False)
+
+
+def widget(name: str, key: str, props: dict[str, Any] | None = None, **callbacks: Callable[[], None]) -> Any:
+    """Mount one of the widgets of static/mount.js. It keeps its state for as long as `key` is shown."""
+    return _component()(key=key, data={"widget": name, "props": props or {}}, **callbacks)
+
+
+def html(*content: Content) -> None:
+    # Streamlit dedents the text and drops blank lines' spaces, which would alter a traceback.
+    st.html(str(tag("div", *content)).replace("<div>", '<div class="gw">', 1).replace("\n", "&#10;"))
+
+
+def grid(key: str, runs: Sequence[RunView] | None, **props: Any) -> None:
+    """Live charts of `runs`, or of those chosen in the run list. static/charts/grid.js names the `props`."""
+    widget("grid", key, {"runs": None if runs is None else [run.id for run in runs], **props})
+
+
+def figure(
+    key: str,
+    title: str,
+    data: list[dict[str, Any]],
+    layout: dict[str, Any],
+    *,
+    note: str = "",
+    height: int = 280,
+) -> None:
+    """A Plotly figure in a card. Colours may be CSS variables. Users' text must pass through `literal`."""
+    props = {"title": title, "note": note, "height": height, "data": data, "layout": layout}
+    widget("figure", key, _json_safe(props))
+
+
+def literal(text: str) -> str:
+    """Plotly reads HTML in labels."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def chosen(parameter: str, options: Collection[str], default: str | None = None) -> str:
+    """The address's value for `parameter` if it is among `options`, else the default, else the first."""
+    value = st.query_params.get(parameter)
+    return value if value is not None and value in options else default or next(iter(options), "")
+
+
+def keep_current(version: Callable[[], object], shown: object = ...) -> None:
+    """Draw the page again when `version()` is no longer what it shows. Call this last."""
+    drawn = time.monotonic()
+    current = version() if shown is ... else shown
+
+    @st.fragment(run_every=REFRESH_SECONDS)
+    def watch() -> None:
+        if time.monotonic() - drawn < REFRESH_SECONDS / 2:
+            return  # the call that the page itself makes
+        try:
+            same = version() == current
+        except GradwatchError:
+            same = False
+        if not same:
+            st.rerun()
+
+    watch()
+
+
+def _json_safe(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_safe(item) for item in value]
+    return None if isinstance(value, float) and not abs(value) < 1e300 else value

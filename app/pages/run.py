@@ -1,0 +1,76 @@
+"""The Run page: the verdict first, then everything that one run recorded."""
+
+import streamlit as st
+
+from ...run_view import RunView
+from ...wording import duration, plural, shorten
+from .. import badges, markup
+from ..elements import html, keep_current
+from ..markup import link, tag
+from ..palette import run_colour
+from ..panels.details import details
+from ..panels.findings import overview
+from ..panels.layers import layers
+from ..panels.samples import samples
+from ..panels.timing import timing
+from ..panels.validation import validation
+from ..source import Source
+
+TABS = ("Overview", "Layers", "Validation", "Time", "Samples", "Details")
+MOST_OFFERED = 300
+
+
+def show(source: Source) -> None:
+    if not st.query_params.get("run"):
+        st.query_params["run"] = source.runs(source.projects()[0])[0].id
+    run_id = st.query_params["run"]
+    found = source.find([run_id])
+    if not found:
+        html(
+            markup.empty("This run does not exist. It may have been deleted. ", link("runs", "See all runs."))
+        )
+        keep_current(lambda: bool(source.find([run_id])), False)
+        return
+    run = found[0]
+    report = source.report(run)
+    _header(source, run)
+    panels = (
+        lambda each: overview(each, report),
+        layers,
+        validation,
+        timing,
+        lambda each: samples([each]),
+        details,
+    )
+    for tab, panel in zip(st.tabs(TABS, key="tab", bind="query-params"), panels, strict=True):
+        if tab.open:
+            with tab:
+                panel(run)
+    keep_current(
+        lambda: [(each.revision, each.status, source.report(each)) for each in source.find([run_id])],
+        [(run.revision, run.status, report)],
+    )
+
+
+def _header(source: Source, run: RunView) -> None:
+    attempts = source.attempts(run)
+    facts = [
+        shorten(run.project, 60),
+        "no steps" if run.last_step is None else f"step {run.last_step:,}",
+        duration(sum(max(0, (each.ended or run.updated) - each.started) for each in attempts)),
+        f"started {badges.moment(run.created)}",
+        *([plural(len(attempts), "attempt")] if len(attempts) > 1 else []),
+        *([f"group {shorten(run.group, 60)}"] if run.group else []),
+    ]
+    title = tag("h1", badges.dot(run_colour(run)), run.name)
+    status = tag(f"span.chip.{run.status}", run.status)
+    others = {each.id: each.name for each in [*source.runs(run.project)[:MOST_OFFERED], run]}
+    switch = tag("div.switch", markup.select("Run", "run", others, run.id))
+    dropped = [f"{plural(run.dropped, 'value')} could not be written, not even to the journal."] * bool(
+        run.dropped
+    )
+    html(
+        tag("div.title", title, status, badges.tags(run), tag("span.muted", " · ".join(facts)), switch),
+        tag("p.muted.notes", shorten(run.notes, 2000)) if run.notes else None,
+        markup.notices(dropped),
+    )

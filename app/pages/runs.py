@@ -1,0 +1,154 @@
+"""The Runs page: every run of a project in one table, to filter, sort and edit."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import streamlit as st
+
+from ...filters import FilterError, select
+from ...grouping import differing_keys
+from ...health import Health, health_of
+from ...results import metric_names, summaries_of
+from ...run_view import RunView
+from ...transfer import csv_text
+from ...wording import plural
+from .. import markup
+from ..editing import edit_buttons, undo_bar
+from ..elements import chosen, html, keep_current, widget
+from ..markup import address, link, tag
+from ..routes.series import MAX_RUNS
+from ..run_table import HEALTH_SECONDS, run_table, sort_runs
+from ..source import Source
+
+PAGE_SIZE = 50
+
+
+def show(source: Source) -> None:
+    projects = source.projects()
+    # Were it to follow the latest activity, the page would switch between two live projects by itself.
+    project = st.session_state.project = chosen("project", projects, _remembered(projects))
+    runs = source.runs(project)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        with st.container(width="content"):
+            html(markup.select("Project", "project", {name: name for name in sorted(projects)}, project))
+        where = st.text_input(
+            "Filter runs",
+            key="where",
+            bind="query-params",
+            type="search",
+            live="400ms",
+            label_visibility="collapsed",
+            placeholder="Filter: a name, lr < 0.01, val/accuracy > 0.9, tag:baseline, health:error",
+        )
+        actions = st.container(horizontal=True, vertical_alignment="center", width="content", gap="xsmall")
+    messages = st.container()
+    try:
+        matching = select(runs, where)
+    except FilterError as error:
+        matching = runs
+        with messages:
+            html(markup.notices([f"{error} Showing every run."]))
+        where = ""
+    order = st.query_params.get("sort", "")
+    matching = sort_runs(matching, order)
+    pages = range(1, (len(matching) - 1) // PAGE_SIZE + 2)
+    page = int(chosen("page", [str(number) for number in pages], "1"))
+    shown = matching[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
+    examined = matching if order.endswith("health") else shown
+    healths = health_of(examined, HEALTH_SECONDS)
+    ticked = _table(shown, matching, healths, order)
+    _footer(len(matching), len(runs), page, len(pages))
+    with actions:
+        _actions(source, project, where, matching, ticked)
+    with messages:
+        undo_bar(source)
+    keep_current(
+        lambda: (_version(source.runs(project)), health_of(examined, HEALTH_SECONDS)),
+        (_version(runs), healths),
+    )
+
+
+def _remembered(projects: Sequence[str]) -> str | None:
+    project = st.session_state.get("project")
+    return project if project in projects else None
+
+
+def _version(runs: Sequence[RunView]) -> object:
+    return [(run.id, run.revision, run.status) for run in runs]
+
+
+def _table(
+    shown: Sequence[RunView], matching: Sequence[RunView], healths: Mapping[str, Health], order: str
+) -> list[RunView]:
+    """Draw one page of the table, and return the ticked runs in the order ticked."""
+    table = run_table(shown, matching, healths, order) if shown else markup.empty("No run to show.")
+    epoch = st.session_state.get("epoch", 0)
+    result = widget(
+        "run-table", "run-table", {"html": str(table), "epoch": epoch}, on_ticked_change=lambda: None
+    )
+    state = result.get("ticked") or {}
+    by_id = {run.id: run for run in matching}
+    return [by_id[run_id] for run_id in state.get("ids", []) if run_id in by_id and state["epoch"] == epoch]
+
+
+def _footer(matching: int, total: int, page: int, pages: int) -> None:
+    counted = plural(total, "run") if matching == total else f"{matching:,} of {plural(total, 'run')}"
+    html(
+        tag(
+            "div.pager",
+            tag("span.muted", counted + (f", page {page} of {pages}" if pages > 1 else "")),
+            link(address("", page=page - 1), "Previous") if page > 1 else None,
+            link(address("", page=page + 1), "Next") if page < pages else None,
+        )
+    )
+
+
+def _actions(
+    source: Source, project: str, where: str, matching: Sequence[RunView], ticked: Sequence[RunView]
+) -> None:
+    """With no run ticked, Compare, Chart and Download act on all that match."""
+    subject = ticked or matching
+    ids = ",".join(run.id for run in subject[:MAX_RUNS])
+    listed = (
+        address("compare", runs=ids) if ticked else address("compare", project=project, where=where or None)
+    )
+    buttons = (
+        tag("a.link.button.tall", f"Compare {len(subject):,}", href=listed),
+        tag("a.link.button.tall", "Chart", href=address("./", project=project, show=ids)),
+    )
+    with st.container(width="content"):
+        html(tag("div.buttons", buttons if subject else None))
+    st.download_button(
+        "Download", partial(_csv, subject), "runs.csv", "text/csv", on_click="ignore", disabled=not subject
+    )
+    edit_buttons(source, ticked)
+
+
+def _csv(runs: Sequence[RunView]) -> str:
+    summaries = summaries_of(runs, diagnostics=False)
+    metrics = metric_names(summaries.values())
+    keys = list(
+        dict.fromkeys(
+            [*differing_keys([run.config for run in runs]), *(k for run in runs for k in run.config)]
+        )
+    )
+    fields, parts = (
+        ("id", "name", "project", "status", "group", "notes", "last_step"),
+        ("best", "best_step", "last"),
+    )
+    header = [
+        *fields,
+        "tags",
+        *(f"config.{key}" for key in keys),
+        *(f"{p}({name})" for name in metrics for p in parts),
+    ]
+    rows = (
+        [
+            *(getattr(run, field) for field in fields),
+            ", ".join(run.tags),
+            *(run.config.get(key) for key in keys),
+            *(getattr(summaries[run.id].get(name), part, None) for name in metrics for part in parts),
+        ]
+        for run in runs
+    )
+    return csv_text([header, *rows])

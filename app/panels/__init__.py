@@ -1,0 +1,1 @@
+"""The parts of the Compare and Run pages. Each draws one tab, or one part of a tab."""

@@ -1,0 +1,89 @@
+"""A run's Details tab: attempts, traceback, config, environment and parameters."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+from markupsafe import Markup
+
+from ... import Attempt
+from ...comparison import flatten
+from ...run_view import RunView
+from ...wording import ABSENT, duration, number, setting, shorten
+from .. import badges
+from ..elements import html
+from ..markup import heading, join, table, tag
+
+MOST_ROWS = 2000
+
+
+def details(run: RunView) -> None:
+    attempts = run.attempts()
+    errors = (
+        join(heading("Traceback", f"attempt {attempt.number + 1}"), tag("pre.code", attempt.error))
+        for attempt in attempts[::-1][:5]
+        if attempt.error
+    )
+    html(_attempts(attempts), errors)
+    left, right = st.columns(2)
+    with left:
+        html(_settings("Config", run.config))
+    with right:
+        html(_settings("Environment", {"run id": run.id, **flatten(attempts[-1].environment)}))
+    html(_parameters(run))
+
+
+def _attempts(attempts: Sequence[Attempt]) -> Markup:
+    rows = (
+        [
+            str(attempt.number + 1),
+            tag(f"span.status.{attempt.status}", attempt.status),
+            badges.moment(attempt.started),
+            ABSENT if attempt.ended is None else duration(attempt.ended - attempt.started),
+            *map(number, (attempt.first_step, attempt.last_step, attempt.rewound_to, attempt.dropped)),
+        ]
+        for attempt in attempts
+    )
+    header = (
+        "Attempt",
+        "Status",
+        "Started",
+        "Took",
+        "First step",
+        "Last step",
+        "Rewound to",
+        "Values dropped",
+    )
+    return join(heading("Attempts"), table(header, rows, ("", "", "", "number"), name="Attempts"))
+
+
+def _settings(title: str, values: Mapping[str, Any]) -> Markup:
+    if not values:
+        return join(heading(title), tag("p.muted", "None was recorded."))
+    rows = ([tag("span.muted", key), shorten(setting(values, key), 4000)] for key in list(values)[:MOST_ROWS])
+    note = f"the first {MOST_ROWS:,} of {len(values):,} keys" if len(values) > MOST_ROWS else ""
+    return join(heading(title, note), table((), rows, ("", "wrap"), name=title))
+
+
+def _parameters(run: RunView) -> Markup:
+    tables = []
+    for name in run.record_steps("parameters"):
+        for record in run.records("parameters", name, last=1):
+            listed = record.data["parameters"]
+            total, trainable = (
+                sum(each["count"] for each in listed if each["trainable"] or every) for every in (1, 0)
+            )
+            rows = (
+                [
+                    each["path"],
+                    " × ".join(map(str, each["shape"])),
+                    each["dtype"],
+                    (each["optimizer"] or "no watched optimizer") if each["trainable"] else "frozen",
+                    f"{each['count']:,}",
+                ]
+                for each in listed[:MOST_ROWS]
+            )
+            header = ("Parameter", "Shape", "Type", "Trained by", "Count")
+            title = heading(f"Parameters of {name}", f"{total:,}, of which {trainable:,} are trainable")
+            tables.append(join(title, table(header, rows, ("", "", "", "", "number"), name="Parameters")))
+    return join(tables)

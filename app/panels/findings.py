@@ -1,0 +1,107 @@
+"""A run's Overview tab: what went wrong, with the evidence, and then its curves."""
+
+import streamlit as st
+from markupsafe import Markup
+
+from ...health import Finding, Report
+from ...results import metric_names, result, summaries_of
+from ...run_view import RunView
+from ...wording import measured, plural, shorten
+from ..elements import grid, html
+from ..markup import address, join, link, tag, tiles
+from .layers import layer_address, zoom_around
+
+MOST_CHARTED = 4
+HEADLINES = 5
+
+
+def overview(run: RunView, report: Report) -> None:
+    # One container however many findings there are, so that the charts below are not made anew.
+    with st.container(gap="xsmall"):
+        for index, finding in enumerate(report.findings):
+            if finding.series and index < MOST_CHARTED:
+                left, right = st.columns(2)
+                with left:
+                    html(_finding(run, finding))
+                with right:
+                    _evidence(f"evidence-{index}", run, finding)
+            else:
+                html(_finding(run, finding))
+        html(tag("div.stack", _coverage(report), _headlines(run)))
+    grid("overview", [run])
+
+
+def _finding(run: RunView, finding: Finding) -> Markup:
+    step = "" if finding.step is None else f"step {finding.step:,}"
+    where = tag("span.muted", " · ".join(filter(None, [finding.kind, step])))
+    symptoms = [tag("li", _prose(each.title or each.message)) for each in finding.symptoms]
+    return tag(
+        f"div.panel.verdict.{finding.severity}",
+        tag("p", tag(f"span.chip.{finding.severity}", finding.severity), " ", where),
+        tag("h3", _prose(finding.title)),
+        tag("p", _prose(finding.message)),
+        tag("div.muted", "It also explains:", tag("ul.symptoms", symptoms)) if symptoms else None,
+        tag("p", _onward(run, finding)),
+        data_finding=finding.kind,
+    )
+
+
+def _onward(run: RunView, finding: Finding) -> Markup | None:
+    """A link to the place where the finding can be seen for oneself."""
+    at = "" if finding.step is None else f" at step {finding.step:,}"
+    if finding.subject and (target := layer_address(run, finding.subject, finding.step)):
+        return link(target, f"Show {shorten(finding.subject, 60)}{at} →")
+    if finding.kind == "crashed":
+        return link(address("run", run=run.id, tab="Details"), "Show the traceback →")
+    if any(name.startswith(("time/", "gpu/", "system/")) for name in finding.series):
+        return link(address("run", run=run.id, tab="Time"), "Show where the time goes →")
+    if zoom := zoom_around(run, finding.step):
+        return link(address("run", run=run.id, tab="Layers", zoom=zoom), f"Show every layer{at} →")
+    return None
+
+
+def _evidence(key: str, run: RunView, finding: Finding) -> None:
+    summaries = summaries_of([run], finding.series[:2])[run.id].values()
+    # What explodes or vanishes is a flat line and a wall on a linear axis.
+    wide = all(each.min and each.max and each.max > 1000 * each.min > 0 for each in summaries)
+    grid(key, [run], series=finding.series[:2], view={"outliers": True, "smooth": 0, "ylog": wide})
+
+
+def _prose(text: str) -> Markup:
+    """Findings put names between backticks."""
+    return join(tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
+
+
+def _coverage(report: Report) -> Markup:
+    """No finding is no clean bill of health: say what could not be checked."""
+    checks = plural(len(report.checked), "check")
+    if report.findings:
+        tone, summary = "plain", tag("span.muted", f"{checks} ran.")
+    elif "non_finite" in report.not_checked:
+        tone, summary = (
+            "plain",
+            join(tag("b", "Not checked."), " This run has logged no loss and no gradient."),
+        )
+    else:
+        tone, summary = "ok", join(tag("i.health.ok"), " ", tag("b", "No findings"), f" in {checks}.")
+    reasons = {**report.not_checked, **dict.fromkeys(report.muted, "Muted for this run.")}
+    rest = tag("span.muted", f" {len(reasons)} could not run.") if reasons else None
+    listed = tag(
+        "ul.symptoms", (tag("li", tag("code", kind), " ", _prose(why)) for kind, why in reasons.items())
+    )
+    style = "coverage" if report.findings else f"coverage.panel.verdict.{tone}"
+    return tag(f"details.{style}", tag("summary", summary, rest), listed)
+
+
+def _headlines(run: RunView) -> Markup:
+    summaries = summaries_of([run], diagnostics=False)[run.id]
+    items = []
+    for name in metric_names([summaries])[:HEADLINES]:
+        best, last = result(summaries, name, "best"), result(summaries, name, "last")
+        if best and last:
+            known = summaries[name].best is not None
+            detail = (
+                f"best {measured(best.value)} at step {best.step:,}" if known else f"at step {last.step:,}"
+            )
+            items.append((shorten(name, 40), measured(last.value), detail))
+    return tiles(items)

@@ -1,0 +1,142 @@
+"""Points for charts: overviews, zoomed detail, live additions, heat maps and downloads."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from starlette.responses import JSONResponse, Response, StreamingResponse
+
+from ... import Series, Summary
+from ...errors import GradwatchError, LimitError
+from ...layer_map import layer_map
+from ...run_view import RunView
+from ...timeline import elapsed, values_at
+from ...transfer import points_csv
+from ...verdicts import interval_quantiles
+from ..source import Source
+from .endpoint import Fields
+from .packing import columns_response
+
+MAX_RUNS = 100
+MAX_ITEMS = 100
+MAX_POINTS = 10_000
+MAX_NAMES = 100_000
+HEATMAP_ROWS = 300
+HEATMAP_COLUMNS = 160
+
+_NONE = np.empty(0)
+_NO_POINTS = Series("", np.empty(0, np.int64), _NONE, _NONE, np.empty(0, bool))
+
+
+def series(source: Source, fields: Fields) -> Response:
+    """For each item: a whole series, what follows its `cursor`, a range of `steps`, or the superseded part."""
+    budget = fields.required("points", int)
+    if not 10 <= budget <= MAX_POINTS:
+        raise LimitError(
+            f"points must be from 10 to {MAX_POINTS:,}, but is {budget}. A download has every point."
+        )
+    other = fields.optional("other", str)
+    items = [Fields(item) for item in fields.items("items", dict, MAX_ITEMS)]
+    wanted = [(item.required("run", str), item.required("name", str)) for item in items]
+    runs = {run.id: run for run in source.find([run_id for run_id, _ in wanted])}
+    names = {name for _, name in wanted} | ({other} if other else set())
+    summaries = source.database.summaries(runs.values(), names) if runs else {}
+    answers = []
+    for item, (run_id, name) in zip(items, wanted, strict=True):
+        own = summaries.get(run_id, {})
+        about, found = _read(runs[run_id], name, own[name], item, budget) if name in own else ({}, _NO_POINTS)
+        columns = _columns(found)
+        columns["elapsed"] = elapsed(source.attempts(runs[run_id]), found.times) if len(found) else _NONE
+        if other:
+            known = len(found) and other in own
+            columns["other"] = values_at(runs[run_id], other, found.steps) if known else found.steps * np.nan
+        answers.append(({"total": 0, "reduced": found.counts is not None, **about}, columns))
+    return columns_response(answers)
+
+
+def _read(
+    run: RunView, name: str, summary: Summary, item: Fields, budget: int
+) -> tuple[dict[str, Any], Series]:
+    if item.optional("superseded", bool):
+        return {}, _superseded(run, name, budget)
+    if (steps := item.steps()) != (None, None):
+        return {}, run.series(name, max_points=budget, steps=steps)
+    # Reading no further than the summary did keeps the cursor true while the run goes on.
+    added = _after(run, name, summary, item.optional("cursor", list), budget)
+    found = added or run.series(name, max_points=budget, steps=(None, summary.last_step))
+    about: dict[str, Any] = {"total": summary.count, "extends": added is not None}
+    if len(found):
+        about["cursor"] = [summary.count, int(found.steps[-1]), float(found.times[-1])]
+    return about, found if added is None else _take(added, slice(1, None))
+
+
+def _after(run: RunView, name: str, summary: Summary, cursor: list[Any] | None, budget: int) -> Series | None:
+    """The client's last point and those after it. None if it must start afresh: it holds nothing, or is far
+    behind, or a resume replaced some of its points, or one was logged at an earlier step."""
+    if cursor is None:
+        return None
+    if len(cursor) != 3 or not all(isinstance(part, int | float) and abs(part) < 2**60 for part in cursor):
+        raise GradwatchError("cursor must be one that an earlier answer gave.")
+    count, step, time = cursor
+    if not 0 <= summary.count - count <= budget:
+        return None
+    tail = run.series(name, steps=(step, summary.last_step))
+    tail = _take(tail, slice(max(0, int(np.sum(tail.steps == step)) - 1), None))
+    return tail if len(tail) == summary.count - count + 1 and tail.times[0] == time else None
+
+
+def _superseded(run: RunView, name: str, budget: int) -> Series:
+    """In the order logged, so that each attempt is one stretch. Long ones keep their extremes."""
+    found = run.series(name, superseded=True)
+    order = np.flatnonzero(found.superseded)
+    order = order[np.argsort(found.times[order], kind="stable")]
+    if len(order) > budget:
+        buckets = np.array_split(order, budget // 2)
+        values = np.nan_to_num(found.values, nan=np.inf)
+        order = np.concatenate(
+            [each[np.unique([values[each].argmin(), values[each].argmax()])] for each in buckets]
+        )
+    return _take(found, order)
+
+
+def _take(found: Series, which: Any) -> Series:
+    return Series(
+        found.name, found.steps[which], found.values[which], found.times[which], found.superseded[which]
+    )
+
+
+def _columns(found: Series) -> dict[str, Any]:
+    counts = np.isfinite(found.values) if found.counts is None else found.counts
+    means = found.values if found.means is None else found.means
+    return {
+        "steps": found.steps,
+        "values": found.values,
+        "times": found.times,
+        "counts": counts,
+        "means": means,
+    }
+
+
+def heatmap(source: Source, fields: Fields) -> Response:
+    """One run's layers in the order in which it logged them, evenly thinned if there are too many."""
+    run = source.run(fields.required("run", str))
+    wanted = set(fields.items("names", str, MAX_NAMES))
+    names = [name for name in run.meta() if name in wanted]
+    rows = [
+        names[i] for i in np.linspace(0, len(names) - 1, min(len(names), HEATMAP_ROWS)).round().astype(int)
+    ]
+    found = layer_map(run, rows, fields.steps(), HEATMAP_COLUMNS)
+    columns: Mapping[str, Any] = vars(found)
+    return columns_response([({"rows": rows, "total": len(names)}, columns)])
+
+
+def points(source: Source, fields: Fields) -> Response:
+    """Every point of some series, as CSV."""
+    runs = source.find(fields.items("runs", str, MAX_RUNS))
+    pieces = points_csv(runs, set(fields.items("names", str, MAX_NAMES)))
+    return StreamingResponse(pieces, media_type="text/csv")
+
+
+def quantiles(source: Source, fields: Fields) -> Response:
+    """Student's t for a group's band, by degrees of freedom."""
+    return JSONResponse([None, *interval_quantiles(MAX_RUNS)])

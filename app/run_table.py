@@ -1,0 +1,170 @@
+"""The table of runs: its columns, their order, and one page of it as HTML."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from markupsafe import Markup
+
+from ..grouping import differing_keys
+from ..health import Health, health_of
+from ..results import At, Summaries, goal, metric_names, result, summaries_of
+from ..run_view import RunView
+from ..wording import ABSENT, measured, number, setting, setting_in_brief, shorten
+from . import badges
+from .markup import Content, address, join, link, tag
+
+MOST_KEYS = 24
+MOST_METRICS = 16
+HEALTH_SECONDS = 0.5  # runs not examined by then show as pending, and the page comes back to them
+
+_GRAVITY = ("error", "warning", "pending", "unchecked", "ok")
+_FIELDS: dict[str, Callable[[RunView], Any]] = {
+    "name": lambda run: run.name,
+    "status": lambda run: run.status,
+    "step": lambda run: run.last_step,
+    "started": lambda run: run.created,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """`sort` is what the address calls this column; a leading minus in `first` sorts it downwards first."""
+
+    band: str
+    title: str
+    cell: Callable[[RunView], Content]
+    sort: str = ""
+    first: str = ""
+    style: str = ""
+
+
+def sort_runs(runs: Sequence[RunView], order: str) -> list[RunView]:
+    """Sort by a column, downwards after a minus. Runs with no value in it come last either way."""
+    values = _values(runs, order.removeprefix("-"))
+    known = [run for run in runs if (value := values.get(run.id)) is not None and value == value]
+
+    def rank(run: RunView) -> tuple[bool, float, str]:
+        """A key may hold a number in one run and a list in another."""
+        value = values[run.id]
+        return (False, value, "") if isinstance(value, int | float) else (True, 0, str(value).casefold())
+
+    return list(dict.fromkeys([*sorted(known, key=rank, reverse=order.startswith("-")), *runs]))
+
+
+def _values(runs: Sequence[RunView], column: str) -> Mapping[str, Any]:
+    kind, _, name = column.partition(":")
+    if column in _FIELDS:
+        return {run.id: _FIELDS[column](run) for run in runs}
+    if column == "health":
+        return {
+            run_id: _GRAVITY.index(found.state) for run_id, found in health_of(runs, HEALTH_SECONDS).items()
+        }
+    if kind in ("best", "last"):
+        at: At = "best" if kind == "best" else "last"
+        found = {run_id: result(own, name, at) for run_id, own in summaries_of(runs, [name]).items()}
+        return {run_id: each.value for run_id, each in found.items() if each}
+    return {run.id: run.config.get(name) for run in runs} if kind == "config" else {}
+
+
+def run_table(
+    shown: Sequence[RunView], matching: Sequence[RunView], healths: Mapping[str, Health], order: str
+) -> Markup:
+    """Only the rows on the page have their metrics read."""
+    summaries = summaries_of(shown, diagnostics=False)
+    metrics = metric_names(summaries.values())
+    sorted_by = order.partition(":")[2]
+    metrics = metrics[:MOST_METRICS] + [name for name in metrics[MOST_METRICS:] if name == sorted_by]
+    results = [_metric_columns(name, summaries) for name in metrics]
+    keys = differing_keys([run.config for run in matching])[:MOST_KEYS]
+    columns = [
+        *_leading_columns(healths),
+        *(column for own in results[:2] for column in own),  # so that the first screen shows them
+        *(_config_column(key) for key in keys),
+        *(column for own in results[2:] for column in own),
+        Column("", "Step", lambda run: number(run.last_step), "step", "-", "number"),
+        Column("", "Started", lambda run: badges.moment(run.created), "started", "-"),
+        Column("", "Group", lambda run: run.group or ""),
+    ]
+    starts = [index == 0 or column.band != columns[index - 1].band for index, column in enumerate(columns)]
+    styles = [
+        f"{column.style}.{'first' if start else ''}" for column, start in zip(columns, starts, strict=True)
+    ]
+    styles[0] = "frozen"
+    edges = [index for index, start in enumerate(starts) if start] + [len(columns)]
+    bands = (
+        tag(
+            "th.first" if start else "th", columns[start].band, colspan=end - start, title=columns[start].band
+        )
+        for start, end in pairwise(edges)
+    )
+    titles = (_title(column, style, order) for column, style in zip(columns, styles, strict=True))
+    rows = (
+        tag(
+            "tr",
+            (tag(f"td.{style}", column.cell(run)) for column, style in zip(columns, styles, strict=True)),
+        )
+        for run in shown
+    )
+    head = tag("thead", tag("tr", bands), tag("tr", titles))
+    return tag("div.scroll", tag("table.table", head, tag("tbody", rows), aria_label="Runs"))
+
+
+def _leading_columns(healths: Mapping[str, Health]) -> list[Column]:
+    def name(run: RunView) -> Markup:
+        box = tag("input", type="checkbox", value=run.id, aria_label=run.name)
+        note = tag("span.chip", shorten(run.notes, 24), title=run.notes[:2000]) if run.notes else None
+        return join(box, badges.run_link(run), " ", badges.tags(run), note)
+
+    def health(run: RunView) -> Markup:
+        return link(address("run", run=run.id), badges.health(healths[run.id]))
+
+    return [
+        Column("", "Name", name, "name"),
+        Column("", "Status", badges.status, "status"),
+        Column("", "Health", health, "health"),
+    ]
+
+
+def _config_column(key: str) -> Column:
+    def cell(run: RunView) -> Markup:
+        return tag("span", setting_in_brief(run.config, key), title=setting(run.config, key)[:2000])
+
+    return Column("config", key, cell, f"config:{key}")
+
+
+def _metric_columns(name: str, summaries: Mapping[str, Summaries]) -> list[Column]:
+    direction = goal(summaries.values(), name)
+
+    def column(at: At) -> Column:
+        found = {run_id: result(own, name, at) for run_id, own in summaries.items()}
+        finite = [each.value for each in found.values() if each and math.isfinite(each.value)]
+        top = (max if direction == "max" else min)(finite) if direction and len(finite) > 1 else None
+
+        def cell(run: RunView) -> Markup:
+            own = found[run.id]
+            text = ABSENT if own is None else measured(own.value)
+            step = tag("small.at", own and f"@{own.step:,}") if at == "best" else None
+            return join(tag("b", text) if own and own.value == top else text, step)
+
+        return Column(name, at, cell, f"{at}:{name}", "-" if direction == "max" else "", "number")
+
+    return [column("best"), column("last")] if direction else [column("last")]
+
+
+def _title(column: Column, style: str, order: str) -> Markup:
+    box = (
+        tag("input", type="checkbox", data_all="", aria_label="All runs on this page")
+        if style == "frozen"
+        else None
+    )
+    title = shorten(column.title, 28)
+    if not column.sort:
+        return tag(f"th.{style}", title)
+    way = {column.sort: "ascending", f"-{column.sort}": "descending"}.get(order)
+    arrow = {"ascending": " ↑", "descending": " ↓", None: ""}[way]
+    then = {"ascending": "-", "descending": "", None: column.first}[way]
+    sort = link(address("", sort=then + column.sort, page=""), title + arrow, title=f"Sort by {column.sort}")
+    return tag(f"th.{style}", box, sort, aria_sort=way)

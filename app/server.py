@@ -1,0 +1,123 @@
+"""Starts the dashboard: Streamlit and the data routes, behind the guard."""
+
+import errno
+import os
+import secrets
+import socket
+import threading
+import webbrowser
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from urllib.parse import quote
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from ..errors import GradwatchError
+from ..transfer import ImportReport, LogFollower
+from .assets import asset_routes
+from .guard import Access, Guard, host_name, is_loopback
+from .routes import data_routes
+from .source import Source
+from .streamlit_options import OPTIONS
+
+DEFAULT_PORT = 8501
+
+
+def serve(
+    db: str | None = None,
+    *,
+    host: str = "127.0.0.1",
+    port: int | None = None,
+    logdir: str | os.PathLike[str] | None = None,
+    read_only: bool = False,
+    open_browser: bool = True,
+    token: str | None = None,
+    allow_hosts: Sequence[str] = (),
+) -> None:
+    """Serve the dashboard until Ctrl-C.
+
+    Args:
+        db: A path or a URL, which must exist. The default database may also appear later.
+        host: The address to listen on. Any but loopback turns the token on.
+        port: By default 8501, or the next free one. 0 takes any.
+        logdir: A folder of event files or text logs, to import and follow.
+        read_only: Refuse every edit.
+        open_browser: Open the address once it answers.
+        token: What visitors must present. An empty one is replaced by a generated one.
+        allow_hosts: The names of proxies in front of the dashboard.
+    """
+    if token == "" or (token is None and not is_loopback(host)):
+        token = secrets.token_hex(24)
+    allowed = tuple(host_name(name) for name in allow_hosts)
+    if "" in allowed or ("*" in allowed and token is None):
+        raise GradwatchError(
+            "--allow-host takes a host's name, as in hub.example.org, or '*' together with --token."
+        )
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        if logdir is not None:
+            _follow(logdir, db, stack)
+        source = Source(db, read_only=read_only, must_exist=db is not None)
+        access = Access(host.lower(), listener.getsockname()[1], token, allowed)
+        address = _address(access)
+        # The socket already listens, so the browser can start while Streamlit is imported.
+        print(f"The dashboard is at {address}\nPress Ctrl-C to stop it.", flush=True)
+        if open_browser:
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+        config = uvicorn.Config(
+            _application(source, access), log_level="error", proxy_headers=False, timeout_graceful_shutdown=2
+        )
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _application(source: Source, access: Access) -> ASGIApp:
+    import streamlit as st
+    from streamlit.web.bootstrap import load_config_options
+
+    from .site import render
+
+    load_config_options({**OPTIONS, "server.address": access.host, "server.port": access.port})
+    return Guard(st.App(partial(render, source), routes=[*data_routes(source), *asset_routes()]), access)
+
+
+def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> None:
+    follower = LogFollower(logdir, db=db)
+    announced: set[str] = set()
+
+    def announce(report: ImportReport) -> None:
+        """A live run grows every second. Only a new run or a new remark is worth a line."""
+        news = {run.id for run in report.runs} | {f"{note.path}{note.message}" for note in report.notes}
+        if not news <= announced:
+            announced.update(news)
+            print("\n".join(report.lines()), flush=True)
+
+    follower.start(announce)
+    stack.callback(follower.stop)
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    if port is not None and not 0 <= port <= 65535:
+        raise GradwatchError(f"--port must be from 0 to 65535, but is {port}.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for candidate in range(DEFAULT_PORT, DEFAULT_PORT + 100) if port is None else [port]:
+        try:
+            listener = socket.create_server((host, candidate), family=family)
+        except (OSError, TypeError) as error:
+            if getattr(error, "errno", None) != errno.EADDRINUSE:
+                raise GradwatchError(
+                    f"Cannot listen on {host}:{candidate}: {error}. Check --host and --port."
+                ) from None
+        else:
+            # Small answers would otherwise wait 40 ms for the browser's delayed acknowledgement.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return listener
+    raise GradwatchError(f"Port {port or DEFAULT_PORT} is already in use. Choose another with --port.")
+
+
+def _address(access: Access) -> str:
+    host = socket.gethostname() if access.host in ("", "0.0.0.0", "::") else access.host
+    query = f"?token={quote(access.token, safe='')}" if access.token else ""
+    return f"http://{f'[{host}]' if ':' in host else host}:{access.port}/{query}"

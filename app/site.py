@@ -1,0 +1,40 @@
+"""The Streamlit script: the menu, and the page that the address names."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+import streamlit as st
+
+from ..errors import GradwatchError
+from . import markup
+from .assets import STATIC
+from .elements import html, keep_current
+from .pages.welcome import welcome
+from .source import Source
+
+PAGES = {"workspace": "Workspace", "runs": "Runs", "compare": "Compare", "run": "Run"}
+
+
+def render(source: Source) -> None:
+    st.set_page_config(layout="wide", initial_sidebar_state=264)
+    st.logo((STATIC / "logo.svg").read_text(encoding="utf-8"), size="medium")
+    pages = [st.Page(_page(source, name), title=title, url_path=name) for name, title in PAGES.items()]
+    page = st.navigation(pages, position="top")
+    st.set_page_config(page_title=f"{page.title} · gradwatch")
+    page.run()
+
+
+def _page(source: Source, name: str) -> Callable[[], None]:
+    def show() -> None:
+        try:
+            if source.projects() or (name == "runs" and st.session_state.get("trashed")):
+                # Imported on first use, so that the first chart waits for no other page's code.
+                import_module(f".pages.{name}", __package__).show(source)
+            else:
+                welcome()
+                keep_current(source.projects)
+        except GradwatchError as error:  # such as a run deleted, or a database gone, while the page was drawn
+            html(markup.empty(str(error)))
+            keep_current(object)
+
+    return show

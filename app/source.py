@@ -1,0 +1,137 @@
+"""The database as the dashboard's threads share it, with what is worth keeping between requests."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .. import Attempt, database
+from ..errors import DatabaseNotFoundError, RunLookupError
+from ..health import Report, check
+from ..run_view import RunView
+from .chart_specs import Contents
+
+T = TypeVar("T")
+
+_MEMOS = 1000
+_REEXAMINE = 5.0
+_RECHECK_STATUS = 1.0  # seconds; a run can turn `killed` with no change in the database
+
+
+@dataclass(frozen=True)
+class _Listing:
+    runs: list[RunView]
+    by_id: dict[str, RunView]
+    projects: list[str]
+    revision: object
+    made: float
+    cost: float
+
+
+class Source:
+    """Reads through to the database, which need not exist until the first run makes it."""
+
+    def __init__(self, address: str | None, *, read_only: bool, must_exist: bool) -> None:
+        self._address = address
+        self._read_only = read_only
+        self._database: database.Database | None = None
+        self._listing: _Listing | None = None
+        self._listing_lock = threading.Lock()
+        self._memos: OrderedDict[Hashable, tuple[object, Any]] = OrderedDict()
+        self._memo_lock = threading.Lock()
+        try:
+            self._database = database.open(address, read_only=read_only)
+        except DatabaseNotFoundError:
+            if must_exist:
+                raise
+
+    @property
+    def database(self) -> database.Database:
+        if self._database is None:
+            self._database = database.open(self._address, read_only=self._read_only)
+        return self._database
+
+    def projects(self) -> list[str]:
+        """The one with the latest activity comes first."""
+        return self._current().projects
+
+    def runs(self, project: str) -> list[RunView]:
+        """Newest first."""
+        return [run for run in self._current().runs if run.project == project]
+
+    def find(self, ids: Sequence[str]) -> list[RunView]:
+        """Those of the runs that exist, in the order given."""
+        listing = self._current()
+        found = [listing.by_id[run_id] for run_id in dict.fromkeys(ids) if run_id in listing.by_id]
+        if time.monotonic() - listing.made > 0.4:
+            # A long listing is renewed rarely, but a chart of a live run must not wait for that.
+            found = [fresh for run in found if (fresh := self._renewed(run))]
+        return found
+
+    def run(self, run_id: str) -> RunView:
+        run = self._current().by_id.get(run_id)
+        if run is None:
+            raise RunLookupError(f"There is no run {run_id!r:.60}. It may have been deleted.")
+        return run
+
+    def changed(self) -> None:
+        """Call after an edit, so that the next read shows it."""
+        with self._listing_lock:
+            self._listing = None
+
+    def attempts(self, run: RunView) -> list[Attempt]:
+        return self.memo(("attempts", run.id), run.revision, run.attempts)
+
+    def contents(self, run: RunView) -> Contents:
+        def read() -> Contents:
+            facts = (fact for key, fact in run.facts().items() if key.partition("/")[0] == "gradients")
+            return Contents(run.meta(), next((fact.get("clipping") for fact in facts), None))
+
+        return self.memo(("contents", run.id), run.revision, read)
+
+    def report(self, run: RunView) -> Report:
+        """A live run is examined every few seconds, changed or not: it can stall."""
+        version = time.monotonic() // _REEXAMINE if run.status == "running" else run.revision
+        return self.memo(("report", run.id), (run.status, version), lambda: check(run))
+
+    def memo(self, key: Hashable, version: object, compute: Callable[[], T]) -> T:
+        """Keep one value for `key`, until its `version` changes or newer keys push it out."""
+        with self._memo_lock:
+            held = self._memos.get(key)
+        if held is None or held[0] != version:
+            held = (version, compute())
+        with self._memo_lock:
+            self._memos[key] = held
+            self._memos.move_to_end(key)
+            if len(self._memos) > _MEMOS:
+                self._memos.popitem(last=False)
+        value: T = held[1]
+        return value
+
+    def _renewed(self, run: RunView) -> RunView | None:
+        try:
+            return self.database.run(run.id) if run.status == "running" else run
+        except RunLookupError:
+            return None
+
+    def _current(self) -> _Listing:
+        with self._listing_lock:
+            old, now = self._listing, time.monotonic()
+            # However many runs there are and however often pages ask, this takes a tenth of a core at most.
+            if old and now - old.made < 10 * old.cost:
+                return old
+            try:
+                revision = self.database.revision
+            except DatabaseNotFoundError:
+                self._database = None
+                return _Listing([], {}, [], None, now, 0)
+            if old and old.revision == revision and now - old.made < max(_RECHECK_STATUS, 100 * old.cost):
+                return old
+            started = time.thread_time()
+            runs = self.database.runs()[::-1]
+            projects = list(dict.fromkeys(run.project for run in sorted(runs, key=lambda run: -run.updated)))
+            by_id = {run.id: run for run in runs}
+            self._listing = _Listing(runs, by_id, projects, revision, now, time.thread_time() - started)
+            return self._listing

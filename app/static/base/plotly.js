@@ -1,0 +1,47 @@
+/** The Plotly bundle of the installed Python package, and what every figure shares. */
+
+import { colour } from "./theme.js";
+
+/** @type {Promise<any> | undefined} */
+let loading;
+
+/** Resolves to our own reference: another bundle may replace `window.Plotly` later. */
+export function loadPlotly() {
+  loading ??= new Promise((resolve, reject) => {
+    const script = document.createElement("script");
+    script.src = new URL("../plotly.min.js", import.meta.url).href;
+    script.onload = () => resolve(/** @type {any} */ (window).Plotly);
+    script.onerror = () => {
+      loading = undefined;
+      reject(new Error("Plotly could not be loaded."));
+    };
+    document.head.append(script);
+  });
+  return loading;
+}
+
+export const CONFIG = { displayModeBar: false, showSendToCloud: false, showTips: false, doubleClick: false };
+
+export function baseLayout() {
+  const font = { family: '"Source Sans", sans-serif', size: 11.5, color: colour("--gw-muted") };
+  return {
+    font,
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    showlegend: false,
+    hoverlabel: {
+      bgcolor: colour("--gw-card"),
+      bordercolor: colour("--gw-border"),
+      font: { ...font, size: 12.5, color: colour("--gw-text") },
+    },
+  };
+}
+
+export function baseAxis() {
+  return {
+    gridcolor: colour("--gw-grid"),
+    linecolor: colour("--gw-border"),
+    zeroline: false,
+    ticklabelstandoff: 4,
+  };
+}

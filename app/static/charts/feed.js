@@ -1,0 +1,178 @@
+/** Keeps up with the database: which runs there are, which charts they have, and whose data changed. */
+
+import { post } from "../base/server.js";
+
+/**
+ * @typedef {object} Run
+ * @property {string} id
+ * @property {string} name
+ * @property {string} colour a CSS variable
+ * @property {string} status
+ * @property {Record<string, string>} settings what it can be grouped by
+ * @property {number[]} resumes the step at which each later attempt began
+ */
+
+/**
+ * @typedef {object} ChartSpec
+ * @property {string} key
+ * @property {"line" | "heatmap"} kind
+ * @property {string} title
+ * @property {string} section
+ * @property {string[]} series
+ * @property {string[]} runs the runs that have a heat map's series
+ * @property {string[]} aliases the tags under which imported series were first logged
+ * @property {string} unit
+ * @property {string} note
+ * @property {boolean} noisy whether smoothing applies
+ */
+
+/** @typedef {{title: string, severity: string, step: number | null}} Finding */
+/** @typedef {{level: string, label: string, findings: Finding[]}} Health */
+
+const POLL_MS = 500;
+const HEALTH_MS = 3000;
+const MOST_FOLLOWED = 20;
+
+/** Fires "change" with the names of the parts that changed. */
+export class Feed extends EventTarget {
+  /** @type {string[]} */ projects = [];
+  project = "";
+  /** @type {{rows: Omit<Run, "settings" | "resumes">[], total: number, newest: string[], error?: string}} */
+  list = { rows: [], total: 0, newest: [] };
+  /** @type {Run[]} */ runs = [];
+  /** @type {ChartSpec[]} */ charts = [];
+  /** @type {Record<string, number>} */ revisions = {};
+  /** @type {Record<string, Health>} */ health = {};
+  /** Chosen runs that no longer exist. */ missing = 0;
+  error = "";
+  loaded = false;
+
+  /** @type {Record<string, string>} */ #digests = {};
+  /** @type {string[] | null} */ #followed = null;
+  #asked = "";
+  #busy = false;
+  #stopped = false;
+  #timer = 0;
+  #healthDue = Number.POSITIVE_INFINITY;
+
+  /**
+   * @param {import("./view.js").View} view
+   * @param {string[] | null} fixed the runs of a page that has no run list
+   */
+  constructor(view, fixed) {
+    super();
+    this.view = view;
+    this.fixed = fixed;
+    view.addEventListener("change", this.#onView);
+    this.#poll();
+  }
+
+  stop() {
+    this.#stopped = true;
+    clearTimeout(this.#timer);
+    this.view.removeEventListener("change", this.#onView);
+  }
+
+  /** The ids of the chosen runs, ahead of the server's answer. */
+  get chosen() {
+    return /** @type {string[]} */ (this.fixed ?? this.view.state.show ?? this.#followed ?? []);
+  }
+
+  #question() {
+    const { project, show, find } = this.view.state;
+    if (this.fixed) return { runs: this.fixed };
+    if (project !== this.project) this.#followed = null;
+    return { project, find, runs: show ?? this.#followed, list: true };
+  }
+
+  #onView = () => {
+    if (!this.#busy && JSON.stringify(this.#question()) !== this.#asked) this.#poll();
+  };
+
+  async #poll() {
+    clearTimeout(this.#timer);
+    if (this.#stopped) return;
+    this.#busy = true;
+    const question = this.#question();
+    this.#asked = JSON.stringify(question);
+    try {
+      if (!document.hidden || !this.loaded) {
+        const answer = await (await post("state", { ...question, have: this.#digests })).json();
+        if (!this.#stopped && JSON.stringify(this.#question()) === this.#asked) this.#accept(answer);
+      }
+    } catch (error) {
+      this.error = error instanceof TypeError ? "The server does not answer. Trying again…" : String(error);
+      this.#announce(["error"]);
+    }
+    this.#busy = false;
+    const stale = JSON.stringify(this.#question()) !== this.#asked;
+    this.#timer = setTimeout(() => this.#poll(), stale ? 0 : POLL_MS);
+    if (!stale && !document.hidden && performance.now() > this.#healthDue) this.#checkHealth();
+  }
+
+  /** @param {{parts: Record<string, any>, digests: Record<string, string>}} answer */
+  #accept({ parts, digests }) {
+    const changed = [...Object.keys(parts), ...(this.error ? ["error"] : [])];
+    const known = new Set(parts.project === undefined ? this.list.newest : parts.list?.newest);
+    // Findings take longer than curves, so the first charts go ahead of them.
+    if (!this.loaded) this.#healthDue = performance.now() + POLL_MS / 2;
+    else if ((parts.runs || parts.list) && Number.isFinite(this.#healthDue)) this.#healthDue = 0;
+    Object.assign(this, parts, { error: "", loaded: true });
+    this.#digests = digests;
+    if (!this.fixed) {
+      // Until the user picks runs, those on show stay and each new run joins them.
+      const started = this.list.newest.filter((id) => !known.has(id));
+      const shown = new Set([...started, ...this.runs.map((run) => run.id)]);
+      this.#followed = shown.size && !this.view.state.show ? [...shown].slice(0, MOST_FOLLOWED) : null;
+      if (this.view.state.project !== this.project) this.view.set({ project: this.project });
+    }
+    if (changed.length) this.#announce(changed);
+  }
+
+  async #checkHealth() {
+    this.#healthDue = Number.POSITIVE_INFINITY;
+    const ids = [...new Set([...this.runs, ...this.list.rows].map((run) => run.id))];
+    const charted = this.runs.map((run) => run.id);
+    let wait = HEALTH_MS;
+    try {
+      const answer = await (await post("health", { runs: ids, charted, have: this.#healthDigests })).json();
+      if (answer.pending) wait = 0;
+      Object.assign(this.#healthDigests, answer.digests);
+      Object.assign(this.health, answer.parts);
+      if (Object.keys(answer.parts).length) this.#announce(["health"]);
+    } catch {
+      // The next poll of the state says what is wrong with the server.
+    }
+    this.#healthDue = performance.now() + wait;
+  }
+
+  /** @type {Record<string, string>} */ #healthDigests = {};
+
+  /** @param {string[]} parts */
+  #announce(parts) {
+    this.dispatchEvent(new CustomEvent("change", { detail: parts }));
+  }
+}
+
+/** @type {Map<string, {feed: Feed, users: number}>} */
+const feeds = new Map();
+
+/**
+ * Widgets that show the same runs share one feed.
+ * @param {import("./view.js").View} view
+ * @param {string[] | null} fixed
+ * @param {AbortSignal} signal ends this use of it
+ */
+export function sharedFeed(view, fixed, signal) {
+  const key = JSON.stringify(fixed);
+  const entry = feeds.get(key) ?? { feed: new Feed(view, fixed), users: 0 };
+  feeds.set(key, entry);
+  entry.users += 1;
+  signal.addEventListener("abort", () => {
+    entry.users -= 1;
+    if (entry.users > 0) return;
+    entry.feed.stop();
+    feeds.delete(key);
+  });
+  return entry.feed;
+}

@@ -1,0 +1,203 @@
+/** Many series of one run as a layer-by-step heat map. */
+
+import { el, fill, setOptions } from "../base/dom.js";
+import { count, literal, number, shorten } from "../base/format.js";
+import { baseAxis, baseLayout } from "../base/plotly.js";
+import { postForColumns } from "../base/server.js";
+import { colour, currentTheme } from "../base/theme.js";
+import { plotlyAxis } from "./axes.js";
+import { Card } from "./card.js";
+import { lowerBound } from "./points.js";
+
+const LIVE_MS = 2000;
+
+export class HeatmapCard extends Card {
+  /** @type {{rows: string[], total: number, columns: Record<string, Float64Array>} | null} */
+  #map = null;
+  #asked = "";
+  #revision = -1;
+  #fetched = 0;
+  #drawn = "";
+  #row = -1;
+
+  /**
+   * @param {import("./feed.js").ChartSpec} spec
+   * @param {import("./grid.js").Grid} grid
+   */
+  constructor(spec, grid) {
+    super(spec, grid);
+    const onchange = () => grid.view.set({ layers: this.picker.value });
+    this.picker = el("select.gw-select", { "aria-label": "Run", onchange, hidden: true });
+    const note = spec.note && el("span.gw-unit", {}, spec.note);
+    fill(this.heading, el("h3", {}, spec.title), this.picker, note);
+    this.element.style.setProperty("--gw-rows", String(spec.series.length));
+  }
+
+  /** The chosen run, else the first that has these series. */
+  get runs() {
+    const { feed, view } = this.grid;
+    const able = feed.runs.filter((run) => this.spec.runs.includes(run.id));
+    return [able.find((run) => run.id === view.state.layers) ?? able[0]].filter(Boolean);
+  }
+
+  async load() {
+    const [run] = this.runs;
+    if (!run) return;
+    const { zoom } = this;
+    const steps = zoom && [Math.floor(zoom.lo), Math.ceil(zoom.hi)];
+    const question = { run: run.id, names: this.spec.series, steps };
+    const asked = JSON.stringify(question);
+    const revision = this.grid.feed.revisions[run.id];
+    if (asked === this.#asked && revision === this.#revision) return;
+    // A map reads every layer, so a live run's is renewed less often than a curve.
+    const wait = this.#fetched + LIVE_MS - performance.now();
+    if (asked === this.#asked && wait > 0) {
+      clearTimeout(this.timer);
+      this.timer = setTimeout(() => this.refresh(), wait);
+      return;
+    }
+    [this.#map] = await postForColumns("heatmap", question);
+    [this.#asked, this.#revision, this.#fetched] = [asked, revision, performance.now()];
+  }
+
+  async draw() {
+    const { clientWidth: width, clientHeight: height } = this.body;
+    const able = this.grid.feed.runs.filter((run) => this.spec.runs.includes(run.id));
+    const options = able.map((run) => /** @type {[string, string]} */ ([run.id, shorten(run.name, 40)]));
+    setOptions(this.picker, options, this.runs[0]?.id ?? "");
+    this.picker.hidden = this.grid.feed.runs.length < 2;
+    const signature = JSON.stringify([this.#fetched, this.zoom, width, height, currentTheme()]);
+    if (!this.#map || !width || signature === this.#drawn) return;
+    this.#drawn = signature;
+    const { rows, total, columns } = this.#map;
+    const hint = "Filter the charts to see other layers.";
+    fill(
+      this.notes,
+      total > rows.length && el("span.gw-chip", { title: hint }, `${rows.length} of ${count(total)}`),
+    );
+    this.say(columns.present.some(Boolean) ? "" : "No points in this range.");
+    const fresh = !this.plot.on;
+    await this.show(this.#figure(width, height));
+    if (fresh) this.#openOnClick();
+  }
+
+  /**
+   * @param {number} width
+   * @param {number} height
+   */
+  #figure(width, height) {
+    const { rows, columns } = /** @type {any} */ (this.#map);
+    const { edges, values, present } = /** @type {Record<string, Float64Array>} */ (columns);
+    const across = edges.length - 1;
+    const log = !values.some((value) => value < 0);
+    /** @param {(value: number) => number | null} shade */
+    const matrix = (shade) =>
+      rows.map((/** @type {string} */ _, /** @type {number} */ row) =>
+        Array.from({ length: across }, (_, i) =>
+          present[row * across + i] ? shade(values[row * across + i]) : null,
+        ),
+      );
+    const z = matrix((value) =>
+      !Number.isFinite(value) || (log && !value) ? null : log ? Math.log10(value) : value,
+    );
+    const shades = Float64Array.from(z.flat().filter((/** @type {any} */ shade) => shade !== null)).sort();
+    const [zmin, zmax] = [shades[0] ?? 0, shades.at(-1) ?? 1];
+    const tickvals = zmin < zmax ? [0, 0.5, 1].map((share) => zmin + share * (zmax - zmin)) : [zmin];
+    const ticktext = tickvals.map((shade) => number(log ? 10 ** shade : shade, 2));
+    const common = { type: "heatmap", x: Array.from(edges), y: [...rows.keys()] };
+    const colorbar = { thickness: 8, outlinewidth: 0, x: 1, xpad: 8, ypad: 6, tickvals, ticktext };
+    const odd = matrix((value) => (Number.isFinite(value) ? (log && !value ? 0 : null) : 1));
+    const oddScale = [0, 1].map((shade) => [shade, colour(shade ? "--gw-error" : "--gw-faint")]);
+    const data = [
+      { ...common, z, zmin, zmax, colorscale: "Viridis", colorbar, showscale: shades.length > 0 },
+      { ...common, z: odd, zmin: 0, zmax: 1, colorscale: oddScale, showscale: false },
+    ];
+    const stride = Math.ceil((rows.length * 13) / (height - 46));
+    const labelled = [...rows.keys()].filter((row) => row % stride === 0);
+    const labels = labelled.map((row) =>
+      shorten(this.#layer(rows[row]), Math.min(40, Math.round(width / 24))),
+    );
+    const left = 14 + 5.6 * Math.max(4, ...labels.map((label) => label.length));
+    const x = { lo: this.zoom?.lo ?? edges[0], hi: this.zoom?.hi ?? edges[across], log: false };
+    const layout = {
+      ...baseLayout(),
+      width,
+      height,
+      hovermode: false,
+      margin: { l: left, r: 66, t: 8, b: 36, autoexpand: false },
+      xaxis: {
+        ...plotlyAxis(x, Math.round((width - left) / 80), "step"),
+        showgrid: false,
+        title: { text: "step", standoff: 2, font: { size: 11 } },
+      },
+      yaxis: {
+        ...baseAxis(),
+        showgrid: false,
+        fixedrange: true,
+        range: [rows.length - 0.5, -0.5],
+        tickvals: labelled,
+        ticktext: labels.map(literal),
+      },
+      shapes: this.#focus(rows),
+    };
+    return { data, layout, x };
+  }
+
+  /**
+   * Outlines the layer that a finding led to.
+   * @param {string[]} rows
+   */
+  #focus(rows) {
+    const { layer } = this.grid.props;
+    const line = { color: colour("--gw-error"), width: 2 };
+    return [...rows.keys()]
+      .filter((row) => layer && `/${rows[row]}/`.includes(`/${layer}/`))
+      .map((row) => ({ type: "rect", xref: "paper", x0: 0, x1: 1, y0: row - 0.5, y1: row + 0.5, line }));
+  }
+
+  /** @param {string} name */
+  #layer(name) {
+    return name.slice(name.indexOf("/") + 1);
+  }
+
+  /** A click on a row pins that layer's curve. Plotly covers the page during a press, so no click arrives. */
+  #openOnClick() {
+    this.body.addEventListener("pointerdown", (/** @type {PointerEvent} */ down) => {
+      const name = this.#map?.rows[this.#row];
+      const release = (/** @type {PointerEvent} */ up) => {
+        const still = Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) < 3;
+        const { view } = this.grid;
+        if (still && name && !view.state.pin.includes(name)) view.toggle("pin", name);
+      };
+      if (!this.crosshair.hidden && this.grid.complete)
+        addEventListener("pointerup", release, { once: true });
+    });
+  }
+
+  /**
+   * @param {number} across
+   * @param {number} up
+   */
+  pointAt(across, up) {
+    this.#row = Math.floor((1 - up) * (this.#map?.rows.length ?? 0));
+    return Math.round(super.pointAt(across, up));
+  }
+
+  /**
+   * @param {number} at
+   * @param {boolean} full
+   */
+  describe(at, full) {
+    const name = this.#map?.rows[this.#row];
+    if (!full || !this.#map || !name) return [];
+    const { edges, values, steps, present } = this.#map.columns;
+    const column = Math.min(edges.length - 2, Math.max(0, lowerBound(edges, at) - 1));
+    const cell = this.#row * (edges.length - 1) + column;
+    if (!present[cell]) return [el("h4", {}, this.#layer(name)), el("p", {}, "No value here.")];
+    return [
+      el("h4", {}, this.#layer(name)),
+      el("p", {}, el("b", {}, number(values[cell], 6)), ` at step ${count(steps[cell])}`),
+      this.grid.complete && el("p", {}, el("small", {}, "Click to pin this layer's curve")),
+    ];
+  }
+}

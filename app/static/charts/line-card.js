@@ -1,0 +1,156 @@
+/** A chart of curves. */
+
+import { el, fill } from "../base/dom.js";
+import { currentTheme } from "../base/theme.js";
+import { valueAt, xAxis } from "./axes.js";
+import { Card } from "./card.js";
+import { chartControls } from "./controls.js";
+import { stepsWithin } from "./curves.js";
+import { groupLines, groupsOf, marksFor, runLines } from "./lines.js";
+import { linePlot } from "./plot.js";
+import { Points } from "./points.js";
+import { snap, valueTable } from "./readout.js";
+
+export class LineCard extends Card {
+  #points = new Points();
+  #version = 0;
+  #drawn = "";
+  #budget = 0;
+  /** @type {string | null} */ #other = null;
+  /** @type {import("./lines.js").Line[]} */ #lines = [];
+  /** @type {import("./lines.js").Mark[]} */ #marks = [];
+  /** @type {import("./axes.js").Scale} */ #y = { lo: 0, hi: 1, log: false };
+
+  /**
+   * @param {import("./feed.js").ChartSpec} spec
+   * @param {import("./grid.js").Grid} grid
+   */
+  constructor(spec, grid) {
+    super(spec, grid);
+    this.#title();
+  }
+
+  get settings() {
+    return this.grid.view.settings(this.spec.key);
+  }
+
+  get axis() {
+    return this.settings.x;
+  }
+
+  get #otherSeries() {
+    return this.axis.startsWith("series:") ? this.axis.slice("series:".length) : null;
+  }
+
+  controls() {
+    return chartControls(this.grid, this.spec.key);
+  }
+
+  async load() {
+    const { zoom } = this;
+    const other = this.#otherSeries;
+    // About two points a pixel, the lowest and the highest. It only grows, so that resizing fetches little.
+    this.#budget = Math.max(this.#budget, Math.min(4000, 400 * Math.ceil(this.body.clientWidth / 240)), 400);
+    const changed = await this.#points.update({
+      revisions: this.grid.feed.revisions,
+      names: this.spec.series,
+      budget: this.#budget,
+      other,
+      superseded: this.grid.view.state.superseded,
+      zoomedSteps: (columns) => zoom && stepsWithin(columns, zoom),
+    });
+    this.#other = other;
+    if (changed) this.#version += 1;
+  }
+
+  async draw() {
+    const { spec, settings, zoom, runs } = this;
+    const { feed, view, quantiles } = this.grid;
+    const { clientWidth: width, clientHeight: height } = this.body;
+    if (!width || (this.#otherSeries && this.#otherSeries !== this.#other)) return;
+    const { superseded } = view.state;
+    const group = this.grid.groupKey;
+    const findings = runs.map((run) => feed.health[run.id]?.findings ?? []);
+    const inputs = [spec, settings, zoom, runs, findings, group, quantiles, superseded, width, height];
+    const signature = JSON.stringify([this.#version, currentTheme(), inputs]);
+    if (signature === this.#drawn) return;
+    this.#drawn = signature;
+
+    const lines = runLines(spec, runs, this.#points, { ...settings, superseded });
+    this.#lines = group ? groupLines(lines, groupsOf(runs, group), quantiles) : lines;
+    this.#marks = marksFor(lines, feed, settings.x);
+    const figure = linePlot({ spec, lines: this.#lines, marks: this.#marks, settings, zoom, width, height });
+    this.#y = figure.y;
+    this.#title();
+    this.#annotate(figure.counts);
+    this.say(this.#whyEmpty(figure.x));
+    await this.show(figure);
+  }
+
+  /**
+   * @param {number} across
+   * @param {number} up
+   */
+  pointAt(across, up) {
+    const at = snap(
+      this.#lines,
+      { .../** @type {import("./card.js").Area} */ (this.area), y: this.#y },
+      across,
+      up,
+    );
+    return Number.isNaN(at) ? super.pointAt(across, up) : at;
+  }
+
+  /**
+   * @param {number} at
+   * @param {boolean} full
+   */
+  describe(at, full) {
+    const { x, width } = /** @type {import("./card.js").Area} */ (this.area);
+    const slack = x.log ? at * (valueAt(x, 6 / width) / x.lo - 1) : (6 * (x.hi - x.lo)) / width;
+    const table = valueTable({ spec: this.spec, lines: this.#lines, at, slack, full });
+    if (!full) return table;
+    const marks = this.#marks.filter((mark) => Math.abs(mark.x - at) <= slack).slice(0, 5);
+    const events = marks.map((mark) => el(`p.gw-event.gw-${mark.kind}`, {}, mark.text));
+    return [el("h4", {}, xAxis(this.axis).describe(at)), ...table, ...events];
+  }
+
+  #title() {
+    const { title, series, aliases, unit, note } = this.spec;
+    const key = (/** @type {string} */ name, /** @type {number} */ style) =>
+      el(`span.gw-key.gw-key-${style % 4}`, { title: name }, name.split("/")[0]);
+    fill(
+      this.heading,
+      el("h3", { title: [...series, ...aliases].join("\n") }, title),
+      unit.length > 2 && unit !== "bytes" && el("span.gw-unit", {}, unit),
+      series.length > 1 && series.map(key),
+      note && el("span.gw-unit", { title: note }, note),
+    );
+  }
+
+  /** @param {{cut: number, nonfinite: number}} counts */
+  #annotate({ cut, nonfinite }) {
+    const onclick = () => this.grid.view.override(this.spec.key, { outliers: true });
+    const title = "Triangles mark points beyond the y axis. Click to make room for them.";
+    const failed = this.runs.flatMap((run) =>
+      this.spec.series.map((name) => this.#points.get(run.id, name)?.error),
+    );
+    const error = failed.find(Boolean);
+    fill(
+      this.notes,
+      error && el("span.gw-chip.gw-error", { title: error }, "unreadable"),
+      nonfinite > 0 && el("span.gw-chip.gw-error", { title: "Crosses mark NaN and infinity." }, "NaN/∞"),
+      cut > 0 && el("button.gw-chip", { type: "button", title, onclick }, "▲ cut off"),
+    );
+  }
+
+  /** @param {import("./axes.js").Scale} x */
+  #whyEmpty(x) {
+    const lines = this.#lines;
+    if (!lines.length)
+      return this.#other ? `No run has both this series and ${this.#other}.` : "No points yet.";
+    if (!lines.some((line) => line.y.some(Number.isFinite))) return "Every value is NaN or infinite.";
+    const crosses = lines.some((line) => line.x.some((v) => v >= x.lo) && line.x.some((v) => v <= x.hi));
+    return crosses ? "" : "No points in this range.";
+  }
+}

@@ -1,0 +1,80 @@
+/** Decides which charts are on the page, and under which heading. */
+
+/** @typedef {import("./feed.js").ChartSpec} ChartSpec */
+/** @typedef {{name: string, charts: ChartSpec[]}} Section */
+
+export const PINNED = "Pinned";
+
+/** A filter that leaves at most this many layers shows their curves as well as the heat map. */
+const FEW_LAYERS = 12;
+
+/**
+ * Text that is no valid pattern, such as one half typed, is matched as it stands.
+ * @param {string} filter
+ * @returns {(name: string) => boolean}
+ */
+function matcher(filter) {
+  try {
+    const pattern = new RegExp(filter, "i");
+    return (name) => pattern.test(name);
+  } catch {
+    return (name) => name.toLowerCase().includes(filter.toLowerCase());
+  }
+}
+
+/**
+ * @param {ChartSpec} map
+ * @param {string} name one of its series
+ * @returns {ChartSpec}
+ */
+function layerChart(map, name) {
+  return { ...map, kind: "line", key: name, title: name, series: [name], runs: [] };
+}
+
+/**
+ * The chart that has `key`, or that shows the series of that name.
+ * @param {ChartSpec[]} charts
+ * @param {string} key
+ */
+function find(charts, key) {
+  const chart =
+    charts.find((other) => other.key === key) ?? charts.find((other) => other.series.includes(key));
+  return chart?.kind === "heatmap" && chart.key !== key ? layerChart(chart, key) : chart;
+}
+
+/**
+ * @param {ChartSpec[]} charts
+ * @param {string[]} keys
+ */
+export function chosenCharts(charts, keys) {
+  const found = keys.flatMap((key) => find(charts, key) ?? []);
+  return [...new Map(found.map((chart) => [chart.key, chart])).values()];
+}
+
+/**
+ * @param {ChartSpec[]} charts
+ * @param {{filter: string, pin: string[]}} view
+ * @param {string[]} [only] the sections to keep
+ * @returns {Section[]}
+ */
+export function sectionsFor(charts, { filter, pin }, only) {
+  const matches = matcher(filter);
+  const pinned = chosenCharts(charts, pin);
+  const rest = charts
+    .filter((chart) => !only || only.includes(chart.section))
+    .flatMap((chart) => {
+      const series = [chart.title, ...chart.aliases].some(matches)
+        ? chart.series
+        : chart.series.filter(matches);
+      if (!series.length) return [];
+      if (chart.kind === "line" || !filter) return [chart];
+      const curves = series.length <= FEW_LAYERS ? series.map((name) => layerChart(chart, name)) : [];
+      return series.length > 1 ? [{ ...chart, series }, ...curves] : curves;
+    })
+    .filter((chart) => !pinned.some((other) => other.key === chart.key));
+  const sections = [...Map.groupBy(rest, (chart) => chart.section)].map(([name, own]) => ({
+    name,
+    charts: own,
+  }));
+  return pinned.length ? [{ name: PINNED, charts: pinned }, ...sections] : sections;
+}

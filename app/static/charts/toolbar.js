@@ -1,0 +1,70 @@
+/** The one row of controls above the charts, and the legend of groups under it. */
+
+import { dot, el, fill } from "../base/dom.js";
+import { shorten } from "../base/format.js";
+import { choice, scaleToggles, smoothing, toggle, xChoice } from "./controls.js";
+import { groupsOf } from "./lines.js";
+
+/**
+ * @param {import("./grid.js").Grid} grid
+ * @returns {{element: HTMLElement, sync: () => void}}
+ */
+export function toolbar(grid) {
+  const { view, feed } = grid;
+  /** @type {import("./controls.js").Binding} */
+  const binding = { get: () => view.state, set: (changes) => view.set(changes) };
+  const filter = el("input.gw-input.gw-search", {
+    type: "search",
+    placeholder: "Filter charts (regex)",
+    "aria-label": "Filter charts",
+    oninput: () => view.set({ filter: filter.value }),
+  });
+  const group = choice(binding, "group", "Group", () => [
+    ["", "None"],
+    ...grid.groupKeys.map(
+      (key) => /** @type {[string, string]} */ ([key, shorten(key.replace(/^config:/, ""), 40)]),
+    ),
+  ]);
+  const band = choice(binding, "band", "Band", () => [
+    ["range", "Min to max"],
+    ["interval", "95% interval"],
+  ]);
+  const superseded = toggle(binding, "superseded", "Superseded", "Show the points that a resume replaced");
+  const onclick = () => view.set({ zoom: null });
+  const reset = el("button.gw-button.gw-accent", { type: "button", onclick }, "Reset zoom");
+  const [smooth, x, scales] = [smoothing(binding), xChoice(binding, feed), scaleToggles(binding)];
+  const legend = el("div.gw-legend");
+  const row = el(
+    "div.gw-toolbar-row",
+    {},
+    filter,
+    smooth,
+    x,
+    group,
+    el("div.gw-segments", {}, scales),
+    superseded,
+    reset,
+  );
+
+  function sync() {
+    for (const item of [smooth, x, group, band, superseded, ...scales]) item.sync();
+    if (filter.value !== view.state.filter) filter.value = view.state.filter;
+    group.hidden = !grid.groupKeys.length;
+    superseded.hidden = !feed.runs.some((run) => run.resumes.length);
+    reset.hidden = !view.state.zoom;
+    const groups = grid.groupKey ? groupsOf(feed.runs, grid.groupKey) : [];
+    const entries = groups.map(({ label, members, colour }) =>
+      el(
+        "span.gw-run",
+        {},
+        dot(`var(${colour})`),
+        shorten(label, 60),
+        el("small", {}, ` n=${members.length}`),
+      ),
+    );
+    fill(legend, entries);
+    below.hidden = !groups.length;
+  }
+  const below = el("div.gw-toolbar-row", {}, band, legend);
+  return { element: el("div.gw-toolbar", {}, row, below), sync };
+}

@@ -1,0 +1,39 @@
+/** The one Streamlit component. `data.widget` names what it shows, and `data.props` is passed on. */
+
+import { el } from "./base/dom.js";
+import { currentTheme } from "./base/theme.js";
+import { Grid } from "./charts/grid.js";
+import { Figure } from "./widgets/figure.js";
+import { RunList } from "./widgets/run-list.js";
+import { RunTable } from "./widgets/run-table.js";
+import { Samples } from "./widgets/samples.js";
+
+/** @typedef {{update: (props: any) => void, destroy?: () => void}} Widget */
+
+/** @type {Record<string, new (root: HTMLElement, send: (key: string, value: any) => void) => Widget>} */
+const WIDGETS = { figure: Figure, grid: Grid, "run-list": RunList, "run-table": RunTable, samples: Samples };
+
+/** @type {WeakMap<object, {root: HTMLElement, widget: Widget, shown: string}>} */
+const mounted = new WeakMap();
+
+/**
+ * Streamlit calls this again whenever the data or the theme changes.
+ * @param {{data: any, parentElement: HTMLElement, setStateValue: (key: string, value: any) => void}} component
+ */
+export default function mount({ data, parentElement, setStateValue }) {
+  let entry = mounted.get(parentElement);
+  if (!entry) {
+    const root = parentElement.appendChild(el(`div.gw.gw-${data.widget}`));
+    entry = { root, widget: new WIDGETS[data.widget](root, setStateValue), shown: "" };
+    mounted.set(parentElement, entry);
+  }
+  const showing = currentTheme() + JSON.stringify(data.props);
+  if (showing !== entry.shown) entry.widget.update(data.props);
+  entry.shown = showing;
+  const { root, widget } = entry;
+  return () => {
+    widget.destroy?.();
+    root.remove();
+    mounted.delete(parentElement);
+  };
+}

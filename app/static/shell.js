@@ -1,0 +1,20 @@
+/** Runs once, while Streamlit is still starting. */
+
+import { navigate, resolve } from "./base/address.js";
+import { loadPlotly } from "./base/plotly.js";
+
+document.addEventListener("click", (event) => {
+  const link = /** @type {Element} */ (event.target).closest?.("a.gw-link");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  navigate(resolve(link.getAttribute("href") ?? ""));
+});
+
+// A control that names a parameter edits the address, from which the page then reads it.
+document.addEventListener("change", (event) => {
+  const { dataset, value } = /** @type {HTMLInputElement} */ (event.target);
+  if (dataset?.parameter) navigate(resolve(`?${new URLSearchParams({ [dataset.parameter]: value })}`));
+});
+
+// The run table draws no chart, and Plotly is the largest script by far.
+if (!location.pathname.endsWith("/runs")) loadPlotly();

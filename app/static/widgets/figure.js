@@ -1,0 +1,74 @@
+/** A Plotly figure that stands alone. Python describes it, with CSS variables for its colours. */
+
+import { navigate } from "../base/address.js";
+import { el, fill } from "../base/dom.js";
+import { baseAxis, baseLayout, CONFIG, loadPlotly } from "../base/plotly.js";
+import { colour } from "../base/theme.js";
+
+/**
+ * @param {any} value
+ * @param {boolean} [isColour] whether it lies under a key that holds colours
+ * @returns {any}
+ */
+function themed(value, isColour = false) {
+  if (typeof value === "string") return isColour && value.startsWith("--gw-") ? colour(value) : value;
+  if (Array.isArray(value)) return value.map((item) => themed(item, isColour));
+  if (value === null || typeof value !== "object") return value;
+  return Object.fromEntries(
+    Object.entries(value).map(([key, item]) => [key, themed(item, key.includes("color"))]),
+  );
+}
+
+export class Figure {
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    this.heading = el("div.gw-card-title");
+    this.plot = el("div");
+    root.append(el("article.gw-card", {}, el("header", {}, this.heading), this.plot));
+    this.sizes = new ResizeObserver(() => this.#draw());
+    this.sizes.observe(root);
+  }
+
+  /** @param {{title: string, note: string, height: number, data: object[], layout: object}} props */
+  update(props) {
+    this.props = props;
+    fill(this.heading, el("h3", { title: props.title }, props.title), el("span.gw-unit", {}, props.note));
+    this.plot.style.height = `${props.height}px`;
+    this.#draw();
+  }
+
+  async destroy() {
+    this.sizes.disconnect();
+    this.props = undefined;
+    if (this.plot.on) (await loadPlotly()).purge(this.plot);
+  }
+
+  async #draw() {
+    const Plotly = await loadPlotly();
+    const width = this.plot.clientWidth;
+    if (!this.props || !width) return;
+    const own = themed(this.props.layout);
+    const axis = { ...baseAxis(), automargin: true };
+    const layout = {
+      ...baseLayout(),
+      margin: { l: 10, r: 16, t: 8, b: 10 },
+      uirevision: this.props.title,
+      ...own,
+      xaxis: { ...axis, ...own.xaxis },
+      yaxis: { ...axis, ...own.yaxis },
+      width,
+      height: this.props.height,
+    };
+    const fresh = !this.plot.on;
+    const drawn = Plotly.react(this.plot, themed(this.props.data), layout, {
+      ...CONFIG,
+      doubleClick: "reset",
+    });
+    if (fresh) {
+      this.plot.on("plotly_click", (/** @type {any} */ { points: [point] }) => {
+        if (point.data.meta?.links) navigate(point.data.meta.links[point.pointNumber]);
+      });
+    }
+    await drawn;
+  }
+}

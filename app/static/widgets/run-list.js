@@ -1,0 +1,118 @@
+/** The Workspace's sidebar: the project, and its runs with colour, status and health. */
+
+import { arrange, el, fill, setOptions } from "../base/dom.js";
+import { count, shorten } from "../base/format.js";
+import { sharedFeed } from "../charts/feed.js";
+import { pageView } from "../charts/view.js";
+
+const MOST_SHOWN = 100;
+
+export class RunList {
+  #life = new AbortController();
+  /** @type {Map<string, {element: HTMLElement, box: HTMLInputElement, details: HTMLElement, shown: string}>} */
+  #rows = new Map();
+
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    const { signal } = this.#life;
+    const view = pageView();
+    this.view = view;
+    this.feed = sharedFeed(view, null, signal);
+    const onchange = () => view.set({ project: this.project.value, show: null, find: "", zoom: null });
+    this.project = el("select.gw-select", { "aria-label": "Project", onchange });
+    this.find = el("input.gw-input.gw-search", {
+      type: "search",
+      placeholder: "Find runs: name, lr < 0.01",
+      "aria-label": "Find runs",
+      oninput: () => view.set({ find: this.find.value }),
+    });
+    /** @type {(label: string, ids: () => string[]) => HTMLElement} */
+    const choose = (label, ids) =>
+      el("button.gw-text-button", { type: "button", onclick: () => this.#choose(ids()) }, label);
+    this.summary = el("span");
+    this.compare = el("a.gw-link", {}, "Compare");
+    this.items = el("ul");
+    this.footer = el("p.gw-list-footer");
+    const all = choose("All", () => this.feed.list.rows.map((run) => run.id));
+    const none = choose("None", () => []);
+    const bar = el("div.gw-list-bar", {}, this.summary, all, none, this.compare);
+    root.append(this.project, this.find, bar, this.items, this.footer);
+    this.feed.addEventListener("change", () => this.update(), { signal });
+    view.addEventListener("change", () => this.update(), { signal });
+  }
+
+  destroy() {
+    this.#life.abort();
+  }
+
+  update() {
+    const { feed, view } = this;
+    const { rows, total, error } = feed.list;
+    setOptions(
+      this.project,
+      feed.projects.map((name) => [name, shorten(name, 60)]),
+      view.state.project,
+    );
+    if (this.find.value !== view.state.find) this.find.value = view.state.find;
+    const chosen = new Set(feed.chosen);
+    this.summary.textContent = feed.loaded ? `${feed.runs.length} of ${count(total)} shown` : "";
+    this.compare.href = `compare?runs=${feed.runs.map((run) => run.id).toReversed()}`;
+    this.compare.hidden = feed.runs.length < 2;
+    const listed = new Set(rows.map((run) => run.id));
+    for (const id of this.#rows.keys()) if (!listed.has(id)) this.#rows.delete(id);
+    arrange(
+      this.items,
+      rows.map((run) => this.#row(run, chosen.has(run.id))),
+    );
+    const rest =
+      !view.state.find && total > rows.length && `Search to reach ${count(total - rows.length)} older runs.`;
+    fill(this.footer, error || rest || (feed.loaded && !rows.length && "No run matches."));
+  }
+
+  /** @param {string[]} ids */
+  #choose(ids) {
+    this.view.set({ show: ids.slice(0, MOST_SHOWN) });
+  }
+
+  /**
+   * @param {{id: string, name: string, colour: string, status: string}} run
+   * @param {boolean} chosen
+   */
+  #row(run, chosen) {
+    let row = this.#rows.get(run.id);
+    if (!row) {
+      const onchange = () => {
+        const known = new Set([...this.feed.runs, ...this.feed.list.rows].map((other) => other.id));
+        const others = this.feed.chosen.filter((id) => id !== run.id && known.has(id));
+        this.#choose(box.checked ? [run.id, ...others] : others);
+      };
+      const box = el("input", { type: "checkbox", onchange });
+      const details = el("span.gw-list-details");
+      row = { element: el("li", { "data-run": run.id }, box, details), box, details, shown: "" };
+      this.#rows.set(run.id, row);
+    }
+    row.box.checked = chosen;
+    const health = this.feed.health[run.id];
+    const showing = JSON.stringify([run, health?.level, health?.label]);
+    if (showing !== row.shown) {
+      row.shown = showing;
+      row.element.style.setProperty("--gw-run", `var(${run.colour})`);
+      row.box.setAttribute("aria-label", run.name);
+      const href = `run?run=${encodeURIComponent(run.id)}`;
+      const only = { type: "button", title: "Show only this run", onclick: () => this.#choose([run.id]) };
+      fill(
+        row.details,
+        el("a.gw-link", { href, title: run.name }, run.name),
+        el("button.gw-text-button", only, "only"),
+        el(`span.gw-status.gw-${run.status}`, { title: run.status }, run.status),
+        health &&
+          el(`a.gw-link.gw-health.gw-${health.level}`, {
+            href,
+            title: health.label,
+            "aria-label": health.label,
+          }),
+      );
+    }
+    return row.element;
+  }
+}

@@ -1,0 +1,111 @@
+/** Logged images and text, runs side by side, under one step slider. */
+
+import { dot, el, fill } from "../base/dom.js";
+import { count } from "../base/format.js";
+import { url } from "../base/server.js";
+import { lowerBound } from "../charts/points.js";
+import { forgetPage, pageView } from "../charts/view.js";
+
+/** @typedef {{id: string, name: string, colour: string, steps: number[]}} Logged */
+/** @typedef {{kind: "image" | "text", name: string, runs: Logged[]}} Sample */
+
+export class Samples {
+  /** @type {number[]} */ #steps = [];
+  /** @type {((step: number) => void)[]} */ #panes = [];
+  #shape = "";
+  /** @type {Sample[]} */ #samples = [];
+
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    this.view = pageView();
+    this.slider = el("input", {
+      type: "range",
+      min: 0,
+      "aria-label": "Step",
+      oninput: () => this.#show(),
+      // At its end the slider follows new samples, so the address names no step.
+      onchange: () => {
+        const index = this.slider.valueAsNumber;
+        this.view.set({ sample: index === this.#steps.length - 1 ? "" : String(this.#steps[index]) });
+      },
+    });
+    this.label = el("output");
+    this.body = el("div");
+    const field = el("label.gw-field.gw-step-slider", {}, el("span", {}, "Step"), this.slider, this.label);
+    root.append(el("div.gw-toolbar", {}, field), this.body);
+  }
+
+  destroy() {
+    forgetPage();
+  }
+
+  /** @param {{samples: Sample[]}} props */
+  update({ samples }) {
+    this.#samples = samples;
+    const steps = samples.flatMap((sample) => sample.runs.flatMap((run) => run.steps));
+    this.#steps = [...new Set(steps)].sort((a, b) => a - b);
+    const { sample } = this.view.state;
+    this.slider.max = this.#steps.length - 1;
+    this.slider.value = sample === "" ? this.slider.max : lowerBound(this.#steps, Number(sample));
+    const shape = JSON.stringify(
+      samples.map(({ kind, name, runs }) => [kind, name, runs.map((run) => run.name)]),
+    );
+    if (shape !== this.#shape) {
+      this.#shape = shape;
+      this.#panes = [];
+      const sections = samples.map(({ name, runs }, row) => {
+        const panes = runs.map((_, column) => this.#pane(row, column));
+        return el("section.gw-section", {}, el("h2", {}, name), el("div.gw-panes", {}, panes));
+      });
+      fill(this.body, sections);
+    }
+    this.#show();
+  }
+
+  #show() {
+    const step = this.#steps[this.slider.valueAsNumber];
+    this.label.textContent = count(step);
+    for (const show of this.#panes) show(step);
+  }
+
+  /**
+   * Shows the run's latest sample at or before the chosen step.
+   * @param {number} row
+   * @param {number} column
+   */
+  #pane(row, column) {
+    const { kind, name, runs } = this.#samples[row];
+    const { id, colour, name: runName } = runs[column];
+    const when = el("span.gw-unit");
+    const content = kind === "image" ? el("img", { alt: name }) : el("pre");
+    let shown = "";
+    this.#panes.push(async (step) => {
+      const { steps } = this.#samples[row].runs[column];
+      const index = lowerBound(steps, step + 1) - 1;
+      content.hidden = index < 0;
+      if (index < 0) {
+        [shown, when.textContent] = ["", "nothing logged by this step"];
+        return;
+      }
+      const query = new URLSearchParams({ run: id, kind, name, step: `${steps[index]}` });
+      const address = url(`api/sample?${query}`);
+      if (address === shown) return;
+      shown = address;
+      if (kind === "image") content.src = address;
+      else {
+        const text = await fetch(address).then((response) => response.text(), String);
+        if (address !== shown) return;
+        content.textContent = text;
+      }
+      when.textContent = `step ${count(steps[index])}`;
+    });
+    const title = el(
+      "div.gw-card-title",
+      {},
+      dot(`var(${colour})`),
+      el("h3", { title: runName }, runName),
+      when,
+    );
+    return el("article.gw-card.gw-pane", {}, el("header", {}, title), content);
+  }
+}

@@ -1,0 +1,166 @@
+"""`gradwatch compare`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
+from typing import Any
+
+from .. import database
+from ..comparison import Comparison
+from ..errors import GradwatchError
+from ..grouping import GroupBy
+from ..results import At, Result
+from ..wording import interval, measured, number, setting, shorten
+from .output import cell, print_json, print_table
+
+HELP = "compare runs against the first, and test the difference against seed noise"
+
+_MOST_COLUMNS = 6  # more runs than this get a row each
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", nargs="*", help="ids or names; the first is the baseline")
+    parser.add_argument("--project", help="add this project's runs")
+    parser.add_argument("--where", metavar="FILTER", help='add the runs that match, as in "lr < 0.01"')
+    parser.add_argument("--metric", help="the metric to test (default: the leading validation metric)")
+    parser.add_argument(
+        "--at", choices=("best", "last"), default="best", help="which value of each run counts"
+    )
+    parser.add_argument(
+        "--group-by", metavar="KEYS", default="auto", help="auto, run, or config keys with commas"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: Namespace) -> int:
+    by: GroupBy = args.group_by if args.group_by in ("auto", "run") else args.group_by.split(",")
+    with database.open(args.db) as db:
+        runs = [*args.runs, *(db.runs(args.project, where=args.where) if args.project or args.where else [])]
+        if not runs:
+            raise GradwatchError(
+                "No run to compare. Name runs, or give a --project or --where that has some."
+            )
+        comparison = db.compare(*runs)
+        metric = args.metric or next(iter(comparison.metrics), None)
+        tested = _tested(comparison, metric, args.at, by) if metric else {}
+        if args.json:
+            print_json(_described(comparison) | tested)
+            return 0
+        if len(comparison.runs) <= _MOST_COLUMNS:
+            _print_columns(comparison)
+        elif metric:
+            _print_rows(comparison, metric, args.at)
+        if metric:
+            _print_tested(comparison, tested)
+        for warning in comparison.warnings:
+            print(f"warning: {cell(warning)}")
+    return 0
+
+
+def _described(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "runs": [{"id": run.id, "name": run.name, "status": run.status} for run in comparison.runs],
+        "config": comparison.config,
+        "environment": comparison.environment,
+        "metrics": {
+            name: {
+                "goal": comparison.goal(name),
+                "best": comparison.results(name, "best") if comparison.goal(name) else {},
+                "last": comparison.results(name, "last"),
+            }
+            for name in comparison.metrics
+        },
+        "warnings": comparison.warnings,
+    }
+
+
+def _tested(comparison: Comparison, metric: str, at: At, by: GroupBy) -> dict[str, Any]:
+    groups = [
+        {"label": each.group.label, "runs": [run.id for run in each.group.runs], "estimate": each.estimate}
+        for each in comparison.groups(metric, at, by)
+    ]
+    verdicts = [
+        {
+            "group": each.candidate.group.label,
+            "baseline": each.baseline.group.label,
+            "difference": each.difference,
+            "significant": each.difference.significant,
+            "better": each.better,
+            "words": each.words,
+        }
+        for each in comparison.verdicts(metric, at, by)
+    ]
+    return {
+        "metric": metric,
+        "at": at if comparison.goal(metric) else "last",
+        "groups": groups,
+        "verdicts": verdicts,
+        "sampling_intervals": comparison.sampling_intervals(metric, at),
+        "importance": comparison.importance(metric, at),
+    }
+
+
+def _print_columns(comparison: Comparison) -> None:
+    runs = comparison.runs
+    names = [shorten(run.name, 40) for run in runs]
+    for title, differing in (("config", comparison.config), ("environment", comparison.environment)):
+        if differing:
+            rows = (
+                [key, *(shorten(setting(own, run.id), 40) for run in runs)] for key, own in differing.items()
+            )
+            print_table((title, *names), rows)
+            print()
+
+    def value(found: Mapping[str, Result], run_id: str) -> str | None:
+        if run_id not in found:
+            return None
+        text = f"{measured(found[run_id].value)} @{found[run_id].step}"
+        if run_id == runs[0].id or runs[0].id not in found:
+            return text
+        return f"{text} ({number(found[run_id].value - found[runs[0].id].value, 2, signed=True)})"
+
+    moments: tuple[At, At] = ("best", "last")
+    results = [
+        [name, at, *(value(comparison.results(name, at), run.id) for run in runs)]
+        for name in comparison.metrics
+        for at in (moments if comparison.goal(name) else moments[1:])
+    ]
+    if results:
+        print_table(("metric", "at", *names), results)
+    else:
+        print("None of these runs has logged a metric yet.")
+
+
+def _print_rows(comparison: Comparison, metric: str, at: At) -> None:
+    found, keys = comparison.results(metric, at), list(comparison.config)[:8]
+    way = 1 if comparison.goal(metric) == "min" else -1
+    ranked = [
+        run for run in comparison.runs if run.id in found and found[run.id].value == found[run.id].value
+    ]
+    ranked.sort(key=lambda run: way * found[run.id].value)
+    rows = (
+        [run.name, found[run.id].value if run.id in found else None, *(run.config.get(key) for key in keys)]
+        for run in dict.fromkeys([*ranked, *comparison.runs])
+    )
+    print_table(("run", metric, *keys), rows)
+
+
+def _print_tested(comparison: Comparison, tested: Mapping[str, Any]) -> None:
+    print(f"\n{cell(tested['metric'])}, each run at its {tested['at']} step:")
+    repeats = any(len(group["runs"]) > 1 for group in tested["groups"])
+    if repeats:
+        estimates = [(group["label"], group["estimate"]) for group in tested["groups"] if group["estimate"]]
+        rows = ([label, each.n, each.mean, interval(each.interval)] for label, each in estimates)
+        print_table(("group", "n", "mean", "95% interval"), rows)
+    if repeats or len(comparison.runs) <= _MOST_COLUMNS:
+        for verdict in tested["verdicts"]:
+            difference = verdict["difference"]
+            test = f" Welch's p = {number(difference.p_value, 3)}." if difference.p_value is not None else ""
+            print(cell(f"{verdict['group']} against {verdict['baseline']}: {verdict['words']}{test}"))
+        alone = {group["runs"][0] for group in tested["groups"] if len(group["runs"]) == 1}
+        for run in comparison.runs:
+            if run.id in alone and (spread := tested["sampling_intervals"].get(run.id)):
+                print(f"The validation set's own 95% interval for {cell(run.name)}: {interval(spread)}.")
+    if tested["importance"]:
+        print()
+        weights = ([each.key, f"{each.explained:.0%}", each.correlation] for each in tested["importance"])
+        print_table(("parameter", "explains", "rank correlation"), weights)
