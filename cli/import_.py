@@ -1,0 +1,86 @@
+"""`gradwatch import`: read event files and text logs."""
+
+import argparse
+import json
+import sys
+import threading
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ..errors import FormatError
+
+if TYPE_CHECKING:
+    from ..transfer import ImportReport
+
+HELP = "import TensorBoard event files, text logs (CSV, TSV, JSON, JSON Lines) and exports"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a log file, or a folder to search for logs")
+    parser.add_argument("--project", help="the project for the runs (default: 'default', or an export's own)")
+    parser.add_argument("--follow", action="store_true", help="keep reading as the files grow, until Ctrl-C")
+    parser.add_argument("--step", metavar="COLUMN", help="the column of a text log that counts steps")
+    parser.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="a text log's decimal mark: . or ,"
+    )
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ..transfer import LogFollower, import_logs
+
+    options = {"project": args.project, "db": args.db, "step": args.step, "decimal": args.decimal}
+    if args.follow:
+        follower = LogFollower(*args.paths, **options)
+        try:
+            with _Progress() as progress:
+                report = follower.poll(progress.show)
+            _print(report, args.json)
+            print("Following; Ctrl-C stops.", file=sys.stderr, flush=True)
+            follower.start(lambda report: _print(report, args.json))
+            threading.Event().wait()
+        except KeyboardInterrupt:
+            pass  # the way to end it
+        finally:
+            follower.stop()
+        return 0
+
+    with _Progress() as progress:
+        report = import_logs(*args.paths, **options, progress=progress.show)
+    if not report.runs and not args.json and len(report.lines()) == 1:
+        raise FormatError(f"Nothing was imported. {report.lines()[0]}")
+    _print(report, args.json)
+    if not report.runs:
+        raise FormatError(
+            f"Nothing was imported: no log could be read in {', '.join(args.paths)}. "
+            "Give a folder of event files, or name a CSV, TSV, JSON or JSON Lines file."
+        )
+    return 0
+
+
+def _print(report: "ImportReport", as_json: bool) -> None:
+    for line in [json.dumps(asdict(report), default=str)] if as_json else report.lines():
+        print(line, flush=True)
+
+
+class _Progress:
+    """Silent for a quick import. A terminal gets one line that changes, and a log file a line now and then."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + (0.5 if self._terminal else 2)
+        self._shown = False
+
+    def show(self, done: int, total: int) -> None:
+        if time.monotonic() >= self._due and total:
+            self._due, self._shown = time.monotonic() + (0.2 if self._terminal else 5), True
+            line = f"Reading: {done / total:.0%} of {total / 1e6:,.1f} MB"
+            print(line, end="\r" if self._terminal else "\n", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> "_Progress":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._shown and self._terminal:
+            print(" " * 40, end="\r", file=sys.stderr, flush=True)

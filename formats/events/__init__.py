@@ -1,0 +1,1 @@
+"""TensorBoard event files, read and written without TensorFlow."""

@@ -1,0 +1,1 @@
+"""Runs out of the database: as event files, CSV or JSON."""

@@ -1,0 +1,72 @@
+"""Runs as a TensorBoard log folder, a sub-folder a run."""
+
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from ...errors import GradwatchError
+from ..events.reader import EventReader
+from ..events.writer import EventWriter
+from . import document
+from .snapshot import Snapshot
+
+_POINTS_AN_ATTACHMENT = 100_000
+
+
+def write(runs: Iterable[Snapshot], out: Path) -> None:
+    used: set[str] = set()
+    for run in runs:
+        name = _folder_name(run.info.name)
+        if name.lower() in used:  # some file systems ignore case
+            name = f"{name}-{run.info.id}"
+        used.add(name.lower())
+        earlier = _earlier_export(out / name)
+        with closing(EventWriter(out / name, run.info.created)) as writer:
+            try:
+                _write_run(run, writer)
+                writer.flush()
+            except BaseException:
+                writer.path.unlink()
+                raise
+        for path in earlier:
+            path.unlink()
+
+
+def _write_run(run: Snapshot, writer: EventWriter) -> None:
+    """TensorBoard sees the current points in step order. All else travels as attachments."""
+
+    def attach(**content: object) -> None:
+        writer.write_attachment(document.dumps(content).encode(), run.info.created)
+
+    attach(run=document.describe_run(run))
+    if run.info.config:
+        writer.write_config(run.info.config, run.info.created)
+    for name, curve in run.curves.items():
+        writer.write_points(curve[~curve.superseded].as_points(name))
+        superseded = curve[curve.superseded]
+        for first in range(0, len(superseded), _POINTS_AN_ATTACHMENT):
+            attach(
+                superseded={name: document.describe_curve(superseded[first : first + _POINTS_AN_ATTACHMENT])}
+            )
+    for attempt, record in sorted(run.records, key=lambda entry: entry[1].step):
+        if record.superseded or not writer.write_record(record):
+            attach(record=document.describe_record(attempt, record))
+
+
+def _earlier_export(folder: Path) -> list[Path]:
+    """The files to replace. Beside any other event file, TensorBoard would join two runs into one."""
+    files = sorted(folder.glob("*tfevents*"))
+    for path in files:
+        reader = EventReader(path)
+        if not any(stretch.attachments for stretch in reader.read() if reader.position.own):
+            raise GradwatchError(
+                f"{folder} holds event files that no export wrote. Export to another folder."
+            )
+    return files
+
+
+def _folder_name(name: str) -> str:
+    """Slashes make sub-folders, as they do in TensorBoard's run names, but never a way out of the folder."""
+    parts = (re.sub(r'[\x00-\x1f<>:"\\|?*]', "_", part).strip(". ") for part in name.split("/"))
+    return "/".join(part.encode()[:200].decode(errors="ignore") for part in parts if part) or "run"

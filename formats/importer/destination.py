@@ -1,0 +1,210 @@
+"""The run that an import writes to, and what it remembers of its files between imports."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...db import catalog
+from ...db.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_SERIES, MAX_STEP, storable
+from ...db.model import Batch, Ending, NewRun, Points, Record, RunInfo, new_id
+from ...db.run_writer import RunWriter
+from ...db.secrets import mask_secrets
+from ...db.store import Store
+from ...errors import FormatError
+from ..columns import select
+from ..export.document import PROGRESS_FACT
+from ..naming import Origin, assign_names
+from ..settings import settings_in_name
+from .report import ImportedRun
+
+_LARGEST_STEP = MAX_STEP * 512  # what the store can search
+
+
+class RaceError(Exception):
+    """Another import got to the run first. Looking again finds what is still to do."""
+
+
+@dataclass
+class Progress:
+    """Stored with the run, in the same transaction as its data."""
+
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # how far each was read
+    origins: dict[str, dict[str, Any]] = field(default_factory=dict)  # by folder
+    names: dict[str, dict[str, str]] = field(default_factory=dict)  # by part, then by tag
+    attempts: list[list[str]] = field(default_factory=list)  # the parts that wrote in each
+
+
+@dataclass(frozen=True)
+class Target:
+    """A run of the database, or one that would be made."""
+
+    run: NewRun
+    stored: Mapping[str, Any] | None = None  # its progress when it was looked up; None if it is new
+    trashed: bool = False
+
+    def progress(self) -> Progress:
+        return Progress(**json.loads(json.dumps(self.stored or {})))
+
+
+class Catalogue:
+    """Finds the runs that came from a source, and names new ones."""
+
+    def __init__(self, store: Store, project: str | None, *, revive: bool) -> None:
+        """Without `revive`, a run that the user deleted stays deleted."""
+        self.store, self.project, self.revive = store, project, revive
+
+    def find(self, source: str) -> list[Target]:
+        """The newest first: a path may have held several runs, one after the other."""
+        found = []
+        for trashed in (False,) if self.revive else (False, True):
+            for run in reversed(
+                self.store.runs(source=storable(source), project=self.project, trashed=trashed)
+            ):
+                found.append(
+                    Target(_identity(run, source), self.store.facts(run.id).get(PROGRESS_FACT, {}), trashed)
+                )
+        return found
+
+    def new(self, source: str, name: str, above: Path, created: float, project: str | None = None) -> Target:
+        """A name that is taken grows by the folders `above` it, since every project has a version_0."""
+        project = self.project or project or "default"
+        longer = ["/".join((*above.parts[-depth:], name)) for depth in range(1, min(len(above.parts), 3))]
+        again = self.store.runs(source=storable(source), project=project)
+        names = [name, *([] if again else longer)]
+        number = 1
+        while True:
+            for candidate in names:
+                candidate = storable(candidate)[-MAX_NAME_LENGTH:]
+                if not self.store.runs(project=project, name=candidate):
+                    return Target(NewRun(new_id(), project, candidate, created, source=storable(source)))
+            number += 1
+            names = [f"{name} ({number})"]
+
+    @contextmanager
+    def writing(self, target: Target) -> Iterator["Destination"]:
+        """One transaction: the run gets all that is added, with the progress to match, or nothing."""
+        with self.store.writing(target.run) as writer:
+            if catalog.read_facts(writer.connection, target.run.id).get(PROGRESS_FACT) != target.stored:
+                raise RaceError
+            if target.stored is None and catalog.list_runs(
+                writer.connection, project=target.run.project, name=target.run.name
+            ):
+                raise RaceError
+            destination = Destination(writer, target)
+            yield destination
+            destination.close()
+
+
+class Destination:
+    def __init__(self, writer: RunWriter, target: Target) -> None:
+        self.writer, self.target = writer, target
+        self.progress = target.progress()
+        self.notes: list[str] = []
+        self.is_restored = False  # an export has described the run
+        self._points = 0
+        self._records: Counter[str] = Counter()
+        self._config: dict[str, Any] = {}
+        self._ends: dict[int, float] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.progress.attempts
+
+    def result(self) -> ImportedRun:
+        run = self.target.run
+        return ImportedRun(
+            run.id, run.project, run.name, self.target.stored is None, self._points, self._records
+        )
+
+    def begin_attempt(self, started: float) -> int:
+        self.progress.attempts.append([])
+        number = self.writer.begin_attempt(f"import-{new_id()}", started)
+        self._ends[number] = started
+        return number
+
+    def configure(self, config: Mapping[str, Any]) -> None:
+        if len(json.dumps(self._config | dict(config))) > MAX_CONFIG_BYTES:
+            self.notes.append(
+                f"its settings were skipped, being over the limit of {MAX_CONFIG_BYTES:,} bytes"
+            )
+        else:
+            self._config |= config
+
+    def name(self, part: str, tags: Sequence[str], origin: Origin) -> dict[str, str]:
+        """Name the tags that are new, and return those. A tag keeps its name for good."""
+        known = self.progress.names.setdefault(part, {})
+        new = [tag for tag in tags if tag not in known]
+        if not new:
+            return {}
+        taken = [name for names in self.progress.names.values() for name in names.values()]
+        if len(taken) + len(new) > MAX_SERIES:
+            raise FormatError(f"its run would have more than {MAX_SERIES:,} series, which is the limit")
+        names = assign_names(new, origin, taken, known)
+        known |= names
+        return names
+
+    def add_points(
+        self,
+        attempt: int,
+        part: str,
+        points: Points,
+        origin: Origin,
+        in_epochs: Callable[[str], bool],
+        *,
+        supersede: bool = False,
+    ) -> None:
+        """`points` are named by their tags."""
+        possible = (points.steps >= -_LARGEST_STEP) & (points.steps <= _LARGEST_STEP)
+        if not possible.all():
+            self.notes.append("points with steps beyond 2**62 were skipped")
+            points = select(points, possible)
+        if not len(points):
+            return
+        definitions = {
+            name: ({} if origin.verbatim else {"tag": tag}) | ({"axis": "epoch"} if in_epochs(tag) else {})
+            for tag, name in self.name(part, points.names, origin).items()
+        }
+        named = replace(points, names=[self.progress.names[part][tag] for tag in points.names])
+        self.writer.append(attempt, Batch(named, definitions=definitions), supersede=supersede)
+        self._points += len(points)
+        self._reached(attempt, float(np.max(points.times)))
+
+    def add_records(self, attempt: int, records: Sequence[Record], *, supersede: bool = False) -> None:
+        if records:
+            named = [replace(record, name=storable(record.name)[:MAX_NAME_LENGTH]) for record in records]
+            self.writer.append(attempt, Batch(records=named), supersede=supersede)
+            self._records.update(record.kind for record in records)
+            self._reached(attempt, max(record.time for record in records))
+
+    def close(self) -> None:
+        connection, run_id = self.writer.connection, self.writer.run_id
+        config = None
+        if self.target.stored is None and not self._config and not self.is_restored:
+            self._config, group = settings_in_name(self.target.run.name)
+            self.writer.edit(group_name=group)
+        if self._config:
+            (run,) = catalog.list_runs(connection, id=run_id)
+            config = {**run.config, **mask_secrets(self._config)}
+        self.writer.append(
+            0, Batch(config=config, facts={PROGRESS_FACT: asdict(self.progress)}), supersede=False
+        )
+        for attempt in catalog.list_attempts(connection, run_id):
+            if attempt.number in self._ends:
+                ended = max(self._ends[attempt.number], attempt.ended or 0)
+                self.writer.end_attempt(
+                    attempt.number, Ending("imported", min(ended, time.time()), attempt.error)
+                )
+
+    def _reached(self, attempt: int, moment: float) -> None:
+        self._ends[attempt] = max(moment, self._ends.get(attempt, moment))
+
+
+def _identity(run: RunInfo, source: str) -> NewRun:
+    return NewRun(run.id, run.project, run.name, run.created, source=source)

@@ -1,0 +1,1 @@
+"""Logs kept as text: CSV, TSV, JSON and JSON Lines."""

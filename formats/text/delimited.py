@@ -1,0 +1,179 @@
+"""Find the delimiter and the header of a CSV-like file, and read its cells."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...errors import FormatError
+from ..naming import looks_like_metric
+from .axis import looks_like_step
+from .model import NotALogError
+from .numbers import is_missing, is_number
+from .table import Column, Table, check_width
+
+_WHITESPACE = " "
+_DELIMITERS = (",", ";", "\t", "|", _WHITESPACE)  # ties go to the first
+_SEARCHED_ROWS = 60  # how far down the header may be
+_SAMPLED_ROWS = 12
+_SAMPLED_CELLS = 200
+_RULE = re.compile(r"[-=:+_]{3,}")
+
+Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True, order=True)
+class _Guess:
+    """A row that may be the header. The greatest guess wins."""
+
+    numeric_columns: int
+    known_names: int
+    data_follows: bool
+    minus_rank: int
+    minus_position: int
+
+
+def read_delimited(text: str, notes: list[str]) -> Table:
+    declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's own hint
+    delimiters = [declared[1]] if declared and declared[1] in _DELIMITERS else _DELIMITERS
+    guesses = [guess for rank, mark in enumerate(delimiters) for guess in _guesses(text, mark, rank)]
+    if not guesses:
+        raise NotALogError(_why_not(text))
+    best = max(guesses)
+    delimiter = delimiters[-best.minus_rank]
+    table = Table(likely_decimal="," if delimiter == ";" else None)
+    try:
+        _fill(table, itertools.islice(_rows(text, delimiter), -best.minus_position, None), text, notes)
+    except csv.Error as error:
+        raise FormatError(
+            f"broken CSV after {table.place(-1) if table.lines else 'its header'}: {error}"
+        ) from None
+    return table
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    """The rows that hold anything, with their line numbers."""
+    lines = _lines(text)
+    if delimiter == _WHITESPACE:  # NumPy's savetxt writes its header as "# step loss"
+        lines = (re.sub(r"^# +", "#", line.replace("\t", " ").strip()) for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader if "".join(row).strip())
+
+
+def _lines(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):  # a StringIO of the whole text would copy it, for each delimiter tried
+        stop = text.find("\n", start + 2**16) + 1 or len(text)
+        yield from io.StringIO(text[start:stop])
+        start = stop
+
+
+def _guesses(text: str, delimiter: str, rank: int) -> Iterator[_Guess]:
+    rows: list[list[str]] = []
+    try:
+        for _, row in itertools.islice(_rows(text, delimiter), _SEARCHED_ROWS + _SAMPLED_ROWS):
+            rows.append(row)
+    except csv.Error:
+        pass  # the rows so far may still show the header; reading the rest reports the fault
+    numeric = [{at for at, cell in enumerate(row[:_SAMPLED_CELLS]) if is_number(cell)} for row in rows]
+    for position, header in enumerate(rows[:_SEARCHED_ROWS]):
+        named = {at for at, cell in enumerate(header[:_SAMPLED_CELLS]) if _is_name(cell)} - numeric[position]
+        if len(named) <= len(numeric[position]):
+            continue
+        below = [at for at in range(position + 1, len(rows)) if not _is_comment(rows[at])][:_SAMPLED_ROWS]
+        data = [at for at in below if numeric[at] and _fits(rows[at], len(header), delimiter)]
+        columns = named & set().union(*(numeric[at] for at in data))
+        # Prose has a number here and there, so where blanks separate, nearly every row must be data.
+        if columns and len(data) >= len(below) * (0.7 if delimiter == _WHITESPACE else 0.4):
+            known = sum(looks_like_step(header[at]) or looks_like_metric(header[at]) for at in named)
+            yield _Guess(len(columns), known, data[0] == below[0], -rank, -position)
+
+
+def _fits(row: list[str], width: int, delimiter: str) -> bool:
+    return len(row) == width if delimiter == _WHITESPACE else not "".join(row[width:]).strip()
+
+
+def _is_name(cell: str) -> bool:
+    return not is_missing(cell) and not _RULE.fullmatch(cell.strip())
+
+
+def _is_comment(row: list[str]) -> bool:
+    first = row[0].lstrip()
+    return first.startswith(("#", "//")) and not is_missing(first) and not is_number(first)
+
+
+def _why_not(text: str) -> str:
+    first = re.split(r"[,;\t\s]+", text.lstrip()[:1000].partition("\n")[0].strip())
+    if all(map(is_number, first)):
+        return "its columns have no names. Add a header line, such as step,loss"
+    return "it is no event file, JSON, JSON Lines, or table with a header and a column of numbers"
+
+
+def _fill(table: Table, rows: Iterator[Row], text: str, notes: list[str]) -> None:
+    header = _names(next(rows)[1], table)
+    known = {name.lower() for name in header}
+    section: list[list[str]] = []
+    too_wide = []
+    for line, row in rows:
+        first = row[0].strip()
+        if not first[:1].isdigit():  # most rows need none of these checks
+            if _is_header(row, known):
+                _store(table, header, section)
+                header, section = _names(row, table), []
+                continue
+            if _is_comment(row) or not any(map(_is_name, row)):
+                continue
+        if len(row) > len(header) and "".join(row[len(header) :]).strip():
+            too_wide.append(line)
+        else:
+            section.append(row)
+            table.lines.append(line)
+    if not text.endswith("\n") and section and len(section[-1]) < min(map(len, section[:-1] or [header])):
+        section.pop()
+        notes.append(f"truncated inside line {table.lines.pop()}; the lines before it were read")
+    _store(table, header, section)
+    if too_wide:
+        notes.append(
+            f"{len(too_wide):,} row(s) with more cells than the header skipped, from line {too_wide[0]}"
+        )
+
+
+def _is_header(row: list[str], known: set[str]) -> bool:
+    """A logger that is started again repeats its header, perhaps with other columns."""
+    cells = [cell.strip().lower() for cell in row if cell.strip()]
+    return 2 * sum(cell in known for cell in cells) >= len(cells) and not any(map(is_number, cells))
+
+
+def _names(header: list[str], table: Table) -> list[str]:
+    check_width(len(header))
+    names = [cell.strip().strip("\u200b") for cell in header]
+    names[0] = names[0].removeprefix("#").strip()
+    spelled = {name.lower(): name for name in table.columns}
+    seen: Counter[str] = Counter()
+    for position, name in enumerate(names):
+        name = name if name in table.columns else spelled.get(name.lower(), name)
+        seen[name] += 1
+        names[position] = name if seen[name] == 1 else f"{name or 'column'} ({seen[name]})"
+    return names
+
+
+def _store(table: Table, header: list[str], section: list[list[str]]) -> None:
+    first_row = len(table.lines) - len(section)
+    columns = [table.columns.get(name) or table.add_column(name) for name in header]
+    if section and all(len(row) >= len(header) for row in section):
+        for column, cells in zip(columns, zip(*section, strict=False), strict=False):
+            _extend(column, cells, first_row)
+        return
+    for number, row in enumerate(section, first_row):
+        for column, cell in zip(columns, row, strict=False):
+            if cell:
+                column.rows.append(number)
+                column.cells.append(cell)
+
+
+def _extend(column: Column, cells: tuple[str, ...], first_row: int) -> None:
+    column.rows += itertools.compress(itertools.count(first_row), cells)
+    column.cells += filter(None, cells)

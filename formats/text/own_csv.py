@@ -1,0 +1,42 @@
+"""The CSV that `gradwatch export` writes."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ...db.limits import MAX_STEP
+from ...errors import FormatError
+from ..columns import as_seconds
+from ..export.csv_file import HEADER, restore_text
+from ..naming import Origin
+from .model import TextRun, TextSeries
+from .source import Source
+
+
+def read(source: Source) -> list[TextRun] | None:
+    table = source.table
+    if table is None or not all(map(table.find, HEADER)):
+        return None
+    column = {name: table.find(name) or name for name in HEADER}
+    numbers = table.numbers(source.options.decimal)
+    dense = {}
+    for name in ("step", "wall_time", "value", "superseded"):
+        if column[name] not in numbers or len(numbers[column[name]].rows) != len(table.lines):
+            raise FormatError(f"it is a gradwatch export, but some rows have no number under {name!r}")
+        dense[name] = numbers[column[name]].values
+    if not (np.abs(dense["step"]) <= MAX_STEP * 512).all():
+        raise FormatError("it is a gradwatch export, but some steps are out of range")
+    ids, names, series = (table.text(column[name]) for name in ("run_id", "run", "series"))
+    rows = defaultdict(list)
+    for row in np.flatnonzero(dense["superseded"] == 0).tolist():
+        rows[ids.get(row, ""), names.get(row, ""), series.get(row, "")].append(row)
+    if superseded := np.count_nonzero(dense["superseded"]):
+        source.notes.append(f"{superseded:,} superseded point(s) skipped; a JSON export keeps them")
+    runs: dict[str, TextRun] = {}
+    for (run_id, name, tag), at in rows.items():
+        run = runs.setdefault(run_id, TextRun([], name=restore_text(name), key=run_id, counted=True))
+        steps, times = dense["step"][at].astype(np.int64), as_seconds(dense["wall_time"][at])
+        run.series.append(
+            TextSeries(restore_text(tag), Origin(verbatim=True), steps, dense["value"][at], times)
+        )
+    return list(runs.values())

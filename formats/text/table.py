@@ -1,0 +1,125 @@
+"""Named columns of cells: what CSV and JSON logs have in common."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...db.model import Floats, Ints
+from ...errors import FormatError
+from ..limits import MAX_COLUMNS
+from ..naming import squash
+from ..settings import flatten
+from .model import Decimal
+from .numbers import decimal_marks, is_missing, parse_all, parse_number
+
+
+@dataclass
+class Column:
+    """The cells that are not empty, with their row numbers."""
+
+    rows: list[int] = field(default_factory=list)
+    cells: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column's numbers, and the rows of the cells that hold something else."""
+
+    rows: Ints
+    values: Floats
+    rejected: list[int]
+
+
+@dataclass
+class Table:
+    columns: dict[str, Column] = field(default_factory=dict)
+    lines: list[int] = field(default_factory=list)  # where each row is in the file
+    unit: str = "line"  # what `lines` counts
+    likely_decimal: Decimal | None = "."  # where no cell proves the mark; None if 1,234 could be either
+
+    @classmethod
+    def of_records(cls, records: Iterable[tuple[int, Mapping[str, Any]]], unit: str) -> "Table":
+        """One row a JSON object. Nested keys join with slashes."""
+        table = cls(unit=unit, likely_decimal=None)
+        for line, record in records:
+            for key, cell in flatten(record, "/").items():
+                if cell is not None:
+                    column = table.columns.get(key) or table.add_column(key)
+                    column.rows.append(len(table.lines))
+                    column.cells.append(cell)
+            table.lines.append(line)
+        return table
+
+    def add_column(self, name: str) -> Column:
+        check_width(len(self.columns) + 1)
+        return self.columns.setdefault(name, Column())
+
+    def find(self, *names: str) -> str | None:
+        """The first of these that is a column, whatever its case and separators."""
+        squashed = {squash(name): name for name in reversed(self.columns)}
+        return next((squashed[squash(name)] for name in names if squash(name) in squashed), None)
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    def text(self, name: str) -> dict[int, str]:
+        column = self.columns[name]
+        return {row: str(cell).strip() for row, cell in zip(column.rows, column.cells, strict=True)}
+
+    def numbers(self, decimal: Decimal | None) -> dict[str, Numbers]:
+        """Every column that is mostly numbers. Raises where the decimal mark is in doubt."""
+        plain = {name: parse_all(column.cells) for name, column in self.columns.items()}
+        marks = self._decimal_marks(plain) if decimal is None else dict.fromkeys(self.columns, decimal)
+        found = {}
+        for name, column in self.columns.items():
+            values = plain[name]
+            if values is not None and (marks[name] == "." or str not in map(type, column.cells[:1])):
+                numbers = Numbers(np.array(column.rows, np.int64), values, [])
+            else:
+                numbers = _parse_column(column, marks[name])
+            if len(numbers.rows) >= max(len(numbers.rejected), 1):
+                found[name] = numbers
+        return found
+
+    def _decimal_marks(self, plain: Mapping[str, Floats | None]) -> dict[str, Decimal]:
+        """A column's own cells decide, then the rest of the file."""
+        unusual = {name: decimal_marks(self.columns[name].cells) for name in plain if plain[name] is None}
+        if not any("," in proven or doubtful is not None for proven, doubtful in unusual.values()):
+            return dict.fromkeys(self.columns, ".")
+        evidence = {name: unusual.get(name) or decimal_marks(self.columns[name].cells) for name in plain}
+        in_file = {mark for proven, _ in evidence.values() for mark in proven}
+        marks: dict[str, Decimal] = {}
+        for name, (proven, doubtful) in evidence.items():
+            candidates = proven or in_file or {self.likely_decimal or ".", self.likely_decimal or ","}
+            if len(proven) > 1:
+                raise FormatError(
+                    f"column {name!r} mixes decimal points and decimal commas. "
+                    "Pass --decimal . or --decimal , to say which cells to read"
+                )
+            if len(candidates) > 1 and doubtful is not None:
+                column = self.columns[name]
+                raise FormatError(
+                    f"{column.cells[doubtful].strip()!r} ({self.place(column.rows[doubtful])}, {name!r}) "
+                    "could have a decimal comma or a thousands separator. Pass --decimal , or --decimal ."
+                )
+            marks[name] = max(candidates)  # the point, where it makes no difference
+        return marks
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise FormatError(f"it has more than {MAX_COLUMNS:,} columns, which is the limit")
+
+
+def _parse_column(column: Column, decimal: Decimal) -> Numbers:
+    rows, values, rejected = [], [], []
+    for row, cell in zip(column.rows, column.cells, strict=True):
+        value = parse_number(cell, decimal)
+        if value is not None:
+            rows.append(row)
+            values.append(value)
+        elif not is_missing(cell):
+            rejected.append(row)
+    return Numbers(np.array(rows, np.int64), np.array(values, np.float64), rejected)

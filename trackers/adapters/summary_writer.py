@@ -1,0 +1,221 @@
+"""A stand-in for PyTorch's `SummaryWriter`, which writes its event files and a run as well."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from ...db.location import Address
+from ...formats.events import hparams
+from ...formats.events.summaries import records_of
+from ...formats.events.tensors import scalar_of
+from ...formats.naming import Origin, assign_names
+from ..run import Run
+from ..starting import start
+
+_WATCHED_NAMES = ("optim/lr", "grad_norm/total")
+
+
+def _torch_writer() -> Any:
+    """PyTorch's module asks TensorBoard for file functions, and TensorBoard answers by loading TensorFlow."""
+    marker = "tensorboard.compat.notf"  # TensorBoard's own switch for doing without
+    if "tensorflow" not in sys.modules:
+        sys.modules[marker] = ModuleType(marker)
+    try:
+        return import_module("torch.utils.tensorboard").SummaryWriter
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"gradwatch.SummaryWriter stands in for PyTorch's, but {error.name} is not installed. "
+            "Install gradwatch[torch], or use gradwatch.start(tensorboard=...)."
+        ) from error
+    finally:
+        sys.modules.pop(marker, None)
+
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter as _TorchWriter
+else:
+    _TorchWriter = _torch_writer()
+
+
+class SummaryWriter(_TorchWriter):
+    """Takes every argument and method of `torch.utils.tensorboard.SummaryWriter`.
+
+    The keyword-only arguments are those of `gradwatch.start`; `name` is `log_dir` by default. Tags get the
+    series names that an import would give them. With `purge_step`, the run of that name is resumed from there.
+    """
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: int = 120,
+        filename_suffix: str = "",
+        *,
+        project: str = "default",
+        name: str | None = None,
+        config: Any = None,
+        tags: Iterable[str] = (),
+        group: str | None = None,
+        db: Address = None,
+    ) -> None:
+        resume = purge_step is not None and bool(log_dir) and any(Path(log_dir or "").glob("*tfevents*"))
+        self._local = threading.local()
+        self._naming = threading.Lock()
+        self._names: dict[str, str] = {}
+        self._hparams: dict[str, Any] = {}
+        self._trials = 0
+        self._torch: Any = super()  # its methods are not annotated
+        self._torch.__init__(log_dir, comment, purge_step, max_queue, flush_secs, filename_suffix)
+        self._place: dict[str, Any] = {"project": project, "db": db}
+        try:
+            name = str(self.log_dir)[-500:] if name is None else name
+            self._run = start(name=name, config=config, tags=tags, group=group, resume=resume, **self._place)
+        except BaseException:
+            self._torch.close()
+            raise
+        if purge_step is not None:
+            self._run.step = max(int(purge_step), 0)
+
+    @property
+    def run(self) -> Run:
+        """The run, for `watch`, `validation` and the rest."""
+        return self._run
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        new_style: bool = False,
+        double_precision: bool = False,
+    ) -> None:
+        with self._muted():  # the event holds a float32, and the run should have the number as given
+            self._torch.add_scalar(tag, scalar_value, global_step, walltime, new_style, double_precision)
+        self._log({tag: scalar_value}, global_step, walltime)
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: Mapping[str, Any],
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        self._torch.add_scalars(main_tag, tag_scalar_dict, global_step, walltime)
+        self._log(
+            {f"{main_tag}/{key}": value for key, value in tag_scalar_dict.items()}, global_step, walltime
+        )
+
+    def add_hparams(
+        self,
+        hparam_dict: dict[str, Any],
+        metric_dict: dict[str, Any],
+        hparam_domain_discrete: dict[str, list[Any]] | None = None,
+        run_name: str | None = None,
+        global_step: Any = None,
+    ) -> None:
+        """A call that contradicts an earlier one is another trial of a sweep, and makes a run of its own."""
+        self._torch.add_hparams(hparam_dict, metric_dict, hparam_domain_discrete, run_name, global_step)
+        self._trials += 1
+        with self._run._recorder.guard("storing hyperparameters"):
+            if all(repr(self._hparams.get(key, value)) == repr(value) for key, value in hparam_dict.items()):
+                self._hparams |= hparam_dict
+                self._live_run().config.update(hparam_dict)
+                self._log(metric_dict, global_step, None)
+                return
+            name = f"{self._run.name}/{run_name or f'trial-{self._trials}'}"
+            with start(name=name, config={**self._run.config, **hparam_dict}, **self._place) as trial:
+                self._log(metric_dict, global_step, None, trial)
+
+    def close(self) -> None:
+        """Finish the run. As with PyTorch's writer, adding more afterwards opens it again."""
+        try:
+            self._torch.close()
+        finally:
+            self._run.finish()
+
+    def _get_file_writer(self) -> Any:
+        """Every other kind of summary passes through this writer, so it is copied there."""
+        writer = self._torch._get_file_writer()
+        if "add_summary" not in vars(writer):
+            write = writer.add_summary
+
+            def add_summary(summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
+                write(summary, global_step, walltime)
+                if not getattr(self._local, "muted", False):
+                    self._copy(summary, global_step, walltime)
+
+            writer.add_summary = add_summary
+        return writer
+
+    @contextmanager
+    def _muted(self) -> Iterator[None]:
+        self._local.muted = True
+        try:
+            yield
+        finally:
+            self._local.muted = False
+
+    def _copy(self, summary: Any, step: Any, walltime: float | None) -> None:
+        with self._run._recorder.guard("copying a summary to the run"):
+            for value in summary.value:
+                plugin = value.metadata.plugin_data.plugin_name
+                if (number := scalar_of(value)) is not None:
+                    self._log({value.tag: number}, step, walltime)
+                elif plugin == hparams.PLUGIN:
+                    self._live_run().config.update(hparams.config_of(value))
+                for record in records_of(value, plugin, 0, 0):
+                    run = self._live_run()
+                    at = run._recorder.place(
+                        [(record.kind, record.name)], None if step is None else int(step)
+                    )
+                    run._recorder.record(
+                        record.kind, record.name, record.data, record.blob, at, time=walltime
+                    )
+                    if record.kind == "text" and (
+                        config := hparams.config_in_text(record.name, record.data["text"])
+                    ):
+                        run.config.update(config)
+
+    def _log(
+        self, values: Mapping[str, Any], step: Any, walltime: float | None, trial: Run | None = None
+    ) -> None:
+        with self._run._recorder.guard("copying a scalar to the run"):
+            recorder = (trial or self._live_run())._recorder
+            numbers = {
+                self._names.get(tag) or self._name(tag): float(
+                    value.item() if hasattr(value, "item") else value
+                )
+                for tag, value in values.items()
+            }
+            # Written as automatic points whatever their step, so that `purge_step` supersedes them all.
+            at = recorder.place(list(numbers), None if step is None else int(step))
+            recorder.write(numbers, at, time=walltime)
+
+    def _name(self, tag: str) -> str:
+        """A tag is not mapped onto a series that `watch` or `validation` writes."""
+        recorder = self._run._recorder
+        with self._naming:
+            if tag not in self._names:
+                taken = set(self._names.values())
+                name = assign_names([tag], Origin(), taken)[tag]
+                if name != tag and (
+                    recorder.has_logged(name) or (recorder.watching and name in _WATCHED_NAMES)
+                ):
+                    name = assign_names([tag], Origin(), {*taken, name})[tag]
+                recorder.define(name, tag=tag)
+                self._names[tag] = name
+            return self._names[tag]
+
+    def _live_run(self) -> Run:
+        if self._run._recorder.finished:
+            self._run = start(resume=self._run.id, **self._place)
+        return self._run
