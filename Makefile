@@ -1,11 +1,46 @@
 PYTHON ?= python3
+VENV := $(CURDIR)/.venv
 BIN := .venv/bin
+export PATH := $(PATH):$(VENV)/tools/bin
 
-.PHONY: typecheck
+.PHONY: demo test lint typecheck format bench
+
+demo: .venv/demo-installed
+	$(BIN)/python run_dashboard.py --demo
+
+# Each worker gets one thread, or the frameworks' pools would fight over the cores.
+test: .venv/test-installed lint typecheck
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/test-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	npm run --silent lint
+
+format: .venv/test-installed
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
 
 # mypy needs the folders in the shape in which they are installed.
 TYPECHECK ?= build/typecheck
 typecheck:
 	@rm -rf $(TYPECHECK)/gradwatch && mkdir -p $(TYPECHECK)/gradwatch
 	@ln -s "$(CURDIR)"/api/*.py $(foreach folder,analysis app cli db formats trackers,"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
-	cd $(TYPECHECK) && "$(CURDIR)/$(BIN)/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p gradwatch
+	cd $(TYPECHECK) && "$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p gradwatch
+
+bench: .venv/test-installed
+	$(BIN)/python -m benchmarks.speed
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "gradwatch needs Python 3.11 or later: make PYTHON=python3.11 ..." >&2; exit 2; }
+	@$(PYTHON) -m venv .venv >/dev/null || { echo "Install Python's venv module (as in: sudo apt-get install python3-venv)." >&2; exit 2; }
+
+.venv/demo-installed: pyproject.toml requirements.txt | $(BIN)/pip
+	$(BIN)/pip install -r requirements.txt
+	@touch $@
+
+.venv/test-installed: pyproject.toml requirements-dev.txt package.json tests/install_programs.sh | $(BIN)/pip
+	$(BIN)/pip install -q -r requirements-dev.txt
+	sh tests/install_programs.sh "$(VENV)"
+	npm install --silent --no-audit --no-fund
+	@touch $@

@@ -30,21 +30,34 @@ class Reporter:
         self.schedule = Schedule(every)
         self.evidence = Evidence(recorder, scope)
         self._total_name = series_name("grad_norm", scope, TOTAL)
+        self._unclipped_name = series_name("grad_norm", scope, "unclipped")
         self._rate_name = series_name("optim", scope, "lr")
         self._rates_differ = False
-        self._table: list[Parameter] | None = None
+        self._table: tuple[list[Parameter], int] | None = None
         self._missing: list[str] | None = None
         self._gradient_changes = 0
         self._description: dict[str, Any] = {}
 
-    def claim(self) -> int:
-        """Count one optimizer step under the run's step rules, and return the step that it falls on."""
-        return self.recorder.claim(self._total_name)
+    def claim(self, step: int | None = None) -> int:
+        """Count one optimizer step, and return its step: the one given, or else by the run's step rules."""
+        return (
+            self.recorder.claim(self._total_name)
+            if step is None
+            else self.recorder.place([self._total_name], step)
+        )
 
     def report(self, step: int, measured: Measurement, sample: bool) -> None:
         """Write one optimizer step's series."""
         if values := self.values(step, measured, sample):
             self.recorder.write(values, step)
+
+    def report_total(self, step: int, total: float, rates: Sequence[float], unclipped: float | None) -> None:
+        """Write a step that is no sample and whose total is finite, given that total alone."""
+        values = self._rates(rates)
+        values[self._total_name] = total
+        if unclipped is not None:
+            values[self._unclipped_name] = unclipped
+        self.recorder.write(values, step)
 
     def values(self, step: int, measured: Measurement, sample: bool) -> dict[str, float]:
         """One optimizer step's series: per parameter too, if `sample` or the total is not finite."""
@@ -55,7 +68,7 @@ class Reporter:
                 self.evidence.non_finite(step, measured.gradient_norms)
                 sample = True
         if measured.unclipped is not None:
-            values[series_name("grad_norm", self.scope, "unclipped")] = measured.unclipped
+            values[self._unclipped_name] = measured.unclipped
         if sample:
             values.update(parameter_series(measured, self.scope))
         return values
@@ -82,13 +95,16 @@ class Reporter:
         }
         self._record("gradient_state", step, data)
 
-    def parameters(self, step: int, table: Sequence[Parameter]) -> None:
-        """Store the parameter table, if it differs from the last one."""
-        if list(table) == self._table:
+    def parameters(self, step: int, table: Sequence[Parameter], strays: int = 0) -> None:
+        """Store the parameter table, if it differs from the last one.
+
+        `strays` counts the tensors that the optimizer holds and no watched model has.
+        """
+        if (list(table), strays) == self._table:
             return
-        self._table = list(table)
+        self._table = list(table), strays
         rows = [{**vars(row), "shape": list(row.shape), "count": math.prod(row.shape)} for row in table]
-        self._record("parameters", step, {"parameters": rows})
+        self._record("parameters", step, {"parameters": rows, "strays": strays})
 
     def histogram(
         self,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-DEFAULT_EVERY = 25
-_SAMPLES_BETWEEN_HISTOGRAMS = 5
+DEFAULT_EVERY = 50
+_HISTOGRAM_GAP_GROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,15 @@ class Due:
     histograms: bool = False
 
 
+_NOTHING = Due()
+
+
 class Schedule:
     """Samples the first optimizer step, and then one in `every`.
 
     It counts optimizer steps, since a run's step may count something else, such as environment
     steps. Where the two move together, samples fall on multiples of `every`, also after a resume,
-    so that runs line up. Histograms are large, so they grow rarer: some 45 in a million steps.
+    so that runs line up. Histograms are large, so they grow rarer: samples 0, 4, 12, 24 and so on.
     """
 
     def __init__(self, every: int) -> None:
@@ -28,6 +31,7 @@ class Schedule:
         self._previous_step: int | None = None
         self._samples = 0
         self._next_histograms = 0
+        self._histogram_gap = 0
 
     def advance(self, step: int | None = None) -> Due:
         """Count one optimizer step. Without `step`, the answer depends on the count alone."""
@@ -36,10 +40,11 @@ class Schedule:
         if self._since_sample is not None:
             self._since_sample += 1
             if self._since_sample < self.every and not aligned:
-                return Due()
+                return _NOTHING
         self._since_sample = 0
         histograms = self._samples == self._next_histograms
         if histograms:
-            self._next_histograms += max(_SAMPLES_BETWEEN_HISTOGRAMS, self._samples // 5)
+            self._histogram_gap += _HISTOGRAM_GAP_GROWTH
+            self._next_histograms += self._histogram_gap
         self._samples += 1
         return Due(sample=True, histograms=histograms)

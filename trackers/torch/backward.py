@@ -1,12 +1,12 @@
 """Notices backward passes, through hooks on parameters, which neither pickling nor copying sees."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
+from .optimizers import uncompiled
 from .tensors import local
 from .tree import is_built
 
@@ -18,9 +18,9 @@ class BackwardHooks:
         self.passes = 0
         self.tensors: list[Tensor] = []
         self._on_pass = on_pass
-        self._counts: Counter[int] = Counter()
+        self._counts: dict[int, int] = {}
         self._handles: list[RemovableHandle] = []
-        self._hook = torch.compiler.disable(self._accumulated)
+        self._hook = uncompiled(self._accumulated)
         self._check: RemovableHandle | None = None
         self._found: Tensor | None = None
         self._carried: list[Tensor] = []
@@ -29,7 +29,7 @@ class BackwardHooks:
         """Move the hooks to these parameters. Each costs a call into Python in every pass."""
         self.remove()
         self.tensors = [t for t in tensors if t.requires_grad and t.is_leaf and is_built(t)]
-        self._handles = [tensor.register_post_accumulate_grad_hook(self._hook) for tensor in self.tensors]
+        self._handles = [tensor.register_post_accumulate_grad_hook(self._hook) for tensor in self.tensors]  # type: ignore[no-untyped-call]
 
     def check_clearing(self) -> None:
         """Until the next optimizer step, note what each pass finds in the one gradient listened to."""
@@ -42,14 +42,15 @@ class BackwardHooks:
                 found = tensor.grad
                 self._found = torch.tensor(False, device="cpu") if found is None else local(found).any()
 
-        self._check = tensor.register_hook(unserializable_hook(torch.compiler.disable(look)))  # type: ignore[no-untyped-call]
+        self._check = tensor.register_hook(unserializable_hook(uncompiled(look)))  # type: ignore[no-untyped-call]
 
     def restart(self) -> tuple[int, list[Tensor]]:
         """End a step: give its number of passes and, if checked, whether each added to an older gradient."""
         result = self.passes, self._carried
         self.passes, self._carried = 0, []
         self._counts.clear()
-        self._end_check()
+        if self._check is not None:
+            self._end_check()
         return result
 
     def remove(self) -> None:
@@ -72,8 +73,8 @@ class BackwardHooks:
             if len(self._carried) > 4096:  # an optimizer that has stopped stepping
                 self._carried = []
                 self._end_check()
-        self._counts[id(tensor)] += 1
-        if self._counts[id(tensor)] > self.passes:
+        count = self._counts[id(tensor)] = self._counts.get(id(tensor), 0) + 1
+        if count > self.passes:
             self.passes += 1
             self._on_pass(tensor)
 
@@ -82,4 +83,4 @@ def after_backward(callback: Callable[[], None]) -> None:
     """From inside a backward pass, have `callback` run when the pass is complete."""
     queue = torch.autograd.Variable._execution_engine.queue_callback
     # Queued twice over, it runs behind the callback in which DDP puts the averaged gradients in place.
-    queue(lambda: queue(torch.compiler.disable(callback)))
+    queue(lambda: queue(uncompiled(callback)))

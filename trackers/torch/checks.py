@@ -11,7 +11,7 @@ from ..gradients.reporter import Reporter
 from .backward import BackwardHooks
 from .fingerprints import Fingerprints
 from .forward import TrainingProbe
-from .tensors import local
+from .tensors import capturing, local
 from .transfer import Arrays, Deferred, deliver
 
 _PROBED_STEPS = (1, 2, 16, 128)
@@ -32,7 +32,8 @@ class LoopChecks:
         self._probe: TrainingProbe | None = None
         self._accumulations: Counter[int] = Counter()
         self._most_passes = 0
-        self._since: int | None = None
+        self._since = self._polled = self._recorder.step
+        self._advances = 0
         self._idle_noted = 0
 
     def backward_pass(self, tensor: Tensor) -> None:
@@ -46,7 +47,7 @@ class LoopChecks:
         if passes >= max(_IDLE_PASSES, 2 * self._most_passes + 1) and passes.bit_count() == 1:
             self._note_idle(tensor)
 
-    def before_step(self, step: int, gradients: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:
+    def before_step(self, step: int, tensors: Mapping[str, Tensor]) -> None:
         """Close the checks of this iteration."""
         passes, carried = self._backward.restart()
         listened = self._backward.tensors
@@ -57,11 +58,11 @@ class LoopChecks:
             self._reporter.describe(accumulation=passes)
         # One hook is enough, on a parameter that gets gradients: the first is usually in a shared trunk.
         if len(listened) != 1 or not passes:
-            first = [tensors[path] for path in gradients if tensors[path].requires_grad][:1]
+            first = [t for t in tensors.values() if t.requires_grad and t.is_leaf and t.grad is not None][:1]
             if first and not (len(listened) == 1 and first[0] is listened[0]):
                 self._backward.listen(first)
-        if self._probe is not None:
-            self._probe, probe = None, self._probe
+        if (probe := self._probe) is not None:
+            self._probe = None
             probe.report(step)
         if self.steps:
             self.fingerprints.before_step(step)
@@ -80,25 +81,39 @@ class LoopChecks:
     def flush(self) -> None:
         """Store what is still held back, and say so if the optimizer has never stepped."""
         self.fingerprints.send()
-        if not self.steps and self._backward.passes > self._idle_noted:
+        if self.steps:
+            return
+        if self._backward.passes > self._idle_noted:
             self._note_idle(next((t for t in self._backward.tensors if t.grad is not None), None))
-        self.poll()
+        elif self.has_begun() and self._idle_steps() > self._idle_noted:
+            self._note_idle(None)
+
+    def has_begun(self) -> bool:
+        """Whether there is any sign of training. A step that was assigned and never used is none."""
+        return bool(self._backward.passes) or self._recorder.state()["step"] > self._recorder.step
 
     def poll(self) -> None:
         """Notice a run that advances with neither backward passes nor optimizer steps. Any thread."""
-        if self.steps or self._backward.passes or self.optimizer is None:
+        if self.steps or self._backward.passes:
             return
-        if self._since is None or self._recorder.step < self._since:
-            self._since = self._recorder.step
-        elif (steps := self._recorder.step - self._since) >= max(_IDLE_STEPS, 2 * self._idle_noted):
+        step = self._recorder.step
+        self._since = min(self._since, step)
+        # One jump may be a restored checkpoint.
+        self._advances += step > self._polled
+        self._polled = step
+        if self._advances >= 2 and self._idle_steps() > 2 * self._idle_noted:
             self._note_idle(None)
-            self._idle_noted = steps
 
     def stop(self) -> None:
         """Take off what is attached, and let go of the model's tensors."""
         if self._probe is not None:
             self._probe.stop()
         self._probe = None
+        self.fingerprints.release()
+
+    def _idle_steps(self) -> int:
+        steps = self._recorder.step - self._since
+        return steps if steps >= _IDLE_STEPS and not self._backward.passes else 0
 
     def _note_clearing(self, step: int, path: str | None, arrays: Arrays) -> None:
         carried = [bool(flag) for flag in arrays]
@@ -109,10 +124,10 @@ class LoopChecks:
         self._reporter.describe(accumulation=self._accumulations.most_common(1)[0][0])
 
     def _note_idle(self, tensor: Tensor | None) -> None:
-        if self.optimizer is None:
+        if self.optimizer is None or capturing():
             return
-        step, since = self._recorder.step, self._since or 0
-        self._idle_noted = self._backward.passes
+        step, since = self._recorder.step, self._since
+        self._idle_noted = self._backward.passes or step - since
         data = {
             "optimizer": self.optimizer,
             "steps": step - since,
@@ -124,7 +139,7 @@ class LoopChecks:
         }
         flags = {}
         if tensor is not None and tensor.grad is not None:
-            flags["gradient_finite"] = local(tensor.grad).isfinite().all()
+            flags["gradient_finite"] = local(tensor.grad.detach()).isfinite().all()
             if (changed := self.fingerprints.changed()) is not None:
                 flags["weights_changed"] = changed
 

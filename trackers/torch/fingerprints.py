@@ -13,7 +13,7 @@ from .tree import is_built
 _MATRICES = 4
 _VALUES = 64
 _FEWEST_VALUES = 32
-_STEPS_A_TRANSFER = 16
+_STEPS_A_TRANSFER = 32
 
 
 class Fingerprints:
@@ -22,6 +22,9 @@ class Fingerprints:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._chosen: dict[str, Tensor] = {}
+        self._sizes: dict[str, int] = {}
+        self._views: list[Tensor] = []
+        self._addresses: list[int] = []
         self._left: Tensor | None = None
         self._steps: list[int] = []
         self._pairs: list[Tensor] = []
@@ -34,7 +37,12 @@ class Fingerprints:
         chosen = dict(matrices[int(pick)] for pick in picks)
         if [(p, id(w)) for p, w in chosen.items()] != [(p, id(w)) for p, w in self._chosen.items()]:
             self.send()
-            self._chosen, self._left = chosen, None
+            self.release()
+            self._chosen = chosen
+
+    def release(self) -> None:
+        """Let go of the weights. What was noted can still be sent."""
+        self._chosen, self._views, self._addresses, self._left = {}, [], [], None
 
     def after_step(self) -> None:
         """Note the weights as the optimizer left them."""
@@ -42,9 +50,7 @@ class Fingerprints:
 
     def before_step(self, step: int) -> None:
         """Note the weights as the optimizer finds them."""
-        if (found := self._comparable()) is not None and self._left is not None:
-            if self._pairs and (found.device, found.shape) != (self._pairs[0].device, self._pairs[0].shape):
-                self.send()
+        if (found := self._take()) is not None and self._left is not None:
             self._steps.append(step)
             self._pairs += [self._left, found]
         if len(self._steps) >= _STEPS_A_TRANSFER:
@@ -52,7 +58,7 @@ class Fingerprints:
 
     def changed(self) -> Tensor | None:
         """Whether the weights differ from how they were last left, if that can be told."""
-        found = self._comparable()
+        found = self._take()
         return None if found is None or self._left is None else (found != self._left).any()
 
     def send(self) -> None:
@@ -60,8 +66,7 @@ class Fingerprints:
         steps, pairs, self._steps, self._pairs = self._steps, self._pairs, [], []
         if not steps:
             return
-        paths = list(self._chosen)
-        ends = np.cumsum([min(_VALUES, weight.numel()) for weight in self._chosen.values()])[:-1]
+        paths, ends = list(self._sizes), np.cumsum(list(self._sizes.values()))[:-1]
 
         def compare(arrays: Arrays) -> None:
             left, found = arrays[0][0::2], arrays[0][1::2]
@@ -71,25 +76,26 @@ class Fingerprints:
 
         deliver(self._reporter.recorder, steps[-1], Deferred([torch.stack(pairs)], compare))
 
-    def _comparable(self) -> Tensor | None:
-        found, left = self._take(), self._left
-        same = (
-            found is not None
-            and left is not None
-            and (found.device, found.shape) == (left.device, left.shape)
-        )
-        return found if same else None
-
     def _take(self) -> Tensor | None:
-        weights = list(self._chosen.values())
-        if not weights or any(weight.device != weights[0].device for weight in weights):
-            return None
+        # Moving a model, or assigning to `.data`, gives a parameter other memory.
+        if (addresses := [weight.data_ptr() for weight in self._chosen.values()]) != self._addresses:
+            self._addresses = addresses
+            self._look_again()
+        return torch.cat(self._views) if self._views else None
+
+    def _look_again(self) -> None:
+        weights = [weight.detach() for weight in self._chosen.values()]
+        sizes = {path: min(_VALUES, w.numel()) for path, w in zip(self._chosen, weights, strict=True)}
+        devices = {weight.device for weight in weights}
+        if sizes != self._sizes or devices != {view.device for view in self._views}:
+            self.send()
+            self._sizes, self._left = sizes, None
         # The end of the storage: an embedding's first row is often padding, and all zero.
-        views = []
-        for weight in weights:
-            count = min(_VALUES, weight.numel())
-            views.append(weight.as_strided((count,), (1,), weight.storage_offset() + weight.numel() - count))
-        return torch.cat(views)
+        self._views = [
+            weight.as_strided((size,), (1,), weight.storage_offset() + weight.numel() - size)
+            for weight, size in zip(weights, sizes.values(), strict=True)
+            if len(devices) == 1
+        ]
 
 
 def _suits(weight: Tensor) -> bool:

@@ -170,7 +170,7 @@ def _acts_as_in_training(layer: Any) -> bool:
     if isinstance(layer, _DropoutNd):
         return layer.p > 0
     if isinstance(layer, nn.MultiheadAttention):
-        return layer.dropout > 0
+        return bool(layer.dropout > 0)
     if isinstance(layer, nn.RNNBase):
         return layer.dropout > 0 and layer.num_layers > 1
     return isinstance(layer, _BatchNorm) and layer.track_running_stats

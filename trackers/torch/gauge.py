@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..gradients.reporter import Reporter
@@ -26,7 +27,7 @@ class Step:
     weights: Mapping[str, Tensor]
     unit_weights: Collection[str] = ()
     rates: Sequence[Any] = ()
-    # grad_scale and found_inf, as loss scaling leaves them on a fused optimizer, and unclipped.
+    # grad_scale and found_inf, as loss scaling leaves them on a fused optimizer; unclipped; never_clipped.
     singles: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -43,6 +44,7 @@ class Gauge:
         self._steps = 0
         self._open: tuple[Reading, Snapshot] | None = None
 
+    @torch.no_grad()
     def read(self, step: Step) -> None:
         """Measure the gradients, and at a sampled step begin to measure the update."""
         self._steps += 1
@@ -61,6 +63,7 @@ class Gauge:
         if step.due.sample and step.weights:
             self._begin_update(step)
 
+    @torch.no_grad()
     def updated(self, weights: Mapping[str, Tensor], held: Collection[int]) -> None:
         """Compare the weights that the optimizer has just updated, given by their identities."""
         if self._open is None:
@@ -71,6 +74,7 @@ class Gauge:
         if not snapshot.paths() or self.shards is not None:
             self.settle({})
 
+    @torch.no_grad()
     def settle(self, weights: Mapping[str, Tensor], early: bool = False) -> None:
         """Compare the remaining weights. `early` says that the iteration may not be over."""
         if self._open is None:

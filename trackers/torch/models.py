@@ -41,17 +41,18 @@ class WatchedModels:
 
     def watch(self, reporter: Reporter, model: Any, optimizer: Any) -> list[Watcher]:
         """Watch `model`: with one optimizer, with a list of them in a scope each, or with what is found."""
+        _check_model(model)
         given = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
         groups = [_hookable(item) for item in given if item is not None]
-        if isinstance(model, Mapping):
-            _check_mapping(model)
         # Other ranks store nothing, but rank 0 needs the norms of their shards.
         if self._recorder.finished or not (
             self._recorder.enabled or (in_job() and torch.distributed.get_rank())
         ):
             return []
         with self._recorder.guard("watching a model"):
-            return self._start(reporter, model, groups or discover(Tree(model).ids()))
+            started = self._start(reporter, model, groups or discover(Tree(model).ids()))
+            started[0].search_again = not groups and len(started) == 1
+            return started
         return []
 
     def log_gradients(self, reporter: Reporter, pairs: Sequence[tuple[Any, Any]]) -> None:
@@ -97,7 +98,14 @@ class WatchedModels:
 
     def has_one_optimizer(self) -> bool:
         """Whether a backward pass can stand for an iteration."""
-        return len({id(found[0]) for watcher in self._active() if (found := watcher.optimizers())}) == 1
+        return (
+            len(self._watchers) == 1
+            or len({id(found[0]) for watcher in self._active() if (found := watcher.optimizers())}) == 1
+        )
+
+    def parameter_ids(self) -> set[int]:
+        """The identities of every watched parameter."""
+        return {identity for watcher in self._active() for identity in watcher.tree.ids()}
 
     def holders(self, watcher: Watcher) -> tuple[dict[int, str], set[int]]:
         """The optimizer class that holds each parameter, and the parameters that other scopes record."""
@@ -113,7 +121,8 @@ class WatchedModels:
 
     def find_optimizers(self, watcher: Watcher) -> None:
         """Give a watcher with no living optimizer the ones that hold its parameters now, if any do."""
-        taken = {id(optimizer) for other in self._active() for optimizer in other.optimizers()}
+        others = [other for other in self._active() if other is not watcher]
+        taken = {id(optimizer) for other in others for optimizer in other.optimizers()}
         groups = discover(watcher.tree.ids())
         groups = [group for group in groups if id(group[0]) not in taken] or groups
         if len(groups) == 1:
@@ -203,7 +212,14 @@ def _hookable(optimizer: Any) -> list[Optimizer]:
     )
 
 
-def _check_mapping(model: Mapping[Any, Any]) -> None:
+def _check_model(model: Any) -> None:
+    if isinstance(model, nn.Module):
+        return
+    if not isinstance(model, Mapping):
+        raise TypeError(
+            "watch() needs a torch.nn.Module or a mapping of names to tensors as `model`, "
+            f"but got {type(model).__name__}. The model comes first, and then its optimizer."
+        )
     for name, value in model.items():
         if not isinstance(value, Tensor | nn.Module | Mapping):
             raise TypeError(

@@ -11,6 +11,8 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+# Marks a hook, so that torch.compile runs it as it is, between graphs.
+uncompiled: Callable[[Callable[..., Any]], Callable[..., Any]] = torch.compiler.disable
 
 
 def held(optimizers: Iterable[Optimizer]) -> set[int]:
@@ -58,14 +60,15 @@ class StepHooks:
         on_gone: Callable[[Any], None],
     ) -> None:
         self._references = [weakref.ref(optimizer, on_gone) for optimizer in optimizers]
-        self._before = torch.compiler.disable(before)
+        self._before = before
+        self._before_uncompiled = uncompiled(before)
         self._after = after
         self._depth = 0
         self._handles: list[RemovableHandle] = []
         for optimizer in optimizers:
             self._handles += [
-                optimizer.register_step_pre_hook(torch.compiler.disable(self._enter)),
-                optimizer.register_step_post_hook(torch.compiler.disable(self._leave)),
+                optimizer.register_step_pre_hook(uncompiled(self._enter)),
+                optimizer.register_step_post_hook(uncompiled(self._leave)),
             ]
         self._closure_pending = False
 
@@ -101,7 +104,7 @@ class StepHooks:
             # Later evaluations are at trial weights; the first is at those that the step starts from.
             if self._closure_pending:
                 self._closure_pending = False
-                self._before(optimizer)
+                self._before_uncompiled(optimizer)
             return loss
 
         if positional:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -96,6 +97,8 @@ class Reading:
             learning_rates=list(numbers.get("rate", {}).values()),
             unclipped=single.get("unclipped"),
         )
+        if single.get("never_clipped"):
+            measured = replace(measured, unclipped=measured.total)
         return self._reporter.values(self.step, measured, self._sample)
 
     def rates_only(self) -> Mapping[str, float]:

@@ -11,7 +11,7 @@ import json
 import time
 import uuid
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..gradients.measurement import combined
 from ..gradients.reporter import Reporter
 from .reading import Numbers, Reading
 from .tensors import is_distributed
+from .tree import Tree
 
 PATIENCE = 60.0  # seconds
 _SHARED = ("gradient", "weight", "update", "dead")
@@ -42,6 +43,19 @@ def owners(tensor: Any) -> list[int]:
         if placement.is_replicate():
             ranks = ranks.narrow(axis, 0, 1)
     return list(ranks.flatten().tolist())
+
+
+def obstacle(tree: Tree, gradients: Iterable[Any], shards: Shards | None) -> str | None:
+    """Why the parts of the gradients that the ranks hold cannot be added up, if they cannot."""
+    if not (tree.sharded or tree.flattened) or not in_job():
+        return None
+    if tree.flattened:
+        return "it uses FullyShardedDataParallel. Shard it with fully_shard instead"
+    if shards is None:
+        return "it was watched before init_process_group(). Call run.watch() after that"
+    if any(placement.is_partial() for g in gradients if is_distributed(g) for placement in g.placements):
+        return "some of its gradients are unreduced sums. Redistribute them before the step"
+    return None
 
 
 class Shards:

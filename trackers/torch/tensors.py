@@ -10,10 +10,10 @@ from torch import Tensor
 from ..gradients.histogram import stride
 
 # One float32 accumulator drifts: over 16 million values the CPU's norm is off in the fourth digit.
-_LARGE = 1 << 20
+LARGE = 1 << 20
 _ROW = 1 << 12
 # Below this, squares that matter may have underflowed in float32.
-_TINY = 1e-14
+TINY = 1e-14
 
 
 def is_distributed(tensor: Tensor) -> bool:
@@ -50,16 +50,26 @@ def norms(tensors: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
             yield indices, torch.stack(torch._foreach_norm(group, 2, dtype=wide))
 
 
+def total_norm(tensors: Sequence[Tensor]) -> Tensor | None:
+    """The L2 norm of all the tensors together, on the device of the first."""
+    parts = [values for _, values in norms([local(tensor) for tensor in tensors])]
+    if not parts:
+        return None
+    total: Tensor = torch.linalg.vector_norm(torch.cat([part.to(parts[0]) for part in parts]))
+    return total
+
+
 def _cpu_norms(group: list[Tensor], wide: torch.dtype) -> Tensor:
-    reduced = [tensor if tensor.numel() <= _LARGE else _row_norms(tensor, wide) for tensor in group]
+    reduced = [tensor if tensor.numel() <= LARGE else row_norms(tensor, wide) for tensor in group]
     result = torch.stack(torch._foreach_norm(reduced, 2, dtype=wide)).double()
     for index, norm in enumerate(result.tolist()):
-        if (norm < _TINY or norm == math.inf) and group[index].numel():
+        if (norm < TINY or norm == math.inf) and group[index].numel():
             result[index] = _rescaled_norm(group[index])
     return result
 
 
-def _row_norms(tensor: Tensor, wide: torch.dtype) -> Tensor:
+def row_norms(tensor: Tensor, wide: torch.dtype) -> Tensor:
+    """A short vector with the same norm as a large tensor."""
     flat = tensor.reshape(-1)
     whole = flat.numel() // _ROW * _ROW
     rows = torch.linalg.vector_norm(flat[:whole].view(-1, _ROW), dim=1, dtype=wide)
@@ -83,7 +93,7 @@ def zero_rows(tensor: Tensor) -> Tensor:
     """Count the slices along the first axis that are all zero."""
     others = tuple(range(1, tensor.ndim))
     # Both extremes take a fifth of the time of `any`, and unlike a norm they cannot underflow.
-    return ((tensor.amax(others) == 0) & (tensor.amin(others) == 0)).sum()
+    return torch.logical_or(tensor.amax(others), tensor.amin(others)).logical_not_().sum()
 
 
 def capturing() -> bool:

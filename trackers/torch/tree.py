@@ -1,10 +1,10 @@
 """A model's parameters and layers by path, and a quick way to tell that they have changed."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ..gradients.names import parameter_path
@@ -64,9 +64,11 @@ class Tree:
             own = layer
             if isinstance(layer, nn.Module):
                 own = layer._parameters
-                self._views.append(layer._modules.values())
+                if layer._modules or not _is_stock_layer(layer):
+                    self._views.append(layer._modules.values())
                 self.flattened |= type(layer).__name__ == "FullyShardedDataParallel"
-            self._views.append(own.values())
+            if own or not _is_stock_layer(layer):
+                self._views.append(own.values())
             for name, tensor in own.items():
                 if isinstance(tensor, Tensor) and id(tensor) not in seen and _differentiable(tensor):
                     seen.add(id(tensor))
@@ -77,17 +79,17 @@ class Tree:
                     if name == "weight" and isinstance(layer, _UNIT_LAYERS):
                         self.unit_weights.add(path)
         self.sharded = any(map(is_distributed, self.tensors.values()))
-        # Kept alive, so that no other object can take one of their ids.
+        self._views.append([object()])  # marks the end, so that a longer or shorter list differs too
         self._members = list(chain.from_iterable(self._views))
-        self._ids = list(map(id, self._members))
         self._trainable = [tensor.requires_grad for tensor in self.tensors.values()]
 
+    def is_rebuilt(self) -> bool:
+        """Whether a layer or parameter was added, removed or replaced since."""
+        return not all(map(operator.is_, chain.from_iterable(self._views), self._members))
+
     def is_stale(self) -> bool:
-        """Whether a layer or parameter was added, removed, replaced, frozen or unfrozen since."""
-        return (
-            list(map(id, chain.from_iterable(self._views))) != self._ids
-            or [tensor.requires_grad for tensor in self.tensors.values()] != self._trainable
-        )
+        """Whether it was rebuilt, or a parameter was frozen or unfrozen."""
+        return self.is_rebuilt() or [t.requires_grad for t in self.tensors.values()] != self._trainable
 
     def ids(self) -> set[int]:
         """The identities of the parameters."""
@@ -96,7 +98,13 @@ class Tree:
 
 def is_built(tensor: Tensor) -> bool:
     """False for the parameter of a lazy layer that has not run yet."""
-    return not isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+    return not isinstance(tensor, nn.UninitializedParameter)
+
+
+def _is_stock_layer(layer: Any) -> bool:
+    """Whether it is one of torch's own that are not made to be added to, and so need less checking."""
+    home = type(layer).__module__
+    return home.startswith("torch.nn.modules.") and not home.endswith((".container", ".module"))
 
 
 def _differentiable(tensor: Tensor) -> bool:

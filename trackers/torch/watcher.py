@@ -16,8 +16,9 @@ from .backward import BackwardHooks, after_backward
 from .checks import LoopChecks
 from .gauge import Gauge, Step
 from .optimizers import StepHooks, held
-from .shards import Shards, in_job
-from .tensors import capturing, is_distributed
+from .quick import QuickTotal
+from .shards import Shards, in_job, obstacle
+from .tensors import capturing, total_norm
 from .tree import Tree, is_built, unwrapped
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ class Watcher:
         # Set by adapters: the framework's own step, and the norm before clipping, for the next step.
         self.clock: Callable[[], int] | None = None
         self.unclipped: Tensor | float | None = None
+        self.never_clipped = False
         self.logged_explicitly = False
+        # The optimizer was found, not given, so the one that counts may be made after the call to `watch`.
+        self.search_again = False
         self._models = models
         self._recorder = reporter.recorder
         # A mapping of tensors cannot be held weakly.
@@ -46,6 +50,7 @@ class Watcher:
         )
         self._tensors: dict[str, Tensor] = {}
         self._held: set[int] = set()
+        self._quick = QuickTotal({}, {})
         self._hooks: StepHooks | None = None
         self._searched = False
         self._stepping = False
@@ -54,8 +59,7 @@ class Watcher:
         self._shards = Shards(reporter) if in_job() else None
         if self._recorder.enabled:
             self._backward.listen(self.tree.tensors.values())
-            self._checks.fingerprints.choose(self.tree.tensors)
-            self._checks.poll()
+            self._checks.fingerprints.choose({} if self.tree.flattened else self.tree.tensors)
 
     def attach(self, optimizers: Sequence[Optimizer]) -> None:
         """Read at the steps of these optimizers, which all stand for one."""
@@ -84,6 +88,12 @@ class Watcher:
             self.refresh(self._recorder.step)
         return {p: g for p, t in self._tensors.items() if t.is_leaf and (g := t.grad) is not None}
 
+    def measure_unclipped(self) -> None:
+        """Take the total norm as it is now, to be recorded with the next step as the one before clipping."""
+        with self._recorder.guard("measuring the unclipped norm"), torch.no_grad():
+            if self._recorder.enabled and not (self.closed or self.tree.sharded or self.tree.flattened):
+                self.unclipped = total_norm(list(self.gradients().values()))
+
     def reads_itself(self, gradients: dict[str, Tensor]) -> bool:
         """Whether these are the model's own `.grad` tensors, which the hooks record in any case."""
         own = self.gradients()
@@ -94,7 +104,7 @@ class Watcher:
         before = self.tree.tensors
         if (model := self.model()) is not None:
             self.tree = Tree(model)
-        now = self.tree.tensors
+        now, self._quick = self.tree.tensors, QuickTotal({}, {})
         replaced = [path for path, tensor in now.items() if before.get(path, tensor) is not tensor]
         if replaced and self._checks.steps and isinstance(model, nn.Module):
             self.reporter.evidence.replaced(step, replaced)
@@ -108,8 +118,8 @@ class Watcher:
             for path, t in self._tensors.items()
             if is_built(t)
         ]
-        self.reporter.parameters(step, table)
-        self._checks.fingerprints.choose(self._tensors)
+        self.reporter.parameters(step, table, strays=len(self._held - self._models.parameter_ids()))
+        self._checks.fingerprints.choose({} if self.tree.flattened else self._tensors)
         if self._shards is not None and self.tree.sharded:
             self._shards.follow(self._tensors)
             self.gauge.shards = self._shards
@@ -119,7 +129,7 @@ class Watcher:
         with self._recorder.guard("recording weights"), torch.no_grad():
             self.gauge.settle(self._tensors, early=True)
             if not self.displaced and self._recorder.enabled:
-                if not self._tensors and not self.closed and not self.tree.sharded:
+                if self._checks.has_begun() and not (self._tensors or self.closed or self.tree.sharded):
                     self.refresh(self._recorder.step)
                 self._checks.flush()
 
@@ -142,7 +152,7 @@ class Watcher:
             self._hooks.remove()
         self._backward.remove()
         self._checks.stop()
-        self.tree, self._tensors, self.model = Tree({}), {}, lambda: None
+        self.tree, self._tensors, self._quick, self.model = Tree({}), {}, QuickTotal({}, {}), lambda: None
 
     def _on_gone(self, _: Any) -> None:
         # The collector calls this at any point in any thread, so it takes no lock and records nothing.
@@ -151,35 +161,32 @@ class Watcher:
             self._release()
 
     def _on_backward(self, tensor: Tensor) -> None:
-        with self._recorder.guard("following a backward pass"), torch.no_grad():
-            if self.displaced or capturing():
-                return
-            if not self._searched and not self.optimizers():
-                self._searched = True
+        with self._recorder.guard("following a backward pass"):
+            optimizers = self.optimizers()
+            if (self.search_again or not (optimizers or self._searched)) and not self.displaced:
+                self._searched, self.search_again = True, False
                 self._models.find_optimizers(self)
-            if self.closed:
+                optimizers = self.optimizers()
+            if self.closed or self.displaced:
                 return
             if self._hooks is None:
                 after_backward(self._after_backward)
-            elif self.optimizers() and not self._hooks.repeating_closure():
+            elif optimizers and not self._hooks.repeating_closure():
                 if self.clock is None and self._models.has_one_optimizer():
                     self._recorder.claim_backward()
                 self._checks.backward_pass(tensor)
 
     def _after_backward(self) -> None:
-        with self._recorder.guard("recording gradients"), torch.no_grad():
+        with self._recorder.guard("recording gradients"):
             self.reporter.describe(framework="torch", clipping="before")
-            self._read(None)
             self._backward.restart()
-            if self._listening_is_stale():
+            self._read(None)
+            trainable = {id(t) for t in self._tensors.values() if t.requires_grad and t.is_leaf}
+            if trainable != set(map(id, self._backward.tensors)):
                 self._backward.listen(self._tensors.values())
 
-    def _listening_is_stale(self) -> bool:
-        trainable = {id(t) for t in self._tensors.values() if t.requires_grad and t.is_leaf and is_built(t)}
-        return trainable != set(map(id, self._backward.tensors))
-
     def _before_step(self, optimizer: Optimizer) -> None:
-        with self._recorder.guard("recording gradients"), torch.no_grad():
+        with self._recorder.guard("recording gradients"):
             self._stepping = False
             if self.displaced:
                 self._models.reinstate(self)
@@ -187,52 +194,56 @@ class Watcher:
                 self.logged_explicitly = False
                 self._checks.steps += 1
             elif (step := self._read(optimizer)) is not None and self._recorder.enabled:
-                self._checks.before_step(step.number, step.gradients, self._tensors)
+                self._checks.before_step(step, self._tensors)
                 self._stepping = True
 
     def _after_step(self) -> None:
-        with self._recorder.guard("recording weight updates"), torch.no_grad():
-            self.gauge.updated(self._tensors, self._held)
+        with self._recorder.guard("recording weight updates"):
+            if self.gauge.measuring_update:
+                self.gauge.updated(self._tensors, self._held)
             if self._stepping:
                 self._checks.after_step(self.model())
 
-    def _read(self, optimizer: Optimizer | None) -> Step | None:
-        if capturing():
+    def _read(self, optimizer: Optimizer | None) -> int | None:
+        """Record one step, and return its number."""
+        if not self._quick.usable and capturing():
             self._recorder.warn_once("cuda graph", "Optimizer steps inside a CUDA graph are not recorded.")
             return None
-        number = self.clock() if self.clock else self.reporter.claim()
-        if fresh := not self._tensors or self.tree.is_stale():
+        number = self.reporter.claim(self.clock() if self.clock else None)
+        if fresh := not self._tensors or self.tree.is_rebuilt():
             self.refresh(number)
         if not self._recorder.enabled and not (self.gauge.shards and self.gauge.shards.working):
             return None
         # Ranks must sample the same steps, and they need not agree on the run's step.
         due = self.reporter.schedule.advance(None if self.tree.sharded else number)
-        if due.sample and not fresh:
+        rates = [group.get("lr") for group in optimizer.param_groups] if optimizer else []
+        unclipped, self.unclipped = self.unclipped, None
+        if self.gauge.measuring_update:
+            self.gauge.settle(self._tensors)
+        if not (due.sample or hasattr(optimizer, "found_inf")) and self._read_quickly(
+            number, rates, unclipped
+        ):
+            return number
+        if not fresh and (due.sample or self.tree.is_stale()):
             self.refresh(number)
-        self.gauge.settle(self._tensors)
         gradients = {p: g for p, t in self._tensors.items() if t.is_leaf and (g := t.grad) is not None}
         missing = [p for p, t in self._tensors.items() if p not in gradients and t.requires_grad]
         singles = {name: getattr(optimizer, name, None) for name in ("grad_scale", "found_inf")}
-        singles["unclipped"], self.unclipped = self.unclipped, None
-        rates = [group.get("lr") for group in optimizer.param_groups] if optimizer else []
-        step = Step(number, due, gradients, missing, self._tensors, self.tree.unit_weights, rates, singles)
-        if self._has_partial_norms(gradients):
-            step = Step(number, due, {}, [], {}, rates=rates)
-        self.gauge.read(step)
-        return step
+        singles.update(unclipped=unclipped, never_clipped=self.never_clipped)
+        if cause := obstacle(self.tree, gradients.values(), self._shards):
+            self._recorder.warn_once("partial norms", f"The model's norms are not recorded, because {cause}.")
+            self.gauge.read(Step(number, due, {}, [], {}, rates=rates))
+            return number
+        self.gauge.read(
+            Step(number, due, gradients, missing, self._tensors, self.tree.unit_weights, rates, singles)
+        )
+        if not (self.tree.sharded or self.tree.flattened):
+            self._quick = QuickTotal(self._tensors, gradients)
+        return number
 
-    def _has_partial_norms(self, gradients: dict[str, Tensor]) -> bool:
-        """Whether this rank holds only part of the gradients, in a way that cannot be added up."""
-        if not (self.tree.sharded or self.tree.flattened) or not in_job():
+    def _read_quickly(self, number: int, rates: list[Any], unclipped: Tensor | float | None) -> bool:
+        if None in rates or (total := self._quick.measure()) is None:
             return False
-        spread: list[Any] = [gradient for gradient in gradients.values() if is_distributed(gradient)]
-        if self.tree.flattened:
-            cause = "it uses FullyShardedDataParallel. Shard it with fully_shard instead"
-        elif self._shards is None:
-            cause = "it was watched before init_process_group(). Call run.watch() after that"
-        elif any(placement.is_partial() for gradient in spread for placement in gradient.placements):
-            cause = "some of its gradients are unreduced sums. Redistribute them before the step"
-        else:
-            return False
-        self._recorder.warn_once("partial norms", f"The model's norms are not recorded, because {cause}.")
+        before_clipping = total if self.never_clipped else None if unclipped is None else float(unclipped)
+        self.reporter.report_total(number, total, list(map(float, rates)), before_clipping)
         return True

@@ -1,0 +1,183 @@
+"""`LightningLogger` under the real `Trainer`."""
+
+import pickle
+import time
+
+import lightning.pytorch as pl
+import pytest
+import pytorch_lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.plugins import MixedPrecision
+from support.torch_runs import batches, gradient_norm, loss_of, mlp, same_weights, sgd, steps, stored, values
+from torch import nn
+
+import gradwatch
+
+QUIET = {
+    "accelerator": "cpu",
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "log_every_n_steps": 1,
+}
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Training:
+    def __init__(self, lr=0.1):
+        super().__init__()
+        self.net = mlp()
+        self.lr = lr
+        self.unclipped, self.losses = [], []
+
+    def training_step(self, batch):
+        loss = loss_of(self.net, batch)
+        self.log("train/loss", loss)
+        self.losses.append(loss.item())
+        return loss
+
+    def validation_step(self, batch):
+        self.log("val/loss", loss_of(self.net, batch))
+
+    def on_after_backward(self):
+        self.unclipped.append(gradient_norm(self))
+
+    def configure_optimizers(self):
+        return sgd(self, self.lr)
+
+
+class Classifier(Training, pl.LightningModule):
+    def __init__(self, lr=0.1):
+        super().__init__(lr)
+        self.save_hyperparameters()
+
+
+class Loader:
+    def __init__(self, data, delay=0.0):
+        self.data, self.delay = data, delay
+
+    def __len__(self):
+        return len(self.data)
+
+    def __iter__(self):
+        for batch in self.data:
+            time.sleep(self.delay)
+            yield batch
+
+
+@pytest.fixture(autouse=True)
+def no_swallowed_failure(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    yield
+    assert not [record for record in caplog.get_records("call") if "Training goes on" in record.getMessage()]
+
+
+def fit(run, module, data=None, ckpt_path=None, validate=True, **options):
+    logger = gradwatch.LightningLogger(run, every=2) if run else False
+    trainer = pl.Trainer(logger=logger, **{"max_epochs": 2, **QUIET, **options})
+    trainer.fit(
+        module, data or Loader(batches(4)), Loader(batches(1)) if validate else None, ckpt_path=ckpt_path
+    )
+    return trainer
+
+
+@pytest.mark.parametrize("clip", [None, 0.05])
+def test_one_line_gives_metrics_norms_and_config_at_lightnings_steps(clip):
+    plain, module, run = Classifier(), Classifier(), gradwatch.start()
+    fit(None, plain, gradient_clip_val=clip)
+    trainer = fit(run, module, gradient_clip_val=clip)
+    assert pickle.loads(pickle.dumps(gradwatch.LightningLogger(run))).version == trainer.logger.version
+    view = stored(run)
+    assert same_weights(plain, module)
+    assert steps(view, "train/loss") == steps(view, "grad_norm/total") == list(range(8))
+    assert values(view, "train/loss") == module.losses
+    assert steps(view, "val/loss") == [3, 7]
+    assert values(view, "grad_norm/unclipped") == pytest.approx(module.unclipped)
+    assert values(view, "grad_norm/total") == pytest.approx(
+        [clip] * 8 if clip else module.unclipped, rel=1e-4
+    )
+    assert steps(view, "grad_norm/net/0/weight") == [0, 2, 4, 6]
+    assert view.config == {"lr": 0.1}
+
+
+def test_accumulation_counts_steps_samples_and_input_wait():
+    module, run = Classifier(), gradwatch.start()
+    fit(run, module, Loader([*batches(3), *batches(1, size=5)], delay=0.02), accumulate_grad_batches=2)
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == [0, 1, 2, 3]
+    assert values(view, "grad_norm/total") == pytest.approx(module.unclipped[1::2])
+    assert view.facts()["gradients"]["accumulation"] == 2
+    assert values(view, "time/samples_seen") == [24, 41, 65, 82]
+    waits = zip(values(view, "time/data_wait"), values(view, "time/step"), strict=True)
+    assert [0.02 <= wait <= step for wait, step in waits] == [
+        True
+    ] * 2  # the first and last steps have no time
+
+
+@pytest.mark.parametrize("saved_at", [{"every_n_epochs": 1}, {"every_n_train_steps": 4}])
+def test_restoring_a_checkpoint_rewinds_the_run(tmp_path, saved_at):
+    first, run = Classifier(), gradwatch.start(name="job")
+    fit(run, first, callbacks=[ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saved_at)])
+    run.finish()
+    second, run = Classifier(), gradwatch.start(name="job", resume=True)
+    fit(run, second, ckpt_path=tmp_path / "step=4.ckpt", max_epochs=3)
+    view = stored(run)
+    assert steps(view, "train/loss") == steps(view, "grad_norm/total") == list(range(12))
+    assert values(view, "train/loss") == first.losses[:4] + second.losses
+    assert len(view.series("train/loss", superseded=True).steps) == 16
+    assert values(view, "time/samples_seen")[-1] == 12 * 12
+
+
+def test_loss_scaling_is_undone():
+    module, run = Classifier(), gradwatch.start()
+    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=64.0))
+    fit(run, module, plugins=[plugin], gradient_clip_val=0.05)
+    view = stored(run)
+    assert values(view, "grad_norm/unclipped") == pytest.approx([norm / 64 for norm in module.unclipped])
+    assert values(view, "grad_norm/total") == pytest.approx([0.05] * 8, rel=1e-4)
+
+
+class Gan(pl.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+        self.generator, self.critic = nn.Linear(8, 8), mlp()
+        self.unclipped = {"generator": [], "critic": []}
+
+    def training_step(self, batch):
+        for name, optimizer in zip(self.unclipped, self.optimizers(), strict=True):
+            with self.toggled_optimizer(optimizer):
+                optimizer.zero_grad()
+                self.manual_backward(self.critic(self.generator(batch[0])).sum())
+                self.unclipped[name].append(gradient_norm(getattr(self, name)))
+                self.clip_gradients(optimizer, 0.05, "norm")
+                optimizer.step()
+
+    def configure_optimizers(self):
+        return sgd(self.generator), sgd(self.critic)
+
+
+def test_two_optimizers_get_the_scopes_of_their_layers():
+    module, run = Gan(), gradwatch.start()
+    fit(run, module, validate=False)
+    view = stored(run)
+    for name, expected in module.unclipped.items():
+        assert steps(view, f"grad_norm/{name}/total") == list(range(8))
+        assert values(view, f"grad_norm/{name}/total") == pytest.approx([0.05] * 8, rel=1e-4)
+        assert values(view, f"grad_norm/{name}/unclipped") == pytest.approx(expected)
+    assert [record.data["missing"] for record in view.records("gradient_state")] == [[], []]
+
+
+def test_lightning_under_its_other_name():
+    class Other(Training, pytorch_lightning.LightningModule):
+        pass
+
+    module, run = Other(), gradwatch.start()
+    trainer = pytorch_lightning.Trainer(logger=gradwatch.LightningLogger(run), max_epochs=1, **QUIET)
+    trainer.fit(module, Loader(batches(3)))
+    assert values(stored(run), "grad_norm/total") == pytest.approx(module.unclipped)
+
+
+def test_something_other_than_a_run_is_refused():
+    with pytest.raises(TypeError, match=r"`run`.*but got str"):
+        gradwatch.LightningLogger("my-project")

@@ -1,0 +1,93 @@
+"""Run by torchrun: trains under each kind of parallelism, and notes the true norms from an unsharded twin."""
+
+import copy
+import json
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+import gradwatch
+from gradwatch.trackers.torch import shards
+
+STEPS = 5
+
+
+def norm(*tensors):
+    return torch.cat([tensor.detach().double().flatten() for tensor in tensors]).norm().item()
+
+
+def batch(step, rank):
+    return torch.randn(6, 8, generator=torch.Generator().manual_seed(10 * step + rank))
+
+
+def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
+    rank = dist.get_rank()
+    torch.manual_seed(0)
+    # Seven rows shard unevenly, and a single row leaves one rank with nothing.
+    model = nn.Sequential(nn.Linear(8, 7), nn.ReLU(), nn.Linear(7, 1))
+    model[0].bias.data[[0, 6]] = -100
+    twin = copy.deepcopy(model)
+    if kind == "ddp":
+        model = nn.parallel.DistributedDataParallel(model)
+    else:
+        shape, names = ((2, 1), ("replicate", "shard")) if kind == "replicated" else ((2,), None)
+        mesh = init_device_mesh("cpu", shape, mesh_dim_names=names)
+        for part in (model[0], model):
+            fully_shard(part, mesh=mesh)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1) if given_optimizer else None
+    run = gradwatch.start(name, name=name) if tracked else None
+    if run:
+        run.watch(model, optimizer, every=2)
+    truth = []
+    for step in range(STEPS):
+        if rank and step == peer_leaves_at:
+            run.finish()
+        model.zero_grad()
+        twin.zero_grad()
+        model(batch(step, rank)).square().mean().backward()
+        twin(torch.cat([batch(step, 0), batch(step, 1)])).square().mean().backward()
+        weight = twin[0].weight
+        truth.append(
+            {
+                "grad_norm/total": norm(*(p.grad for p in twin.parameters())),
+                "grad_norm/0/weight": norm(weight.grad),
+                "grad_norm/2/weight": norm(twin[2].weight.grad),
+                "weight_norm/0/weight": norm(weight),
+                "update_ratio/0/weight": 0.1 * norm(weight.grad) / norm(weight),
+                "dead_units/0/weight": (weight.grad == 0).all(dim=1).double().mean().item(),
+            }
+        )
+        optimizer.step() if optimizer else by_hand(model)
+        by_hand(twin)
+    if run:
+        run.finish()
+    dist.barrier()
+    return truth
+
+
+def by_hand(model):
+    for parameter in model.parameters():
+        parameter.data -= 0.1 * parameter.grad
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    first = dist.get_rank() == 0
+    truths = {
+        "ddp": train("ddp", "ddp"),
+        "ddp by hand": train("ddp by hand", "ddp", given_optimizer=False),
+        "ddp on rank 0": train("ddp on rank 0", "ddp", tracked=first),
+        "fsdp": train("fsdp", "fsdp"),
+        "fsdp on rank 0": train("fsdp on rank 0", "fsdp", tracked=first),
+        "replicated": train("replicated", "replicated"),
+    }
+    shards.PATIENCE = 4.0
+    truths["peer leaves"] = train("peer leaves", "fsdp", peer_leaves_at=2)
+    if first:
+        Path(sys.argv[1]).write_text(json.dumps(truths))
+    dist.destroy_process_group()

@@ -1,0 +1,59 @@
+"""Gradient norms under torchrun, with two processes on this machine."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gradwatch
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    script = [str(Path(__file__).with_name("distributed_job.py")), str(folder / "truth.json")]
+    environment = {**os.environ, "GRADWATCH_DB": str(folder / "job.db"), "OMP_NUM_THREADS": "1"}
+    if sys.platform == "linux":
+        environment["GLOO_SOCKET_IFNAME"] = "lo"
+    done = subprocess.run(
+        [*launch, *address, *script], env=environment, capture_output=True, text=True, timeout=400
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Training goes on" not in done.stderr
+    return gradwatch.open(folder / "job.db"), json.loads((folder / "truth.json").read_text()), done.stderr
+
+
+@pytest.mark.parametrize("name", ["ddp", "ddp by hand", "ddp on rank 0", "fsdp", "replicated"])
+def test_norms_are_those_of_the_whole_model_on_the_whole_batch(job, name):
+    database, truths, _ = job
+    (run,) = database.runs(name)
+    for series in truths[name][0]:
+        steps = [0, 1, 2, 3, 4] if series == "grad_norm/total" else [0, 2, 4]
+        assert run.series(series).steps.tolist() == steps
+        expected = [truths[name][step][series] for step in steps]
+        assert run.series(series).values == pytest.approx(expected, rel=1e-4)
+
+
+def test_sharded_model_tracked_on_rank_0_alone_gets_a_warning_and_no_wrong_norm(job):
+    database, _, output = job
+    (run,) = database.runs("fsdp on rank 0")
+    assert not [name for name in run.names() if "norm" in name or "ratio" in name]
+    assert run.series("optim/lr").values.tolist() == [0.1] * 5
+    assert output.count("rank 1 does not watch it") == 1
+
+
+def test_rank_that_stops_tracking_hangs_nothing(job):
+    database, truths, output = job
+    (run,) = database.runs("peer leaves")
+    expected = [step["grad_norm/total"] for step in truths["peer leaves"][:2]]
+    assert run.series("grad_norm/total").values == pytest.approx(expected, rel=1e-4)
+    assert output.count("has stopped sending its part") == 1

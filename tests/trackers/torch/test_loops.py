@@ -1,0 +1,408 @@
+"""The loops that people write: each must give right norms at the right steps."""
+
+import copy
+import math
+
+import pytest
+import torch
+from support.torch_runs import (
+    batches,
+    evidence,
+    gradient_norm,
+    loss_of,
+    mlp,
+    norm,
+    same_weights,
+    sgd,
+    steps,
+    stored,
+    train,
+    values,
+)
+from torch import nn
+
+import gradwatch
+
+
+def close_to(expected):
+    return pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("place", ["before backward", "before step", "after step"])
+def test_rare_logs_share_the_step_of_their_iteration(run, place):
+    model = mlp()
+    optimizer = sgd(model)
+    run.watch(model, optimizer)
+    for index, batch in enumerate(batches(7)):
+        for moment, action in (
+            ("before backward", loss_of(model, batch).backward),
+            ("before step", optimizer.step),
+            ("after step", optimizer.zero_grad),
+        ):
+            # Before the backward pass, only a name logged in every iteration can tell one from the next.
+            if moment == place and (index % 3 == 0 or place == "before backward"):
+                run.log({"index": index})
+            action()
+    view = stored(run)
+    assert steps(view, "index") == values(view, "index")
+    assert steps(view, "grad_norm/total") == list(range(7))
+
+
+def test_loop_with_its_own_counter_and_accumulation(run):
+    model = mlp()
+    optimizer = torch.optim.AdamW(model.parameters())
+    run.watch(model, optimizer, every=5)
+    clipped, unclipped = [], []
+    for iteration in range(102, 112):
+        run.step = iteration
+        for batch in batches(3, seed=iteration):
+            (loss_of(model, batch) / 3).backward()
+        unclipped.append(gradient_norm(model))
+        run.log({"grad_norm/unclipped": nn.utils.clip_grad_norm_(model.parameters(), 0.05)})
+        clipped.append(gradient_norm(model))
+        optimizer.step()
+        optimizer.zero_grad()
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == steps(view, "grad_norm/unclipped") == list(range(102, 112))
+    assert values(view, "grad_norm/total") == close_to(clipped) == [0.05] * 10
+    assert values(view, "grad_norm/unclipped") == close_to(unclipped)
+    assert steps(view, "grad_norm/0/weight") == [102, 105, 110]
+    fact = view.facts()["gradients"]
+    assert (fact["clipping"], fact["accumulation"]) == ("after", 3)
+
+
+def test_accumulation_counts_one_step_for_each_optimizer_step(run):
+    model = mlp()
+    optimizer = sgd(model)
+    run.watch(model, optimizer)
+    expected = []
+    for index, batch in enumerate(batches(12)):
+        loss_of(model, batch).backward()
+        if index % 4 == 3:
+            expected.append(gradient_norm(model))
+            optimizer.step()
+            optimizer.zero_grad()
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == [0, 1, 2]
+    assert values(view, "grad_norm/total") == close_to(expected)
+
+
+def test_reinforcement_learning_is_counted_in_environment_steps(db_path):
+    model = mlp()
+    optimizer = sgd(model)
+    run = gradwatch.start("ppo", auto_step=False)
+    run.watch(model, optimizer, every=4)
+    expected = []
+    for environment_steps in (128, 256, 384):
+        run.step = environment_steps
+        expected += train(model, optimizer, 3)
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == [128] * 3 + [256] * 3 + [384] * 3
+    assert values(view, "grad_norm/total") == close_to(expected)
+    assert steps(view, "grad_norm/0/weight") == [128, 256, 384]
+
+
+def test_resume_from_a_checkpoint_gives_the_curve_of_an_unbroken_run(db_path):
+    def attempt(checkpoint, stop):
+        model = mlp()
+        optimizer = torch.optim.Adam(model.parameters())
+        run = gradwatch.start("resume", name="job", resume=True)
+        run.watch(model, optimizer, every=2)
+        if checkpoint:
+            for part, state in zip((model, optimizer, run), checkpoint, strict=True):
+                part.load_state_dict(state)
+        saved, norms = None, []
+        for index in range(4 if checkpoint else 0, stop):
+            norms += train(model, optimizer, 1, run)
+            if index == 3:
+                saved = copy.deepcopy([part.state_dict() for part in (model, optimizer, run)])
+        return stored(run), saved, norms
+
+    _, checkpoint, first = attempt(None, 7)
+    view, _, second = attempt(checkpoint, 9)
+    assert second[:3] == first[4:]
+    assert steps(view, "grad_norm/total") == list(range(9))
+    assert values(view, "grad_norm/total") == close_to(first[:4] + second)
+    assert steps(view, "update_ratio/0/weight") == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("unscale", [False, True])
+def test_loss_scaling_is_undone_and_a_skipped_step_shifts_nothing(run, fused, unscale):
+    model = mlp()
+    optimizer = torch.optim.Adam(model.parameters(), fused=fused)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024.0)
+    run.watch(model, optimizer, every=1)
+    expected = []
+    for index, batch in enumerate(batches(5)):
+        optimizer.zero_grad()
+        loss = loss_of(model, batch)
+        if index != 2:
+            expected.append(norm(*torch.autograd.grad(loss, list(model.parameters()), retain_graph=True)))
+        scaler.scale(loss * (math.inf if index == 2 else 1)).backward()
+        if unscale:
+            scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+        run.log({"train/loss": loss})
+    view = stored(run)
+    assert steps(view, "train/loss") == [0, 1, 2, 3, 4]
+    assert steps(view, "grad_norm/total") == steps(view, "update_ratio/0/weight") == [0, 1, 3, 4]
+    assert values(view, "grad_norm/total") == close_to(expected)
+    assert max(view.records("histogram", name="gradients/2/bias")[0].data["edges"]) < expected[0]
+    assert evidence(view, "non_finite") == []
+
+
+@pytest.mark.parametrize("by_keyword", [False, True])
+@pytest.mark.parametrize("kind", [torch.optim.LBFGS, torch.optim.Adam])
+def test_closure_is_read_once_at_the_weights_that_the_step_starts_from(run, kind, by_keyword):
+    model = mlp()
+    optimizer = kind(model.parameters(), lr=0.1)
+    run.watch(model, optimizer)
+    expected = []
+    for batch in batches(3):
+        seen = []
+
+        def closure(batch=batch, seen=seen):
+            optimizer.zero_grad()
+            loss = loss_of(model, batch)
+            loss.backward()
+            seen.append((loss, gradient_norm(model)))
+            return loss
+
+        loss = optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)
+        assert loss is seen[0][0]
+        run.log({"train/loss": loss})
+        expected.append(seen[0][1])
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == steps(view, "train/loss") == [0, 1, 2]
+    assert values(view, "grad_norm/total") == close_to(expected)
+
+
+class Halving(torch.optim.SGD):
+    """Changes the gradients in place, and then calls a step that runs the hooks again."""
+
+    def step(self, closure=None):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad /= 2
+        return super().step(closure)
+
+
+class Wrapping:
+    def __init__(self, parameters, lr):
+        self.inner = torch.optim.SGD(parameters, lr=lr)
+
+    def step(self):
+        self.inner.step()
+
+    def zero_grad(self):
+        self.inner.zero_grad()
+
+
+@pytest.mark.parametrize("kind", [Halving, Wrapping])
+def test_subclassed_and_wrapping_optimizers_count_once(run, kind):
+    model = mlp()
+    sgd(model)  # makes torch put hooks around the base class's step too
+    optimizer = kind(model.parameters(), lr=0.1)
+    run.watch(model, optimizer)
+    expected = train(model, optimizer, 3)
+    assert values(stored(run), "grad_norm/total") == close_to(expected)
+
+
+def test_recording_goes_on_after_a_step_that_raised(run):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    model = mlp()
+    optimizer = sgd(model)
+    run.watch(model, optimizer)
+    with pytest.raises(KeyboardInterrupt):
+        optimizer.step(interrupted)
+    expected = train(model, optimizer, 2)
+    assert values(stored(run), "grad_norm/total") == close_to(expected)
+
+
+@pytest.mark.parametrize("part", ["model", "whole step"])
+def test_compiled_training_is_recorded_unchanged_and_compiles_no_more_often(run, part):
+    def training(run):
+        torch.compiler.reset()
+        graphs, norms = [], []
+
+        def backend(graph, inputs):
+            graphs.append(graph)
+            return graph.forward
+
+        model = mlp()
+        optimizer = torch.optim.Adam(model.parameters())
+        forward = torch.compile(model, backend=backend, fullgraph=True) if part == "model" else model
+
+        def step(batch):
+            loss_of(forward, batch).backward()
+            optimizer.step()
+
+        if run is not None:
+            run.watch(forward, optimizer, every=2)
+        step = torch.compile(step, backend=backend) if part == "whole step" else step
+        for batch in batches(5):
+            optimizer.zero_grad()
+            step(batch)
+            norms.append(gradient_norm(model))
+        return model, norms, len(graphs)
+
+    plain, expected, compilations = training(None)
+    tracked, _, tracked_compilations = training(run)
+    view = stored(run)
+    assert same_weights(plain, tracked)
+    assert tracked_compilations == compilations > 0
+    assert values(view, "grad_norm/total") == close_to(expected)
+    assert steps(view, "grad_norm/0/weight") == [0, 2, 4]
+
+
+def train_gan(generator, critic, generator_optimizer, critic_optimizer):
+    norms = {"generator": [], "critic": []}
+    for real, _ in batches(6):
+        fake = generator(torch.randn(12, 4))
+        critic_optimizer.zero_grad()
+        (critic(fake.detach()).mean() - critic(real).square().mean()).backward()
+        norms["critic"].append(gradient_norm(critic))
+        critic_optimizer.step()
+        generator_optimizer.zero_grad()
+        (-critic(fake).mean()).backward()
+        norms["generator"].append(gradient_norm(generator))
+        generator_optimizer.step()
+    return norms
+
+
+@pytest.mark.parametrize("style", ["two models", "one model twice", "list", "found"])
+def test_each_optimizer_of_a_gan_has_its_own_scope(run, style):
+    gan = nn.ModuleDict({"generator": nn.Linear(4, 8), "critic": mlp()})
+    optimizers = {name: sgd(part) for name, part in gan.items()}
+    if style in ("list", "found"):
+        run.watch(gan, list(optimizers.values()) if style == "list" else None)
+    else:
+        for name, optimizer in optimizers.items():
+            run.watch(gan[name] if style == "two models" else gan, optimizer, name=name)
+    expected = train_gan(*gan.values(), *optimizers.values())
+    view = stored(run)
+    for name in gan:
+        assert steps(view, f"grad_norm/{name}/total") == steps(view, f"optim/{name}/lr") == list(range(6))
+        assert values(view, f"grad_norm/{name}/total") == close_to(expected[name])
+        assert view.facts()[f"gradients/{name}"]["accumulation"] == 1
+    assert {item["cleared"] for item in evidence(view, "gradients_cleared")} == {True}
+
+
+def test_two_models_without_names_do_not_mix(run, caplog):
+    generator, critic = nn.Linear(4, 8), mlp()
+    optimizers = sgd(generator), sgd(critic)
+    run.watch(generator, optimizers[0])
+    run.watch(critic, optimizers[1])
+    expected = train_gan(generator, critic, *optimizers)
+    view = stored(run)
+    assert values(view, "grad_norm/total") == close_to(expected["critic"])
+    assert values(view, "grad_norm/linear/total") == close_to(expected["generator"])
+    assert caplog.text.count("Pass name=") == 1
+    caplog.clear()
+
+
+@pytest.mark.parametrize("name_again", ["net", None])
+def test_watching_again_replaces_the_optimizer(run, name_again):
+    model = mlp()
+    first, second = sgd(model), torch.optim.Adam(model.parameters(), lr=0.01)
+    run.watch(model, first, name="net")
+    expected = train(model, first, 2)
+    run.watch(model, second, name=name_again)
+    expected += train(model, second, 2)
+    assert not first._optimizer_step_pre_hooks
+    view = stored(run)
+    assert values(view, "grad_norm/net/total") == close_to(expected)
+    assert values(view, "optim/net/lr") == [0.1, 0.1, 0.01, 0.01]
+
+
+def test_optimizer_is_found_when_left_out_and_when_made_anew(run):
+    model = mlp()
+    run.watch(model)
+    expected = []
+    for rate in (0.1, 0.01):
+        expected += train(model, sgd(model, rate), 2)
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == [0, 1, 2, 3]
+    assert values(view, "grad_norm/total") == close_to(expected)
+    assert values(view, "optim/lr") == [0.1, 0.1, 0.01, 0.01]
+
+
+def test_optimizer_made_after_watching_is_found_beside_an_older_one(run):
+    model = mlp()
+    older = sgd(model, 0.5)
+    run.watch(model)
+    expected = train(model, sgd(model, 0.25), 2) + train(model, older, 1)
+    view = stored(run)
+    assert values(view, "grad_norm/total") == close_to(expected)
+    assert values(view, "optim/lr") == [0.25, 0.25, 0.5]
+
+
+def test_hand_written_updates_are_read_after_each_backward_pass(run):
+    model = mlp()
+    run.watch(dict(model.named_parameters()), every=1)
+    norms, ratios = [], []
+    for batch in batches(3):
+        loss_of(model, batch).backward()
+        norms.append(gradient_norm(model))
+        ratios.append(0.1 * norm(model[0].weight.grad) / norm(model[0].weight))
+        for parameter in model.parameters():
+            parameter.data -= 0.1 * parameter.grad
+            parameter.grad = None
+    view = stored(run)
+    assert values(view, "grad_norm/total") == close_to(norms)
+    assert values(view, "update_ratio/0/weight") == pytest.approx(ratios, rel=1e-4)
+    assert view.facts()["gradients"]["clipping"] == "before"
+
+
+@pytest.mark.parametrize("form", ["mapping", "named pairs", "pairs of a watched model", "and an optimizer"])
+def test_functional_gradients_give_the_same_series(run, form):
+    model = mlp()
+    model.unused = nn.Parameter(torch.ones(2))
+    named = dict(model.named_parameters())
+    optimizer = sgd(model) if form == "and an optimizer" else None
+    if form not in ("mapping", "named pairs"):
+        run.watch(model, optimizer, every=1)
+    totals, firsts = [], []
+    for x, _ in batches(3):
+        loss = torch.func.functional_call(model, named, (x,)).square().mean()
+        gradients = torch.autograd.grad(loss, list(named.values()), allow_unused=True)
+        if form == "mapping":
+            run.log_gradients(dict(zip(named, gradients, strict=True)))
+        else:
+            run.log_gradients(
+                zip(gradients, named.items() if form == "named pairs" else named.values(), strict=True)
+            )
+        totals.append(norm(*gradients[1:]))
+        firsts.append(norm(gradients[1]))
+        if optimizer:
+            for parameter, gradient in zip(named.values(), gradients, strict=True):
+                parameter.grad = gradient
+            optimizer.step()
+    view = stored(run)
+    assert steps(view, "grad_norm/total") == [0, 1, 2]
+    assert values(view, "grad_norm/total") == close_to(totals)
+    assert values(view, "grad_norm/0/weight") == close_to(firsts)
+    assert view.records("gradient_state")[0].data["missing"] == ["unused"]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda run, m: run.watch(m.parameters()), TypeError, "`model`, but got generator"),
+        (lambda run, m: run.watch(sgd(m), m), TypeError, "`model`, but got SGD"),
+        (lambda run, m: run.watch(m, "adam"), TypeError, "`optimizer`, but got str"),
+        (lambda run, m: run.watch({"w": m[0].weight, "lr": 0.1}), TypeError, "'lr' is float"),
+        (lambda run, m: run.watch(m, every=0), ValueError, "`every`.*got 0"),
+        (lambda run, m: run.watch(m, name=""), ValueError, "`name`"),
+        (lambda run, m: run.log_gradients(list(m.parameters())), TypeError, "zip"),
+        (lambda run, m: run.log_gradients([("w", m[0].weight)]), TypeError, "got str.*order"),
+        (lambda run, m: run.log_gradients([(m[0].weight, None)]), TypeError, "got NoneType.*order"),
+        (lambda run, m: run.log_gradients([]), ValueError, "only once"),
+    ],
+)
+def test_bad_input_is_named(run, call, error, words):
+    with pytest.raises(error, match=words):
+        call(run, mlp())
