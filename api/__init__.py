@@ -26,9 +26,12 @@ if TYPE_CHECKING:
     from .trackers.adapters.lightning import LightningLogger
     from .trackers.adapters.summary_writer import SummaryWriter
     from .trackers.adapters.transformers import TransformersCallback
+    from .trackers.distributed import RankError
     from .trackers.run import Run
     from .trackers.starting import start
     from .trackers.tensorflow.callback import KerasCallback
+    from .trackers.tensorflow.session import SessionHook
+    from .trackers.validation import SparseMatrix, Validation
     from .transfer import export_runs, import_logs
 
 __version__ = "0.1.0"
@@ -54,9 +57,12 @@ _EXPORTS = {
     ".trackers.adapters.lightning": ("LightningLogger",),
     ".trackers.adapters.summary_writer": ("SummaryWriter",),
     ".trackers.adapters.transformers": ("TransformersCallback",),
+    ".trackers.distributed": ("RankError",),
     ".trackers.run": ("Run",),
     ".trackers.starting": ("start",),
     ".trackers.tensorflow.callback": ("KerasCallback",),
+    ".trackers.tensorflow.session": ("SessionHook",),
+    ".trackers.validation": ("SparseMatrix", "Validation"),
     ".transfer": ("export_runs", "import_logs"),
 }
 
@@ -72,6 +78,7 @@ __all__ = [
     "KerasCallback",
     "LightningLogger",
     "LimitError",
+    "RankError",
     "Record",
     "ResumeError",
     "Run",
@@ -79,9 +86,12 @@ __all__ = [
     "RunView",
     "Series",
     "SeriesNotFoundError",
+    "SessionHook",
+    "SparseMatrix",
     "Summary",
     "SummaryWriter",
     "TransformersCallback",
+    "Validation",
     "export_runs",
     "import_logs",
     "open",

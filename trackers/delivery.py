@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..db.connection import DatabaseLockedError
 from ..db.journal.folding import Folding
@@ -12,13 +13,17 @@ from ..db.journal.recovery import deliver, left_overs
 from ..db.journal.writer import JournalWriter
 from ..db.model import Batch
 from ..db.store import Store
+from ..errors import DatabaseError
 from .guard import Warnings
 
 _INTERVAL = 0.5
+_INTERVAL_WHEN_ASKED = 0.2
+_INTERVAL_IN_A_CROWD = 2.0
 _HEARTBEAT = 5.0
 _LOCK_IS_NORMAL_FOR = 15.0
 _PATIENCE = 20.0  # how long `wait` bears no progress; a lock is likelier to pass than other failures
 _PATIENCE_WHEN_BROKEN = 5.0
+_LONGEST_WAIT = 120.0
 
 
 class Delivery:
@@ -31,10 +36,12 @@ class Delivery:
         self._folding = Folding(store.connector, journal.header, self._reader)
         self._heard = Position()
         self._error: Exception | None = None
-        self._last_success = self._last_progress = time.monotonic()
+        self._last_progress = time.monotonic()
+        self._locked_since: float | None = None
+        self._seen_revision: object = None
         self._last_visit = -_HEARTBEAT
         self._recovered = False
-        self._requested = self._served = 0
+        self._requested = self._served = self._waiters = 0
         self._stopping = False
         self._wake = threading.Event()
         self._progress = threading.Condition()
@@ -50,14 +57,16 @@ class Delivery:
         began = time.monotonic()
         with self._progress:
             self._requested = ticket = self._requested + 1
+            self._waiters += 1
             self._wake.set()
-            while self._served < ticket:
-                broken = self._error is not None and not isinstance(self._error, DatabaseLockedError)
-                patience = _PATIENCE_WHEN_BROKEN if broken else _PATIENCE
-                deadline = max(began, self._last_progress) + patience if timeout is None else began + timeout
-                if time.monotonic() >= deadline:
-                    return False
-                self._progress.wait(min(0.1, deadline - time.monotonic()))
+            try:
+                while self._served < ticket:
+                    left = (self._deadline(began) if timeout is None else began + timeout) - time.monotonic()
+                    if left <= 0:
+                        return False
+                    self._progress.wait(min(0.5, left))
+            finally:
+                self._waiters -= 1
         return True
 
     def stop(self, timeout: float | None = None) -> bool:
@@ -73,6 +82,11 @@ class Delivery:
             self._thread.join(2)
         return delivered
 
+    def _deadline(self, began: float) -> float:
+        broken = self._error is not None and not isinstance(self._error, DatabaseLockedError)
+        patience = _PATIENCE_WHEN_BROKEN if broken else _PATIENCE
+        return min(max(began, self._last_progress) + patience, began + _LONGEST_WAIT)
+
     def _say_where(self) -> str:
         cause = self._error or f"{self._store.location} did not answer in time."
         start = f"run {self._journal.header.run.name!r} has not wholly reached the database: {cause}"
@@ -86,7 +100,9 @@ class Delivery:
     def _loop(self) -> None:
         delivered = last_round = False
         while not last_round:
-            self._wake.wait(0.05 if self._served < self._requested else _INTERVAL)
+            # Under a lock, runs that are waiting to finish go before those that can wait.
+            interval = _INTERVAL if self._locked_since is None else _INTERVAL_IN_A_CROWD
+            self._wake.wait(_INTERVAL_WHEN_ASKED if self._waiters else interval)
             self._wake.clear()
             ticket, last_round = self._requested, self._stopping
             if not (last_round and delivered and self._served == ticket > 0 and self._is_caught_up()):
@@ -97,6 +113,8 @@ class Delivery:
                     self._progress.notify_all()
         if delivered:
             self._journal.release()
+            with suppress(DatabaseError):
+                self._store.connector.give_space_back()  # that of the tails
         self._journal.close()
         self._store.close()
 
@@ -122,7 +140,7 @@ class Delivery:
                 while self._tell_listeners():
                     pass
             return False
-        self._error, self._last_success = None, time.monotonic()
+        self._error = self._locked_since = None
         return True
 
     def _fold(self) -> bool:
@@ -164,13 +182,20 @@ class Delivery:
 
     def _fail(self, error: Exception) -> None:
         self._error = error
-        if (
-            isinstance(error, DatabaseLockedError)
-            and time.monotonic() - self._last_success < _LOCK_IS_NORMAL_FOR
-        ):
+        if isinstance(error, DatabaseLockedError) and self._is_lock_normal():
             return
         self._warnings.once(
             "database",
             f"{str(error).rstrip('.')}. Training goes on: values wait in the journal in "
             f"{self._journal.folder}, and are delivered when the database is back.",
         )
+
+    def _is_lock_normal(self) -> bool:
+        """A lock is normal for a while, and for as long as other writers are getting their turns."""
+        now, revision = time.monotonic(), self._seen_revision
+        with suppress(DatabaseError):
+            revision = self._store.revision()
+        if self._locked_since is None or revision != self._seen_revision:
+            self._locked_since = self._last_progress = now
+        self._seen_revision = revision
+        return now - self._locked_since < _LOCK_IS_NORMAL_FOR

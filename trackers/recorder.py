@@ -3,7 +3,7 @@
 import struct
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -50,10 +50,11 @@ class Recorder:
         self._meta: dict[str, dict[str, Any]] = {}
         self._flush_hooks: list[Callable[[], object]] = []
         self._finish_hooks: list[Callable[[], object]] = []
+        self._step_hooks: list[Callable[[], object]] = []
         self._finishing = threading.RLock()
         self._result: bool | None = None
         self._earlier = earlier
-        self._begun = False  # whether this attempt has had its first step
+        self.begun = False  # whether this attempt has had its first step
         self._rewind_to: int | None = None
         self._samples_restored = False
         self._early_sample: dict[str, float] = {}
@@ -62,15 +63,16 @@ class Recorder:
 
     @property
     def step(self) -> int:
+        self.catch_up()
         return self._steps.step
 
     @step.setter
     def step(self, step: int) -> None:
         step = as_step(step)
         with self._lock:
-            old = self._steps.step
+            old = self.step
             self._steps.assign(step)
-            if self._begun:
+            if self.begun:
                 self._timer.assigned(old, step, _now())
             else:
                 self._rewind_to = step  # applied at the first step, so the last assignment counts
@@ -78,15 +80,41 @@ class Recorder:
     def claim(self, key: Hashable) -> int:
         """The step for something that counts as a name under the step rules, such as an optimizer's step."""
         with self._lock:
-            before = self._steps.step
+            before = self.step
             return self._stepped(before, self._steps.place((key,)), _now())
+
+    def claim_all(self, keys: Sequence[Hashable]) -> list[int]:
+        """`claim` for steps that were noticed late and together, so that they share their time."""
+        with self._lock:
+            before = self.step
+            steps = [self._steps.place((key,)) for key in keys]
+            if steps:
+                self._stepped(before, steps[-1], _now())
+            return steps
 
     def claim_backward(self) -> int:
         with self._lock:
-            before = self._steps.step
+            before = self.step
             return self._stepped(before, self._steps.place_backward(), _now())
 
+    def before_steps(self, hook: Callable[[], object]) -> None:
+        """Have `hook` called before a step rule is applied, to claim steps that a compiled graph took."""
+        self._step_hooks.append(hook)
+
+    def catch_up(self) -> None:
+        if not self._step_hooks:
+            return
+        with self._lock:
+            hooks, self._step_hooks = self._step_hooks, []  # they claim steps themselves
+            try:
+                for hook in hooks:
+                    with self.guard("following the compiled steps"):
+                        hook()
+            finally:
+                self._step_hooks[:0] = hooks
+
     def state(self) -> dict[str, int]:
+        self.catch_up()
         return {"step": self._steps.next_unused, "samples_seen": self._timer.samples_seen}
 
     def restore_samples(self, samples_seen: int) -> None:
@@ -108,6 +136,8 @@ class Recorder:
             return None
         steps = self._steps
         with self._lock:
+            if self._step_hooks:
+                self.catch_up()
             now, before = _now(), steps.step
             at = steps.place(names) if step is None else steps.place_at(names, step)
             if at > before and now < self._timer.due:
@@ -135,7 +165,7 @@ class Recorder:
             return
         with self._lock:
             self._admit(values)
-            if not self._begun and stepping != Stepping.SAMPLED:
+            if not self.begun and stepping != Stepping.SAMPLED:
                 self._begin(step)
             self._outlet.points(
                 tuple(values), stepping, step, _now() if time is None else time, values.values()
@@ -149,7 +179,7 @@ class Recorder:
     def sample(self, values: Mapping[str, float]) -> None:
         """Store hardware readings at the step of this moment."""
         with self._lock:
-            if self._earlier and not self._begun:
+            if self._earlier and not self.begun:
                 self._early_sample.update(values)  # the step may yet be rewound
             else:
                 self.write(values, self._steps.step, Stepping.SAMPLED)
@@ -167,8 +197,8 @@ class Recorder:
     ) -> None:
         """Store anything that is not one number, with no effect on the current step."""
         with self._lock:
-            step = self._steps.step if step is None else step
-            if self._earlier and not self._begun:
+            step = self.step if step is None else step
+            if self._earlier and not self.begun:
                 self._begin(step)
             where = {"step": step, "time": _now() if time is None else time, "stepping": int(stepping)}
             self._send({"type": "record", "kind": kind, "name": name, "data": data, **where}, blob)
@@ -186,7 +216,7 @@ class Recorder:
         """Apply the step rules to names that get a point together, and return their step."""
         step = None if step is None else as_step(step)
         with self._lock:
-            before = self._steps.step
+            before = self.step
             at = self._steps.place(names) if step is None else self._steps.place_at(names, step)
             self._stepped(before, at, _now())
             if step is not None:
@@ -213,6 +243,7 @@ class Recorder:
     def loaded(self, seconds: float | None, samples: int | None = None) -> None:
         """Count a batch, and the wait for it. Either may be unknown."""
         with self._lock:
+            self.catch_up()
             self._timer.loaded(seconds, samples, _now())
 
     @property
@@ -224,6 +255,7 @@ class Recorder:
         """Leave the block's time out of the step's."""
         began = _now()
         with self._lock:
+            self.catch_up()
             self._timer.pauses += 1
         try:
             yield
@@ -278,7 +310,7 @@ class Recorder:
                 while self._finish_hooks:
                     with self.guard("detaching from the training"):
                         self._finish_hooks.pop()()
-                self._flush_hooks.clear()
+                self._flush_hooks, self._step_hooks = [], []
                 self._ticker.stop()
                 complete &= self._ticker.collect(_DEVICE_WAIT if complete else 0)
                 self.write(self._early_sample, self._steps.step, Stepping.SAMPLED)
@@ -297,7 +329,7 @@ class Recorder:
         self._lock = self._outlet.lock if self._outlet else threading.RLock()
         self._finishing = threading.RLock()
         self._ticker = Ticker(self._warnings)
-        self._flush_hooks, self._finish_hooks = [], []
+        self._flush_hooks, self._finish_hooks, self._step_hooks = [], [], []
         self._timer = StepTimer(lambda values, step: None)  # timing is the parent's
         self._earlier = self._rewind_to = None
         self._early_sample = {}
@@ -309,7 +341,7 @@ class Recorder:
                 hook()
         complete = self._ticker.collect(_DEVICE_WAIT if timeout is None else timeout)
         with self._lock:
-            if self._rewind_to is not None and not self._begun:
+            if self._rewind_to is not None and not self.begun:
                 self._begin(self._rewind_to)
             self._timer.flush(self._steps.step)
         return complete
@@ -341,14 +373,14 @@ class Recorder:
             self._names.update(new)
 
     def _stepped(self, before: int, step: int, now: float) -> int:
-        if not self._begun:
+        if not self.begun:
             self._begin(step)
         elif step > before:
             self._timer.advanced(step, now)
         return step
 
     def _begin(self, step: int) -> None:
-        self._begun = True
+        self.begun = True
         if earlier := self._earlier:
             if self._rewind_to is not None:
                 self._send({"type": "rewind", "step": self._rewind_to}, standing="rewind")

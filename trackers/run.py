@@ -89,6 +89,12 @@ class Run:
             )
         self._recorder.log_record("text", name, {"text": text}, b"", step)
 
+    def log_summary(self, summary: Any, step: int | None = None) -> None:
+        """Store the scalars of a `tf.compat.v1` summary, as `Session.run` returns it."""
+        from .tensorflow.summaries import log_summary
+
+        log_summary(self._recorder, summary, step)
+
     def define(
         self, name: str, *, goal: Literal["min", "max"] | None = None, role: Literal["loss"] | None = None
     ) -> None:
@@ -223,5 +229,5 @@ def _in_worker(
     recorder = Recorder(run_id)
     run = Run(recorder, name, config)
     recorder.step = step
-    recorder.become_worker(address and Outlet(address))
+    recorder.become_worker(Outlet(address) if address else None)
     return run

@@ -27,12 +27,13 @@ def only_run():
         ("pass", "finished", 0),
         ("sys.exit(0)", "finished", 0),
         ("1 / 0", "failed", 1),
-        ("signal.signal(signal.SIGINT, signal.default_int_handler); signal.raise_signal(signal.SIGINT)", "interrupted", -2),
+        ("signal.raise_signal(signal.SIGINT)", "interrupted", -signal.SIGINT),
         ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", "interrupted", -signal.SIGTERM),
     ],
-)  # fmt: skip
+)
 def test_each_ending_gives_its_status_and_keeps_the_exit_code(opening, ending, status, code, db_path):
-    result = run_program(f"{opening}\n    run.log({{'x': 1}})\n    {ending}")
+    ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # a background job inherits "ignore"
+    result = run_program(f"{ctrl_c}\n{opening}\n    run.log({{'x': 1}})\n    {ending}")
     assert result.returncode == code, result.stderr
     assert "gradwatch:" not in result.stderr
     assert list(db_path.parent.glob("*-journals/*")) == []
