@@ -99,7 +99,7 @@ def history_of(run: "RunView") -> History:
             return whole
         # A loss is judged against where it began, which a reduced series blurs.
         cut = whole.step(min(whole.steps.searchsorted(whole.steps[0] + _HEAD_STEPS), len(whole) - 1))
-        return _curve(run, name, max_points=_WHOLE_UP_TO, last=cut) + whole.since(cut + 1)
+        return _curve(run, name, max_points=_WHOLE_UP_TO, last=cut).followed_by(whole.since(cut + 1))
 
     return History(
         series={
@@ -115,7 +115,7 @@ def history_of(run: "RunView") -> History:
         meta={name: entry.meta for name, entry in entries.items() if entry.meta},
         records={kind: run.records(kind, blobs=False, last=most) for kind, most in RECORDS_READ.items()},
         config=current[0].config,
-        attempts=[Start(attempt.started, attempt.first_step, attempt.status) for attempt in attempts],
+        attempts=[Start(attempt.started, attempt.first_step) for attempt in attempts],
         memory_limit=attempts[-1].environment.get("hardware", {}).get("memory"),
     )
 

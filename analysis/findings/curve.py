@@ -47,8 +47,9 @@ class Curve:
     def __getitem__(self, which: slice | NDArray[np.bool_] | Ints) -> "Curve":
         return Curve(self.name, *(column[which] for column in self._columns()))
 
-    def __add__(self, later: "Curve") -> "Curve":
-        return Curve(self.name, *map(np.concatenate, zip(self._columns(), later._columns(), strict=True)))
+    def followed_by(self, *later: "Curve") -> "Curve":
+        columns = zip(*(curve._columns() for curve in (self, *later)), strict=True)
+        return Curve(self.name, *map(np.concatenate, columns))
 
     @cached_property
     def finite(self) -> "Curve":
@@ -98,7 +99,8 @@ class Curve:
         """The standard deviation of one value about the trend. Outliers do not count."""
         if len(self) < 3:
             return 0.0
-        return 1.048 * median(np.abs(np.diff(self.means)) * np.sqrt(self.counts[1:]))
+        changes = np.diff(self.means)
+        return 1.048 * median(np.abs(changes - median(changes)) * np.sqrt(self.counts[1:]))
 
     def _columns(self) -> tuple[Ints, Floats, Floats, Floats, Ints]:
         return self.steps, self.values, self.times, self.means, self.counts

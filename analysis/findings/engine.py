@@ -53,20 +53,20 @@ def check_kinds(kinds: str | Iterable[str], argument: str = "mute") -> frozenset
 
 
 def _fold(findings: list[Finding]) -> tuple[Finding, ...]:
-    """`findings` come in the rules' order, in which a cause stands before its symptoms."""
-    families: list[list[Finding]] = []
-    for finding in findings:
-        family = next((f for f in families if any(RULES[m.kind].explains(m, finding) for m in f)), None)
-        if family is None:
-            families.append([finding])
-        else:
-            family.append(finding)
-    roots = [
-        replace(
-            root,
-            symptoms=tuple(rest),
-            severity=min((f.severity for f in (root, *rest)), key=SEVERITIES.index),
-        )
-        for root, *rest in families
-    ]
+    """`findings` come in the rules' order, which decides where two could each explain the other."""
+    causes: dict[int, int] = {}
+
+    def root_of(index: int) -> int:
+        return root_of(causes[index]) if index in causes else index
+
+    for at, cause in enumerate(findings):
+        for index, symptom in enumerate(findings):
+            if index not in causes and root_of(at) != index and RULES[cause.kind].explains(cause, symptom):
+                causes[index] = at
+    roots = []
+    for at, root in enumerate(findings):
+        if at not in causes:
+            symptoms = tuple(findings[index] for index in sorted(causes) if root_of(index) == at)
+            gravest = min((finding.severity for finding in (root, *symptoms)), key=SEVERITIES.index)
+            roots.append(replace(root, symptoms=symptoms, severity=gravest))
     return tuple(sorted(roots, key=lambda finding: SEVERITIES.index(finding.severity)))

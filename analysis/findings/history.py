@@ -38,7 +38,6 @@ class Start:
 
     time: float
     step: int | None  # its first
-    status: str = "running"
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ _HELD_OUT = _set("val valid validation validate eval evaluation dev test testing
 _PLAIN = _set("train training trn total batch step iter iteration epoch avg average mean running per vs")
 _NO_VALUE = _set("scale scaler scaling weight weights std var coef count min max best lambda time grad norm")
 _REINFORCEMENT = _set(
-    "reward rewards rew return returns episode episodes episodic rollout epsilon actor critic policy td dqn ppo"
-    " replay q qf"
+    "reward rewards rew return returns episode episodes episodic rollout epsilon actor critic policy td"
+    " dqn ppo replay q qf"
 )
 _REINFORCEMENT_SETTINGS = _set("replay epsilon episodes discount gae dqn ppo")
 _ADVERSARIAL = _set("d g gen disc dis generator discriminator adv adversarial gan wasserstein")

@@ -1,8 +1,54 @@
-"""The rules, one a file. A cause stands before everything that it can explain."""
+"""The rules, one a file. Of two findings that could each explain the other, the earlier kind is the cause."""
 
 from ..rule import Rule
-from . import crashed
+from . import (
+    crashed,
+    dead_units,
+    diverged,
+    exploding_gradients,
+    gpu_idle,
+    gradients_not_cleared,
+    input_bound,
+    loss_spike,
+    memory_leak,
+    no_gradient,
+    non_finite,
+    not_learning,
+    not_updated,
+    one_class,
+    overfitting,
+    resume_jump,
+    slowdown,
+    stalled,
+    unscaled_inputs,
+    validation_count,
+    validation_in_train_mode,
+    vanishing_gradients,
+    weights_reset,
+)
 
 RULES: dict[str, Rule] = {
+    "gradients_not_cleared": gradients_not_cleared.RULE,
+    "weights_reset": weights_reset.RULE,
+    "resume_jump": resume_jump.RULE,
+    "unscaled_inputs": unscaled_inputs.RULE,
+    "exploding_gradients": exploding_gradients.RULE,
+    "diverged": diverged.RULE,
+    "non_finite": non_finite.RULE,
+    "vanishing_gradients": vanishing_gradients.RULE,
+    "dead_units": dead_units.RULE,
+    "no_gradient": no_gradient.RULE,
+    "not_updated": not_updated.RULE,
+    "loss_spike": loss_spike.RULE,
+    "one_class": one_class.RULE,
+    "not_learning": not_learning.RULE,
+    "validation_count": validation_count.RULE,
+    "validation_in_train_mode": validation_in_train_mode.RULE,
+    "overfitting": overfitting.RULE,
+    "input_bound": input_bound.RULE,
+    "slowdown": slowdown.RULE,
+    "memory_leak": memory_leak.RULE,
+    "gpu_idle": gpu_idle.RULE,
     "crashed": crashed.RULE,
+    "stalled": stalled.RULE,
 }

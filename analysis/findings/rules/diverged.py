@@ -1,0 +1,136 @@
+"""The loss left, and has not come back."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..curve import Curve, quantile
+from ..finding import Finding, NotChecked, Severity
+from ..history import History
+from ..loss_shape import fall, levels, opening, scatter
+from ..phrases import number
+from ..rule import STUCK, Rule
+
+_ABOVE_START = 3.0  # times where it began
+_BLOWN_UP = 20.0
+_UNSTEADY = 1e4  # a value function's loss can grow a hundredfold while all is well
+_PROGRESS_LOST = 0.7
+
+
+def check(history: History) -> Iterator[Finding]:
+    losses = history.losses()
+    if max(len(history.curve(loss.name)) for loss in losses) < 3:
+        raise NotChecked("The loss has fewer than 3 points.")
+    for finite in losses:
+        whole = history.curve(finite.name)
+        overflowed = not np.isfinite(whole.values[-1])
+        if history.roles.unsteady:
+            left = _without_bound(finite)
+        else:
+            left = _before_overflow(finite) if overflowed else None
+            left = left or _for_good(finite, patience=3 if history.running else 1)
+        if left:
+            yield _describe(history, whole, *left)
+            return
+
+
+def _before_overflow(loss: Curve) -> tuple[int, Severity] | None:
+    start = max(abs(loss.values[0]), abs(loss[: len(loss) // 2 + 1][:9].values.min()))
+    high = loss.values > _BLOWN_UP * start * np.exp(2 * min(scatter(loss[:-8]), 2))
+    if not high[-3:].any() or not start:
+        return None
+    return _onset(loss, len(loss) - 1 - int(high[::-1].argmax())), "error"
+
+
+def _without_bound(loss: Curve) -> tuple[int, Severity] | None:
+    usual = max(1.0, abs(loss[:3].level()))
+    tail = loss.share(0.95, 1)
+    if len(loss) < 10 or tail.level() < _UNSTEADY * usual or tail.level() < loss.share(0.5, 0.9).level():
+        return None
+    return int((loss.values > 100 * usual).argmax()), "warning"
+
+
+def _for_good(loss: Curve, patience: int) -> tuple[int, Severity] | None:
+    if len(loss) < 6:
+        return None
+    start, width = opening(loss), max(1, min(len(loss) // 12, 15))
+    tail = loss[-max(3, min(len(loss) // 8, 200)) :]
+    low, level = quantile(tail.means, 0.2), tail.level()
+    if level < start - 0.45 * abs(start):
+        return None
+    starts, blocks = levels(loss, width)
+    # Heights are counted in this unit, so that a negative loss needs no case of its own.
+    unit = max(abs(start), start - blocks.min(), 1e-12) * np.exp(2 * max(scatter(loss) - 0.8, 0))
+    heights = (loss.values - start) / unit + 1
+    over = (low - start) / unit + 1
+
+    def lasted(index: int, points: int) -> bool:
+        return loss[index:].total >= points * patience or loss[index:].span >= 5 * points * patience
+
+    if over >= _ABOVE_START:
+        near = np.flatnonzero((blocks - start) / unit < 0.5)
+        since = int(starts[near[-1]]) if len(near) else 0
+        left = _onset(loss, since + int((heights[since:] >= _ABOVE_START).argmax()))
+        if lasted(left, 3 if over >= 1000 else 20) and (
+            over >= _BLOWN_UP or not _returning(loss[left:], start)
+        ):
+            return left, "error"
+    if heights.max() >= 2 * _ABOVE_START and over >= 0.8:
+        left = _onset(loss, int((heights >= 2 * _ABOVE_START).argmax()))
+        # A loss that had long been flat before one bad batch is stuck, and has not left anything.
+        moved = left < 30 or loss[:left][-30:].level() < start - 0.2 * unit or over > 1.3
+        if moved and lasted(left, 60) and not _returning(loss[left:], start - 0.2 * unit):
+            return left, "error"
+    best = int(blocks.argmin())
+    gain = start - blocks[best]
+    if gain > max(0.4 * abs(start), 3 * tail.noise()) and low >= blocks[best] + _PROGRESS_LOST * gain:
+        good = np.flatnonzero(blocks < blocks[best] + 0.5 * gain)[-1]
+        left = _onset(loss, min(int(starts[good]) + 2 * width, len(loss) - 1))
+        if (
+            len(loss) - left >= 5
+            and lasted(left, 40)
+            and not _returning(loss[left:], blocks[best] + gain / 2)
+        ):
+            return left, "error" if level >= start - 0.1 * gain else "warning"
+    return None
+
+
+def _returning(loss: Curve, goal: float) -> bool:
+    """Whether the loss, falling as it lately has, would be under `goal` in as long again."""
+    drop, error = fall(loss.share(0.6, 0.8), loss.share(0.8, 1))
+    end = loss.share(0.8, 1).level()
+    return drop > 3 * error and end - 5 * drop < goal and end < goal + 2 * abs(goal)
+
+
+def _onset(loss: Curve, high: int) -> int:
+    """The first point of the climb that reaches the point `high`."""
+    before = loss[: max(high, 1)]
+    width = max(1, min(len(before) // 4, 9))
+    best = levels(before, width)[1].min()
+    calm = np.flatnonzero(before.values <= best + max(abs(best), 0.1 * (loss.values[0] - best)))
+    return min(int(calm[-1]) + 1, high)
+
+
+def _describe(history: History, whole: Curve, index: int, severity: Severity) -> Finding:
+    loss = whole.finite
+    step, was = loss.step(index), loss[: max(index, 1)][-9:].level()
+    end = loss.share(0.95, 1).level() if np.isfinite(whole.values[-1]) else whole.values[-1]
+    names = [name for name in history.series if name.startswith("optim/") and "lr" in name][:1]
+    rates = [history.curve(name).before(step + 1).finite for name in names]
+    rate = f", which was {number(rates[0].values[-1])} there" if rates and len(rates[0]) else ""
+    message = (
+        f"`{loss.name}` left {number(was)} at step {step:,}, reached {number(loss[index:].values.max())} and "
+        f"has not come back: it is now {number(end)}. Lower the learning rate{rate}, or add a warm-up."
+    )
+    return Finding("diverged", severity, step, loss.name, message, "The loss diverged", (loss.name, *names))
+
+
+RULE = Rule(
+    check,
+    (
+        *("non_finite", "loss_spike", "exploding_gradients", "vanishing_gradients", "dead_units"),
+        *("no_gradient", "not_updated", "overfitting", *STUCK),
+    ),
+    # Gradients grow for some steps before the loss shows it.
+    lambda cause, symptom: symptom.kind in STUCK or (symptom.step or 0) >= 0.8 * (cause.step or 0) - 25,
+)

@@ -1,0 +1,42 @@
+"""Each optimizer step also applies the gradients of all the steps before it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..curve import streak
+from ..finding import Finding, NotChecked
+from ..history import History
+from ..phrases import number
+from ..rule import STUCK, Rule
+
+
+def check(history: History) -> Iterator[Finding]:
+    by_scope = history.evidence("gradients_cleared")
+    if not by_scope:
+        raise NotChecked("Only a watched PyTorch model keeps gradients from step to step.")
+    for model in history.watched:
+        notes = by_scope.get(model.scope, [])
+        # A backbone that joins the optimizer late brings old gradients along, once.
+        kept = streak(np.array([not note.data["cleared"] for note in notes], bool))
+        if kept < 2:
+            continue
+        first, norm = notes[-kept], history.curve(model.series("grad_norm")).finite
+        grown = (
+            f", and `{norm.name}` went from {number(norm.values[0])} to {number(norm.values[-1])}"
+            if len(norm)
+            else ""
+        )
+        message = (
+            f"The gradients of one optimizer step were still there at the next, in {kept} checks out of {len(notes)}"
+            f"{grown}. Call optimizer.zero_grad() before each backward pass."
+        )
+        subject = model.subject(first.data["path"]) if first.data.get("path") else norm.name
+        title = "Gradients are never cleared"
+        yield Finding("gradients_not_cleared", "error", first.step, subject, message, title, (norm.name,))
+
+
+RULE = Rule(
+    check,
+    ("diverged", "exploding_gradients", "non_finite", "loss_spike", "dead_units", "overfitting", *STUCK),
+)

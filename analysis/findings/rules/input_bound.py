@@ -1,0 +1,53 @@
+"""Most of each step is spent waiting for data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..finding import Finding, NotChecked
+from ..history import History
+from ..phrases import duration
+from ..rule import Rule
+
+_POINTS = 10
+_LEAST_WAIT = 0.004  # seconds a step; beside a tiny model, merely collating a batch is most of the step
+
+
+def check(history: History) -> Iterator[Finding]:
+    waits, times = history.curve("time/data_wait").finite, history.curve("time/step").finite
+    if len(waits) < _POINTS or not len(times):
+        raise NotChecked("Too few batches were timed with run.batches or run.loading.")
+    # Workers take a while to start, and a cache to fill.
+    waits = waits.share(0.25, 1)
+    times = times.since(waits.steps[0])
+    if not len(times):
+        return
+    # A point is the mean of the steps since the one before it.
+    wait, step = (
+        float(np.average(c.means, weights=np.diff(c.steps, prepend=c.steps[0] - 1) + 1e-9))
+        for c in (waits, times)
+    )
+    late = waits.share(0.7, 1).mean()
+    if wait < 0.5 * step or late < 0.4 * wait:
+        return
+    lost = wait * (waits.span + 1)
+    grave = wait >= _LEAST_WAIT and lost >= (3 if history.running else 0.4) and wait >= 0.6 * step
+    if not grave and lost < 0.5:
+        return
+    message = (
+        f"{min(wait / step, 1):.0%} of each step is spent waiting for data: {duration(wait)} of {duration(step)}. "
+        "Load with more workers, prefetch, or prepare the data once beforehand."
+    )
+    series = (waits.name, times.name)
+    yield Finding(
+        "input_bound",
+        "warning" if grave else "info",
+        None,
+        waits.name,
+        message,
+        "Training waits for its data",
+        series,
+    )
+
+
+RULE = Rule(check, ("gpu_idle", "slowdown"), lambda cause, _: cause.severity != "info")

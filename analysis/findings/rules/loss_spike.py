@@ -1,0 +1,92 @@
+"""The loss jumped, and recovered."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..curve import Curve
+from ..finding import Finding, NotChecked
+from ..history import History
+from ..loss_shape import levels, opening, scatter, trailing
+from ..phrases import counted, number
+from ..rule import Rule
+
+_LEAD = 16  # points before a spike, at least
+_AROUND = 64
+_MOST_CANDIDATES = 24
+
+
+@dataclass(frozen=True)
+class _Spike:
+    step: int
+    peak: float
+    usual: float
+    back: int  # the step by which it had recovered
+    past_start: bool
+
+
+def check(history: History) -> Iterator[Finding]:
+    losses = [loss for loss in history.losses() if len(loss) > _LEAD + 3]
+    if history.roles.unsteady:
+        raise NotChecked("The losses of adversarial training and reinforcement learning jump as a rule.")
+    if not losses:
+        raise NotChecked(f"The loss has fewer than {_LEAD + 4} points.")
+    for loss in losses:
+        found = [_spike_at(loss, index, history.running) for index in _candidates(loss)]
+        spikes = [spike for spike in found if spike]
+        if not spikes:
+            continue
+        first = next((spike for spike in spikes if spike.past_start), spikes[0])
+        others = [spike.step for spike in spikes if spike is not first]
+        again = (
+            f" It did so {counted(len(others), 'more time')}, as at step {others[-1]:,}." if others else ""
+        )
+        message = (
+            f"`{loss.name}` jumped from about {number(first.usual)} to {number(first.peak)} at step "
+            f"{first.step:,}, and was back by step {first.back:,}.{again} Look at that step's batch for wrong "
+            "labels or unscaled values; if it is sound, clip the gradients or lower the learning rate."
+        )
+        series = (loss.name, *(model.series("grad_norm") for model in history.watched))
+        severity = "warning" if first.past_start or first.peak >= 1.5 * first.usual else "info"
+        yield Finding("loss_spike", severity, first.step, loss.name, message, "The loss spiked", series)
+        return
+
+
+def _candidates(loss: Curve) -> list[int]:
+    """Points that stand above those before them by more than all their range: the highest, in order."""
+    values = loss.values
+    high, low = (trailing(values, choose, 32)[_LEAD - 3 : -3] for choose in (np.maximum, np.minimum))
+    out = np.flatnonzero(values[_LEAD:] - high > high - low) + _LEAD
+    out = out[np.diff(out, prepend=-_LEAD) > 3]
+    return sorted(out[np.argsort(-values[out])[:_MOST_CANDIDATES]].tolist())
+
+
+def _spike_at(loss: Curve, index: int, running: bool) -> _Spike | None:
+    before, after = loss[max(0, index - _AROUND) : max(index - 2, 1)], loss[index:]
+    usual, peak = before[-20:].level(), float(after.values[:8].max())
+    height, gain = peak - usual, max(opening(loss) - usual, 0)
+    # A loss near 0 is all spikes, none of which matters beside what was gained.
+    if height < max(0.25 * gain, 0.25 * abs(usual)):
+        return None
+    if usual > 0 and before.values.min() >= 0:
+        # Small batches give losses with a long upper tail, which is only normal in the logarithm.
+        deviations = np.log(peak / usual) / max(scatter(before), 1e-9)
+    else:
+        deviations = height / max(before.noise(), 1e-12) / 2
+    if before.total > len(before):
+        deviations *= 3  # a reduced series goes from extreme to extreme
+    past_start = height >= max(gain, abs(usual))
+    if deviations < (5 if past_start else 15) or height < 2 * (before[-32:].values.max() - usual):
+        return None
+    if len(after) < (10 if running else 3):
+        return None
+    starts, blocks = levels(after[1:], min(5, len(after) - 1))
+    calm = blocks <= usual + max(0.2 * min(height, max(gain, abs(usual))), 2 * before.noise())
+    if not calm.any():
+        return None
+    back = 1 + int(starts[calm.argmax()])
+    return _Spike(loss.step(index), peak, usual, after.step(back), past_start)
+
+
+RULE = Rule(check)

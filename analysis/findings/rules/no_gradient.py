@@ -1,0 +1,104 @@
+"""A trainable parameter is cut from the loss."""
+
+import re
+from collections.abc import Iterator
+
+from ..curve import streak
+from ..finding import Finding, NotChecked, Severity
+from ..history import History
+from ..phrases import counted, listed
+from ..rule import STUCK, Rule
+from ..watched import Watched, is_bias, layer_of
+
+# Copies that follow another network, and the part of BERT that most tasks leave unused.
+_OFTEN_UNUSED = re.compile(r"(?<![a-z])(target|ema|teacher|momentum|pooler)(?![a-z])", re.IGNORECASE)
+_LIVE_STEPS = 40  # a head that is used for one task in several needs its turn
+_CAUSES = "Look between there and the loss for detach or stop_gradient, argmax, a trip through NumPy, or outputs that were stored earlier."
+
+
+def check(history: History) -> Iterator[Finding]:
+    models = [m for m in history.models() if m.states or any(_sampled(history, m, p) for p in m.trainable)]
+    if not models:
+        raise NotChecked("No gradients were recorded for each parameter.")
+    for model in models:
+        if found := _missing(history, model) or _zero(history, model):
+            yield found
+
+
+def _sampled(history: History, model: Watched, path: str) -> bool:
+    return model.series("grad_norm", path) in history.series
+
+
+def _missing(history: History, model: Watched) -> Finding | None:
+    if not model.states or history.last_step is None:
+        return None
+    since = dict.fromkeys(model.states[-1].data["missing"], model.states[-1].step)
+    unbroken = set(since)
+    for state in reversed(model.states):
+        unbroken.intersection_update(state.data["missing"])
+        since.update(dict.fromkeys(unbroken, state.step))
+    first = model.states[0].step
+    # The model may have stopped stepping, with the run going on.
+    steps = history.curve(model.series("grad_norm")).steps
+    end = int(steps[-1]) if len(steps) and len(since) < len(model.trainable) else history.last_step
+    never = [p for p in since if p in unbroken and not _sampled(history, model, p)]
+    if end - first < (_LIVE_STEPS if history.running else 2):
+        return None
+    late = [p for p in since if p not in never and end - since[p] >= max(_LIVE_STEPS, 0.25 * (end - first))]
+    meant = set(model.unheld)
+    for paths, severity in ((never, "error"), (late, "warning")):
+        if cut := [path for path in paths if path not in meant and not _OFTEN_UNUSED.search(path)]:
+            step = min(since[path] for path in cut)
+            return _describe(
+                model, cut, step, end, "no gradient", "error" if severity == "error" else "warning"
+            )
+    if never:
+        return _describe(model, never, first, end, "no gradient", "info")
+    return None
+
+
+def _zero(history: History, model: Watched) -> Finding | None:
+    """Rounding, a sign or a factor of 0 pass a gradient on, which is exactly 0."""
+    last = {
+        p: history.series[model.series("grad_norm", p)].last
+        for p in model.trainable
+        if _sampled(history, model, p)
+    }
+    alive = {layer_of(path) for path, norm in last.items() if norm != 0}
+    # A bias that a later step subtracts again, as batch norm and softmax do, has none by construction.
+    zero = [p for p, norm in last.items() if norm == 0 and not (is_bias(p) and layer_of(p) in alive)]
+    curves = {path: history.curve(model.series("grad_norm", path)) for path in zero[:4] + zero[-4:]}
+    always = [path for path, curve in curves.items() if streak(curve.values == 0) == len(curve) >= 3]
+    if not always:
+        return None
+    cut = zero if len(always) == len(curves) else always
+    curve = curves[always[0]]
+    return _describe(model, cut, curve.step(0), curve.step(-1), "a gradient of exactly 0", "error")
+
+
+def _describe(
+    model: Watched, paths: list[str], step: int, end: int, what: str, severity: Severity
+) -> Finding:
+    subjects = [model.subject(path) for path in paths]
+    verb = "has" if len(paths) == 1 else "have"
+    if severity == "info":
+        remedy = "If that is meant, mark them as not trainable."
+    elif len(paths) == len(model.trainable):
+        remedy = "That is the whole model: the loss is computed from a copy of it, or from outputs that were detached or stored earlier."
+    else:
+        remedy = _CAUSES
+    message = (
+        f"{listed(subjects)} {'is' if len(paths) == 1 else 'are'} trainable, but {verb} had {what} for the "
+        f"{counted(end - step + 1, 'step')} since step {step:,}. {remedy}"
+    )
+    series = (
+        model.series("grad_norm", paths[0]),
+        model.series("weight_norm", paths[0]),
+        model.series("grad_norm"),
+    )
+    return Finding(
+        "no_gradient", severity, step, subjects[0], message, f"{subjects[0]} gets no gradient", series
+    )
+
+
+RULE = Rule(check, STUCK)

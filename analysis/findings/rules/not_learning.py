@@ -1,0 +1,79 @@
+"""The loss stays where it started."""
+
+from collections.abc import Iterator
+
+from ..curve import Curve
+from ..finding import Finding, NotChecked
+from ..history import History
+from ..loss_shape import fall, opening
+from ..phrases import number
+from ..rule import Rule
+
+_STEPS, _LIVE_STEPS = 80, 500
+_EPOCHS = 8
+_SETTLED = 0.05  # a loss that starts below this has little left to learn
+_NO_FALL, _SMALL_FALL = 0.005, 0.06
+
+
+def check(history: History) -> Iterator[Finding]:
+    losses = history.losses()
+    if history.roles.unsteady:
+        raise NotChecked(
+            "These losses need not fall: they are adversarial, from reinforcement learning, or parts."
+        )
+    loss = losses[0]
+    by_epoch = history.meta.get(loss.name, {}).get("axis") == "epoch"
+    needed = _EPOCHS if by_epoch else _LIVE_STEPS if history.running else _STEPS
+    if len(loss) < _EPOCHS or loss.span + 1 < needed:
+        raise NotChecked(
+            f"The loss covers fewer than {needed} {'epochs' if by_epoch else 'steps'}, or has few points."
+        )
+    if not all(map(_stuck, losses)) or _warming_up(history) or _scores_rise(history):
+        return
+    first, last = loss.share(0, 0.1), loss.share(0.8, 1)
+    message = (
+        f"`{loss.name}` was {number(first.mean())} at the start, and is {number(last.mean())} after "
+        f"{loss.span + 1:,} {'epochs' if by_epoch else 'steps'}. Check that inputs and labels belong together, and "
+        "try a learning rate ten times higher or lower; a sound model can fit one batch."
+    )
+    # A log that begins late in a training shows only its plateau.
+    severity = "warning" if loss.steps[0] <= loss.span else "info"
+    yield Finding(
+        "not_learning", severity, loss.step(0), loss.name, message, "The loss does not fall", (loss.name,)
+    )
+
+
+def _stuck(loss: Curve) -> bool:
+    first, last = loss.share(0, 0.1), loss.share(0.7, 1)
+    size = abs(first.mean())
+    if size < _SETTLED:
+        return False
+    drop, error = fall(first, last)
+    if drop + error > 2 * _SMALL_FALL * size or drop > _SMALL_FALL * size + error:
+        return False
+    # Some losses make all their gains in the first few steps.
+    if opening(loss) - last.mean() > 0.25 * size + 3 * last.noise():
+        return False
+    late, late_error = fall(loss.share(0.3, 0.65), loss.share(0.65, 1))
+    if first.mean() < 0:  # its zero means nothing, and so neither does its size
+        return drop <= 3 * error
+    return drop < _NO_FALL * size or late <= max(3 * late_error, _NO_FALL * size / 2)
+
+
+def _warming_up(history: History) -> bool:
+    rates = [history.curve(name).finite for name in history.series if name.startswith("optim/")][:1]
+    return any(
+        len(r) > 1 and r.values[-1] >= r.values.max() > 1.2 * r.share(0.4, 0.5).level() > 0 for r in rates
+    )
+
+
+def _scores_rise(history: History) -> bool:
+    for score in (history.curve(name).finite for name in history.roles.scores if "acc" in name.lower()):
+        if len(score) >= 4:
+            drop, error = fall(score.share(0.7, 1), score.share(0, 0.2))
+            if drop > max(0.1 * (100 if score.values.max() > 1 else 1), 3 * error):
+                return True
+    return False
+
+
+RULE = Rule(check, ("one_class", "overfitting"))

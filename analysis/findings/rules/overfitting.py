@@ -1,0 +1,73 @@
+"""The validation loss turned up, while the training loss went on falling."""
+
+from collections.abc import Iterator
+
+from ..curve import Curve
+from ..finding import Finding, NotChecked
+from ..history import History
+from ..loss_shape import opening
+from ..phrases import counted, number
+from ..rule import Rule
+
+_PASSES_AFTER = 3
+_RISE, _SLIGHT_RISE = 0.2, 0.08  # of the best value
+_OF_THE_START = 0.05  # near 0, a loss can double and mean nothing
+
+
+def check(history: History) -> Iterator[Finding]:
+    train = history.losses()[0]
+    if history.roles.unsteady:
+        raise NotChecked("There is no single training loss that should fall.")
+    held = next((history.curve(name).finite for name in history.roles.held_out_losses), None)
+    if held is None or len(held) < _PASSES_AFTER + 1:
+        raise NotChecked(f"There is no validation loss with {_PASSES_AFTER + 1} points.")
+    best = int(held.values.argmin())
+    after = held[best + 1 :]
+    if len(after) < _PASSES_AFTER:
+        return
+    recent = after[-max(_PASSES_AFTER, len(after) // 4) :]
+    # One lucky pass must not make all the others look bad.
+    low = held[max(best - 1, 0) : best + 2].level() if len(held) >= 8 and best else held.values[best]
+    rise = recent.level() - low
+    if (
+        rise < max(_SLIGHT_RISE * abs(low), 2 * after.noise() if len(after) >= 8 else 0)
+        or recent.values.min() <= low
+    ):
+        return
+    then, now = _training_loss(history, train, held, best)
+    if now > then - 0.1 * abs(then):
+        return
+    step = held.step(best)
+    message = (
+        f"`{held.name}` was best at step {step:,}, at {number(held.values[best])}, and has risen to "
+        f"{number(recent.level())} over {counted(len(after), 'pass')}, while `{train.name}` fell from {number(then)} "
+        f"to {number(now)}. Use the checkpoint of that step, or add data, augmentation or regularisation."
+    )
+    clear = rise >= max(_RISE * abs(low), _OF_THE_START * min(abs(opening(train)), 10 * abs(held.values[0])))
+    title = f"Overfitting since step {step:,}"
+    yield Finding(
+        "overfitting",
+        "warning" if clear else "info",
+        step,
+        held.name,
+        message,
+        title,
+        (held.name, train.name),
+    )
+
+
+def _training_loss(history: History, train: Curve, held: Curve, best: int) -> tuple[float, float]:
+    """Its level at the best pass, and at the latest."""
+    axes = {history.meta.get(curve.name, {}).get("axis") for curve in (train, held)}
+    if len(axes) > 1 or not 0.5 * train.steps[-1] <= held.steps[-1] <= 2 * train.steps[-1]:
+        # One counts epochs and the other batches.
+        return train.share(best / len(held), (best + 1) / len(held)).mean(), train.share(
+            1 - 1 / len(held), 1
+        ).mean()
+    gap = held.span / (len(held) - 1)
+    ends = [train.before(step + 1) or train[:1] for step in (held.steps[best], held.steps[-1])]
+    then, now = (part.since(part.steps[-1] - gap / 2).mean() for part in ends)
+    return then, now
+
+
+RULE = Rule(check)

@@ -1,0 +1,62 @@
+"""What was learned is thrown away again and again."""
+
+from collections.abc import Iterator
+
+from ..finding import Finding, NotChecked, Severity
+from ..history import History
+from ..phrases import counted, listed, number
+from ..rule import STUCK, Rule
+from ..watched import Watched
+
+
+def check(history: History) -> Iterator[Finding]:
+    models = [model for model in history.models() if model.tables]
+    if not models:
+        raise NotChecked("No model was watched.")
+    for model in models:
+        if found := _made_anew(history, model) or _initialized_again(history, model):
+            yield found
+
+
+def _made_anew(history: History, model: Watched) -> Finding | None:
+    transient = history.evidence("transient_layers").get(model.scope, [])
+    replaced = history.evidence("parameters_replaced").get(model.scope, [])
+    if len(transient) >= 2:
+        step, subject = transient[0].step, transient[0].data["layers"][0]
+        evidence = f"A new `{subject}` layer is made in each forward pass, and dropped after it"
+    elif len(replaced) >= 3 and (paths := set.intersection(*(set(n.data["paths"]) for n in replaced[-3:]))):
+        step, subject = (
+            replaced[0].step,
+            model.subject(next(p for p in replaced[-1].data["paths"] if p in paths)),
+        )
+        evidence = f"`{subject}` has been replaced by a new tensor at least {replaced[-1].data['occurrence']:,} times"
+    else:
+        return None
+    message = f"{evidence}, so it never learns. Create layers once, in the constructor, and only call them afterwards."
+    title = "Layers are made anew while training"
+    return Finding("weights_reset", "error", step, subject, message, title, history.roles.losses)
+
+
+def _initialized_again(history: History, model: Watched) -> Finding | None:
+    notes = history.evidence("weights_reset").get(model.scope)
+    if not notes:
+        return None
+    times, cosines = notes[-1].data["occurrence"], notes[0].data["cosines"]
+    subjects = [model.subject(path) for path in cosines]
+    # Once may be a checkpoint that was loaded, and reinforcement learning resets networks on purpose.
+    severity: Severity = "info" if times == 1 else "warning" if history.roles.reinforcement else "error"
+    message = (
+        f"Between two optimizer steps, {listed(subjects)} took values unrelated to those before (a cosine of "
+        f"{number(min(cosines.values()))}): at step {notes[0].step:,}, and at least {counted(times, 'time')} in all. "
+        "Unless that is meant, move the initializer out of the loop."
+    )
+    series = (*history.roles.losses, f"weight_norm/{subjects[0]}")
+    return Finding(
+        "weights_reset", severity, notes[0].step, subjects[0], message, "Weights are reset", series
+    )
+
+
+RULE = Rule(
+    check,
+    ("not_updated", "no_gradient", "loss_spike", "diverged", "overfitting", *STUCK),
+)
