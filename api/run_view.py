@@ -101,7 +101,7 @@ class RunView:
         return {name: with_goal(name, entries[name]) for name in sorted(entries)}
 
     def to_pandas(self, names: Iterable[str] | None = None, *, superseded: bool = False) -> "pd.DataFrame":
-        """One row a point, with the columns `name`, `step`, `time`, `value` and, if asked for, `superseded`."""
+        """One row a point, in the columns `name`, `step`, `time`, `value` and, if asked for, `superseded`."""
         import pandas as pd
 
         wanted = self.names() if names is None else [names] if isinstance(names, str) else names

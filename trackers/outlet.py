@@ -47,9 +47,6 @@ class Outlet:
     def listen(self, listener: Callable[[Batch], object]) -> None:
         """Only the process that started the run reads its journal."""
 
-    def on_closed(self, closer: Callable[[], object]) -> None:
-        """Have `closer` called once the listeners have heard everything."""
-
     def flush(self, timeout: float | None) -> bool:
         return self._journal is None
 
@@ -84,7 +81,6 @@ class MainOutlet(Outlet):
         self.lock, self.points, self._journal = lock, journal.points, journal
         self._delivery: Delivery | None = Delivery(store, journal, self.warnings)
         self._crash_report = crash_path(journal.folder, header.token)
-        self._closers: list[Callable[[], object]] = []
         crash_reports.watch(self._crash_report)
 
     def start(self) -> None:
@@ -96,9 +92,6 @@ class MainOutlet(Outlet):
     def listen(self, listener: Callable[[Batch], object]) -> None:
         if self._delivery:
             self._delivery.listeners.append(listener)
-
-    def on_closed(self, closer: Callable[[], object]) -> None:
-        self._closers.append(closer)
 
     def flush(self, timeout: float | None) -> bool:
         delivery, journal = self._delivery, self._journal
@@ -115,11 +108,7 @@ class MainOutlet(Outlet):
             journal.end()
             self._delivery, self._journal, self.points = None, None, self._first_points
         crash_reports.release(self._crash_report)
-        delivered = delivery.stop(timeout)
-        for closer in self._closers:
-            with self.warnings.guard("closing a listener"):
-                closer()
-        return delivered and not journal.dropped
+        return delivery.stop(timeout) and not journal.dropped
 
     def _open(self) -> JournalWriter:
         if self._journal is None and os.getpid() == self._pid:

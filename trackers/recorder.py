@@ -50,6 +50,7 @@ class Recorder:
         self._meta: dict[str, dict[str, Any]] = {}
         self._flush_hooks: list[Callable[[], object]] = []
         self._finish_hooks: list[Callable[[], object]] = []
+        self._closed_hooks: list[Callable[[], object]] = []
         self._step_hooks: list[Callable[[], object]] = []
         self._finishing = threading.RLock()
         self._result: bool | None = None
@@ -291,8 +292,7 @@ class Recorder:
 
     def on_closed(self, hook: Callable[[], object]) -> None:
         """Have `hook` called once the listeners have heard the whole attempt."""
-        if self._outlet:
-            self._outlet.on_closed(hook)
+        self._closed_hooks.append(hook)
 
     # The end
 
@@ -317,7 +317,10 @@ class Recorder:
             finally:
                 self._result = (self._outlet is None or self._outlet.close(ending, timeout)) and complete
                 open_runs.remove(self)
-            return self._result
+        while self._closed_hooks:  # outside the lock, since a user's callback may call `finish` again
+            with self.guard("closing a listener"):
+                self._closed_hooks.pop()()
+        return self._result
 
     def worker_address(self) -> WorkerAddress | None:
         return self._outlet.address if self._outlet else None
@@ -329,7 +332,7 @@ class Recorder:
         self._lock = self._outlet.lock if self._outlet else threading.RLock()
         self._finishing = threading.RLock()
         self._ticker = Ticker(self._warnings)
-        self._flush_hooks, self._finish_hooks, self._step_hooks = [], [], []
+        self._flush_hooks, self._finish_hooks, self._closed_hooks, self._step_hooks = [], [], [], []
         self._timer = StepTimer(lambda values, step: None)  # timing is the parent's
         self._earlier = self._rewind_to = None
         self._early_sample = {}
@@ -349,7 +352,7 @@ class Recorder:
     def _log_any(self, values: Mapping[str, Any], step: int | None, time: float | None) -> None:
         if not isinstance(values, Mapping):
             raise TypeError(
-                f'log() takes a mapping, as in run.log({{"train/loss": loss}}), but got {type(values).__name__}.'
+                f'log() takes a mapping, as in {{"train/loss": loss}}, but got {type(values).__name__}.'
             )
         converted = convert(values)
         if not converted.names:

@@ -18,7 +18,9 @@ from .recorder import Recorder
 from .values import as_step
 
 if TYPE_CHECKING:
+    from ..analysis.findings import Finding
     from .distributed import Peers
+    from .live_findings import LiveFindings
     from .validation import Validation
 
 T = TypeVar("T")
@@ -28,10 +30,18 @@ Task = Literal["binary", "multiclass", "multilabel", "regression", "tokens"]
 class Run:
     """One training, as `gradwatch.start` returns it. Threads and worker processes may share it."""
 
-    def __init__(self, recorder: Recorder, name: str, config: object, peers: "Peers | None" = None) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        name: str,
+        config: object,
+        peers: "Peers | None" = None,
+        live: "LiveFindings | None" = None,
+    ) -> None:
         self._recorder = recorder
         self._name = name
         self._peers = peers
+        self._live = live
         self._watches = Watches(recorder)
         self._config = Config(config, recorder.configure)
 
@@ -172,6 +182,10 @@ class Run:
             peers=self._peers,
             probe_modes=self._watches.probe_modes,
         )
+
+    def findings(self) -> list["Finding"]:
+        """What has gone wrong so far, the gravest first."""
+        return self._live.findings() if self._live else []
 
     def state_dict(self) -> dict[str, int]:
         """For a checkpoint: the step to go on from, and the samples seen."""

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from ..analysis.findings import Finding
 from ..db.journal.format import Header
 from ..db.limits import check_name
 from ..db.liveness import this_process
@@ -18,6 +19,7 @@ from .config import as_stored, flatten
 from .distributed import find_peers
 from .guard import Warnings
 from .hardware import start_sampling
+from .live_findings import LiveFindings, check_arguments
 from .outlet import MainOutlet
 from .provenance import describe_environment
 from .recorder import Recorder
@@ -39,6 +41,8 @@ def start(
     tensorboard: str | os.PathLike[str] | None = None,
     auto_step: bool = True,
     enabled: bool = True,
+    on_finding: Callable[[Finding], object] | None = None,
+    mute: Iterable[str] = (),
 ) -> Run:
     """Start a run, or resume one. Use it with `with`, or let the end of the program finish it.
 
@@ -54,6 +58,8 @@ def start(
         tensorboard: A folder that also gets the scalars, as event files.
         auto_step: If False, logging a name again does not advance `run.step`.
         enabled: If False, nothing is stored. Validation still computes its results.
+        on_finding: Called in the background with each new finding, to send an alert or ask the loop to stop.
+        mute: Kinds of finding to leave out, here and in the dashboard.
     """
     new = _describe_run(project, name, tags, group)
     settings = flatten({} if config is None else config)
@@ -66,9 +72,10 @@ def start(
         )
     if tensorboard is not None and not isinstance(tensorboard, str | os.PathLike):
         raise TypeError(f"tensorboard must be a folder's path, but got {tensorboard!r:.60}.")
+    muted = check_arguments(on_finding, mute)
 
     peers = find_peers(project)
-    outlet = earlier = None
+    store = outlet = earlier = None
     if enabled and (peers is None or peers.rank == 0):
         store = Store(db, create=True, patience=_LOCK_PATIENCE)
         with suppress(DatabaseUnavailableError):  # the journal holds the run until the database is back
@@ -78,7 +85,8 @@ def start(
         outlet = MainOutlet(store, _header(new))
 
     recorder = Recorder(new.id, outlet, earlier, auto_step=auto_step)
-    run = Run(recorder, new.name, settings, peers)
+    live = LiveFindings(recorder, on_finding=on_finding, mute=muted, earlier=store if earlier else None)
+    run = Run(recorder, new.name, settings, peers, live)
     if outlet and tensorboard is not None:
         _mirror(recorder, tensorboard)
     open_runs.add(recorder)
