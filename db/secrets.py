@@ -30,7 +30,10 @@ _SECRET_SECTIONS = frozenset({"secrets", "credentials", "passwords"})
 
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+(?:[/?#\s]|$))[^\s]*(?=@)")
 _URL_TOKEN = re.compile(r"(https?://)[^\s/:@]{20,}(?=@)")
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s&;=][^\s&;]*)")
+# `name=value` in a query or a connection string, and `"name": "value"` in JSON given as text.
+_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:=(?!=)|["']\s*:\s*(?=["']))""")
+_VALUE = re.compile(r"""'[^']*'|"[^"]*"|[^\s&;]+""")
+_SIGNATURES = ("sig", "signature", "x-amz-signature", "x-goog-signature")
 _ISSUED_TOKEN = re.compile(
     r"\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
 )
@@ -97,13 +100,10 @@ def _mask_text(text: str) -> str:
     text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
     text = _URL_TOKEN.sub(rf"\1{MASK}", text)
     text = _ISSUED_TOKEN.sub(MASK, text)
-    return _ASSIGNMENT.sub(_mask_assignment, text)
-
-
-def _mask_assignment(match: re.Match[str]) -> str:
-    """Mask one `name=value` of a query string or a connection string."""
-    name, value = match.groups()
-    if _names_a_secret(name) or name.lower() in ("sig", "signature", "x-amz-signature", "x-goog-signature"):
-        return f"{name}={MASK}"
-    head, question, query = value.partition("?")
-    return f"{name}={head}{question}{_ASSIGNMENT.sub(_mask_assignment, query)}"
+    pieces, done = [], 0
+    for name in _NAME.finditer(text):
+        secret = name.start() >= done and (_names_a_secret(name[1]) or name[1].lower() in _SIGNATURES)
+        if secret and (value := _VALUE.match(text, name.end())):
+            pieces += [text[done : value.start()], MASK]
+            done = value.end()
+    return "".join([*pieces, text[done:]])

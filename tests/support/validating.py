@@ -21,7 +21,8 @@ class Notebook(Recorder):
         self.records, self.said = [], []
 
     def record(self, kind, name, data, *args, **kwargs):
-        self.records.append(data)
+        if kind == "validation":
+            self.records.append(data)
 
     def warn_once(self, key, message):
         self.said.append(message)

@@ -76,5 +76,5 @@ class _Sampler:
 
 def _used_by_rank(gpus: dict[int, Gpu], holding: set[int], local_rank: int | None) -> dict[int, Gpu]:
     """Each rank usually sees all the GPUs of its machine, and should not report its neighbours'."""
-    used = holding or {local_rank}
+    used = holding if holding or local_rank is None else {local_rank}
     return {index: gpu for index, gpu in gpus.items() if index in used} or gpus

@@ -39,6 +39,7 @@ class ProcessTree:
         self._spent: dict[psutil.Process, float] = {}
         self._shared: dict[psutil.Process, int] = {}
         self._usual_shared = 0
+        self._searched: float | None = None
         # Finding children reads the whole process table; finding shared pages walks a worker's page tables.
         self._search, self._survey = _Budget(0.001), _Budget(0.0005)
         self._time, self._own, self._reaped = time.monotonic(), time.process_time(), self._reaped_seconds()
@@ -49,16 +50,23 @@ class ProcessTree:
 
         The `last` reading gives it regardless if no other has, so that even the shortest run has one.
         """
+        unseen_since = self._searched
         if self._search.due:
             with self._search.spend():
-                self._workers = self._process.children(recursive=True)
+                self._workers, self._searched = self._process.children(recursive=True), time.monotonic()
         spent, resident = {}, {}
         for worker in self._workers:
             with contextlib.suppress(psutil.Error), worker.oneshot():  # workers end at any moment
                 spent[worker] = sum(worker.cpu_times()[:4])  # its own, and that of children it has reaped
                 resident[worker] = worker.memory_info().rss
-        if len(spent) < len(self._workers):
-            self._workers = list(spent)
+        self._workers = list(spent)
+        # Of a worker found just now, only the time since the last reading belongs to this one.
+        earlier = (
+            1.0
+            if unseen_since is None
+            else max(self._time - unseen_since, 0) / (time.monotonic() - unseen_since)
+        )
+        self._spent = {worker: total * earlier for worker, total in spent.items()} | self._spent
         memory = self._process.memory_info().rss + self._private_bytes(resident)
         return {"system/memory": float(memory)} | self._cpu(spent, insist=last and not self._has_cpu_reading)
 
@@ -67,12 +75,7 @@ class ProcessTree:
         elapsed = now - self._time
         if elapsed <= 0 or (elapsed < _LEAST_SECONDS and not insist):
             return {}
-        seconds = own - self._own
-        for worker, total in spent.items():
-            if worker in self._spent:
-                seconds += total - self._spent[worker]
-            else:  # found just now: only its share of this interval belongs here
-                seconds += total * min(1.0, elapsed / max(time.time() - worker.create_time(), 1e-3))
+        seconds = own - self._own + sum(total - self._spent[worker] for worker, total in spent.items())
         # A worker that has ended moves its whole time to its parent, the part already counted included.
         counted = sum(total for worker, total in self._spent.items() if worker not in spent)
         seconds += max(reaped - self._reaped - counted, 0.0)

@@ -74,6 +74,12 @@ class Intake:
         layout = find_layout(options, shape, tuple(targets.shape))
         if not math.prod(shape):
             return None
+        if options.task == "binary" and self._width is None and layout.lead[1:][-1:] == (2,):
+            self._warn(
+                "two-scores",
+                f"got outputs and targets shaped {shape}, and counts each number as a prediction. For two "
+                'scores an example with one-hot targets, use validation("multiclass").',
+            )
         self._check_width(layout.width)
         exclusive = options.task in ("multiclass", "tokens")
         outputs = ops.reshape(outputs, (-1, layout.width))

@@ -16,7 +16,7 @@ def decode_labels(
     ops: Ops, targets: Array, classes: int, ignore_index: int | None, *, one_hot: bool
 ) -> tuple[Array, Part]:
     """Give int64 labels with IGNORED for those to skip, and a part for `LabelCheck`."""
-    values = ops.cast(targets, "float64")
+    values = ops.cast(targets, "float32" if one_hot else "float64")
     if one_hot:
         labels, found = ops.argmax(values), ops.sum(values)
         good = (abs(found - 1) <= _ONE_HOT_TOLERANCE) & (ops.min(values) >= 0)

@@ -87,7 +87,7 @@ class Ledger:
         if not self._averages.count:
             report.metrics["count"] = 0
             report.warnings["empty"] = (
-                "was empty, so nothing is recorded. Check that the loader is not used up, that update() is "
+                "was empty, so it has no metrics. Check that the loader is not used up, that update() is "
                 "called, and that not every target is ignore_index."
             )
             return report

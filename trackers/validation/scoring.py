@@ -45,16 +45,16 @@ def score_classes(
     largest = ops.pick(values, predicted)
     own = ops.cast(ops.pick(values, ops.where(labels >= 0, labels, 0)), "float64")
     if probabilities:
-        total, scores = ops.sum(values), values
+        witness, scores = ops.sum(values), values
         log_loss, confidence = -ops.log(own), ops.cast(largest, "float64")
     else:
-        powers = ops.exp(values - largest[:, None])
-        total = ops.cast(ops.sum(powers), "float64")
-        scores = powers / total[:, None] if ranked else None
-        log_loss, confidence = ops.log(total) - (own - ops.cast(largest, "float64")), 1 / total
+        scores = ops.softmax(values)
+        witness = confidence = ops.cast(ops.pick(scores, predicted), "float64")
+        # By way of the largest probability, which cannot underflow as the true class's can.
+        log_loss = (ops.cast(largest, "float64") - own) - ops.log(confidence)
     if clipped:
         log_loss = _clip_log_loss(ops, log_loss, precise or not probabilities)
-    sound = abs(total) < math.inf  # also false for NaN, which an infinite logit turns into
+    sound = abs(witness) < math.inf  # NaN if any output of the row is NaN, or a logit is +inf
     return Scored(
         ops,
         outputs,

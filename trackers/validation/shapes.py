@@ -22,6 +22,7 @@ def find_layout(options: Options, outputs: Shape, targets: Shape) -> Layout:
         return _one_class_a_row(options, outputs, targets)
     shape = _common_shape(options, outputs, targets)
     if options.task == "multilabel":
+        shape = squeezed(shape) if len(shape) > 2 else shape
         if len(shape) < 2:
             raise ValueError(
                 f"{options.call} needs outputs shaped (batch, labels), but got {outputs}. "

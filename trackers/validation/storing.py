@@ -3,6 +3,7 @@
 import weakref
 from typing import TYPE_CHECKING
 
+from ...db.model import Stepping
 from .options import Options
 from .report import Report
 
@@ -15,10 +16,15 @@ _worst_bounds: "weakref.WeakKeyDictionary[Recorder, dict[str, float]]" = weakref
 
 def store(recorder: "Recorder", options: Options, report: Report) -> None:
     scope = options.scope
+    if not report.metrics["count"]:
+        # No point, which would draw as a real result; but findings should know that the pass took place.
+        recorder.record("evidence", "empty_validation", {"validation": scope}, step=options.step)
+        return
     recorder.log({f"{scope}/{name}": value for name, value in report.metrics.items()}, options.step)
     if not recorder.enabled:
         return
-    recorder.record("validation", scope, report.record(), step=options.step)
+    stepping = Stepping.AUTOMATIC if options.step is None else Stepping.EXPLICIT
+    recorder.record("validation", scope, report.record(), step=options.step, stepping=stepping)
     worst = _worst_bounds.setdefault(recorder, {})
     for name, bound in report.error_bounds.items():
         series = f"{scope}/{name}"

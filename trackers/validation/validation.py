@@ -41,6 +41,7 @@ class Validation:
         ranks: str = "all",
         loader: Any = None,
         peers: Peers | None = None,
+        probe_modes: Callable[[str], Callable[[], None]] | None = None,
     ) -> None:
         self._options = check_options(
             task,
@@ -57,7 +58,8 @@ class Validation:
         self._intake = Intake(self._options, loader, self._warn)
         self._ledger: Ledger | None = None
         self._meeting: Meeting | None = None
-        self._paused = contextlib.ExitStack()
+        self._probe_modes = probe_modes
+        self._until_first_batch, self._paused = contextlib.ExitStack(), contextlib.ExitStack()
         self._lock = threading.Lock()
         self._state: Literal["new", "open", "closed"] = "new"
         self._report: Report | None = None
@@ -69,6 +71,10 @@ class Validation:
             self._meeting = self._peers.meet(self._options.scope)
         self._state, self._ledger = "open", Ledger(self._options, self._warn)
         self._paused.enter_context(self._recorder.paused())
+        if self._probe_modes:  # one forward pass shows whether a layer was left in training mode
+            self._paused.enter_context(self._until_first_batch).callback(
+                self._probe_modes(self._options.scope)
+            )
         return self
 
     def update(self, outputs: Any = None, targets: Any = None, loss: Any = None, count: Any = None) -> None:
@@ -83,6 +89,7 @@ class Validation:
             raise RuntimeError(
                 f"update() was called {when}. Call it inside `with run.validation(...) as val:`."
             )
+        self._until_first_batch.close()
         supplied = {} if loss is None else {LOSS: loss}
         if outputs is not None:
             supplied |= {name: metric(outputs, targets) for name, metric in self._options.metrics.items()}
@@ -106,9 +113,8 @@ class Validation:
             self._report = report
             for key, message in report.warnings.items():
                 self._warn(key, message)
-            if report.metrics["count"]:
-                with self._recorder.guard("recording a validation pass"):
-                    store(self._recorder, self._options, report)
+            with self._recorder.guard("recording a validation pass"):
+                store(self._recorder, self._options, report)
 
     def abandon(self) -> None:
         """End an open pass without a result, for a callback that will never see the end of it."""

@@ -82,7 +82,7 @@ def test_a_wrong_batch_raises_at_once_and_adds_nothing(task, arguments, error, s
 
 
 def test_the_number_of_classes_must_not_change_or_differ_from_their_names():
-    with open_pass("multiclass") as val, pytest.raises(ValueError, match="got 4 outputs .* after 3"):
+    with open_pass("multiclass") as val, pytest.raises(ValueError, match=r"got 4 outputs .* after 3"):
         val.update(Z((2, 3)), Z(2))
         val.update(Z((2, 4)), Z(2))
     with pytest.raises(ValueError, match="classes has 2 names, but the outputs have 3"):
@@ -157,3 +157,8 @@ def test_a_failure_of_the_tracker_itself_warns_once_and_gives_nan(monkeypatch):
     val = validate("binary", *make_set("binary", count=100_000), batch=20_000)
     assert np.isnan(val.result["accuracy"]) and val.result["count"] == 100_000
     assert len(val.said) == 1 and "MemoryError: no room" in val.said[0]
+
+
+def test_two_scores_with_one_hot_targets_are_not_silently_binary():
+    logits, targets = make_set("multiclass", width=2)
+    assert 'use validation("multiclass")' in validate("binary", logits, np.eye(2)[targets]).said[0]

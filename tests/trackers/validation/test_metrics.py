@@ -165,6 +165,12 @@ def test_a_trailing_axis_of_one_is_squeezed(task, batch):
     assert_matches(validate(task, outputs, targets, batch=batch, convert=np.squeeze).result, expected)
 
 
+def test_a_trailing_axis_of_one_is_not_taken_for_the_labels():
+    outputs, targets = make_set("multilabel")
+    val = validate("multilabel", outputs, targets[..., None])
+    assert_matches(val.result, oracle("multilabel", outputs, targets))
+
+
 def test_r2_survives_a_large_offset():
     rng = np.random.default_rng(0)
     noise, spread = rng.normal(size=100_000) * 0.5, rng.normal(size=100_000)

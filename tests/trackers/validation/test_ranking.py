@@ -80,10 +80,23 @@ def test_multiclass_is_within_the_stored_bound(count, width, scale):
     assert_within_bounds(val, oracle("multiclass", scale * outputs, targets))
 
 
+@pytest.mark.parametrize(("width", "limit"), [(16, 0.0005), (17, 0.001), (257, 0.006)])
+def test_a_model_at_chance_stays_within_the_documented_limit(width, limit):
+    rng = np.random.default_rng(0)
+    outputs, targets = rng.normal(size=(20_000, width)), rng.integers(0, 10, 20_000)
+    val, expected = (
+        validate("multiclass", outputs, targets, batch=512),
+        oracle("multiclass", outputs, targets),
+    )
+    bounds = val.records[0]["error_bounds"]
+    assert 0 < bounds["auroc"] <= limit
+    assert all(abs(val.result[name] - expected[name]) <= min(bounds[name], 0.001) for name in RANKING)
+
+
 def test_a_small_set_is_exact_and_says_so():
     scores, targets = make_set("binary", count=16_000)
     val = validate("binary", scores, targets, batch=1000)
-    assert val.records[0]["error_bounds"] == pytest.approx(dict.fromkeys(RANKING, 0), abs=1e-15)
+    assert val.records[0]["error_bounds"] == dict.fromkeys(RANKING, 0)
     assert_within_bounds(val, ranked_by_scikit_learn(scores, targets))
 
 

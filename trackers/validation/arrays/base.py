@@ -33,7 +33,7 @@ class Ops(ABC):
     @property
     def chunk(self) -> int:
         """How many numbers to work on at once: a CPU wants them in its cache, a GPU wants few launches."""
-        return 1 << 18 if self.on_host else 1 << 23
+        return 1 << 20 if self.on_host else 1 << 23
 
     @abstractmethod
     def adopt(self, value: Any) -> Array:
@@ -76,6 +76,9 @@ class Ops(ABC):
 
     @abstractmethod
     def log(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def softmax(self, matrix: Array) -> Array: ...
 
     @abstractmethod
     def sum(self, array: Array) -> Array: ...

@@ -66,6 +66,12 @@ class NumpyOps(Ops):
     def log(self, array: Array) -> Array:
         return np.log(array)
 
+    def softmax(self, matrix: Array) -> Array:
+        powers = matrix - matrix.max(axis=-1, keepdims=True)
+        np.exp(powers, out=powers)
+        powers /= powers.sum(axis=-1, keepdims=True)
+        return powers
+
     def sum(self, array: Array) -> Array:
         return array.sum(axis=-1)
 

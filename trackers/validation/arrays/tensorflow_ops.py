@@ -54,6 +54,9 @@ class TensorFlowOps(Ops):
     def log(self, array: Array) -> Array:
         return tf.math.log(array)
 
+    def softmax(self, matrix: Array) -> Array:
+        return tf.nn.softmax(matrix)
+
     def sum(self, array: Array) -> Array:
         return tf.reduce_sum(array, -1)
 

@@ -80,6 +80,9 @@ class TorchOps(Ops):
     def log(self, array: Array) -> Array:
         return array.log()
 
+    def softmax(self, matrix: Array) -> Array:
+        return matrix.softmax(-1)
+
     def sum(self, array: Array) -> Array:
         return array.sum(-1)
 

@@ -65,12 +65,12 @@ class Band:
             return self
         allowed = np.minimum(self.low * tolerance.of_rank, self.count * tolerance.of_all)
         beyond = np.searchsorted(self.high, self.low + allowed, side="right")
-        following = np.minimum(np.maximum(beyond, np.arange(1, last + 2)), last).data
-        firsts, at = [0], 0
-        while at < last:
-            at = following[at]
-            firsts.append(at)
-        first = np.array(firsts)
+        following = np.minimum(np.maximum(beyond, np.arange(1, last + 2)), last)
+        # Follow the chain from the first stretch to the last, doubling the stride each time.
+        first = np.zeros(1, np.intp)
+        while first[-1] < last:
+            first, following = np.concatenate([first, following[first]]), following[following]
+        first = first[: np.searchsorted(first, last) + 1]
         return Band(self.knots[first[1:] - 1], self.low[first], self.high[np.append(first[1:] - 1, last)])
 
 

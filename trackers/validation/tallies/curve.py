@@ -19,7 +19,7 @@ class Estimate:
 
     @classmethod
     def between(cls, low: float, value: float, high: float) -> "Estimate":
-        return cls(value, max(high - value, value - low, 0.0))
+        return cls(value, 0.0 if low == high else max(high - value, value - low))
 
 
 class Curve:

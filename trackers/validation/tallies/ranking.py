@@ -13,13 +13,15 @@ from .band import Band, Tolerance
 from .base import Tally
 from .curve import Curve, Estimate
 
-MOST_CLASSES = 2048  # each takes some 50 kB
+MOST_CLASSES = 2048  # each holds 32 kB of scores between sorts
 _MOST_CURVES = 20
 
-_FINE = Tolerance(of_rank=0.001, of_all=0.0005, exact_up_to=16384)
-# With many classes, errors average out over them, while time and memory add up.
-_COARSE = Tolerance(of_rank=0.008, of_all=0.002, exact_up_to=2048)
-_FINE_CLASSES = 32
+# By the most classes that each is for. Over many classes errors average out, while time and memory add up.
+_TOLERANCES = {
+    16: Tolerance(of_rank=0.001, of_all=0.0005, exact_up_to=16384),
+    256: Tolerance(of_rank=0.004, of_all=0.001, exact_up_to=2048),
+    MOST_CLASSES: Tolerance(of_rank=0.024, of_all=0.006, exact_up_to=1024),
+}
 
 
 class Ranking(Tally[Scored]):
@@ -30,7 +32,7 @@ class Ranking(Tally[Scored]):
 
     def __init__(self, width: int, *, binary: bool) -> None:
         self._width, self._binary = width, binary
-        self._tolerance = _FINE if width <= _FINE_CLASSES else _COARSE
+        self._tolerance = next(tolerance for most, tolerance in _TOLERANCES.items() if width <= most)
         self._rows_at_once = min(max((1 << 21) // width, 4096), 1 << 16)
         self._held: list[tuple[Array, Array]] = []
         self._held_rows = 0
