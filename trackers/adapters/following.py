@@ -25,6 +25,7 @@ class Follower:
         self.run = run
         self.watchers: list[Watcher] = []
         self._every = every
+        self._silent = False
         self._step = 0
         self._idle_since: float | None = None
         self._pause: ExitStack | None = None
@@ -32,10 +33,16 @@ class Follower:
     def __reduce__(self) -> tuple[Any, ...]:
         return Follower, (self.run, self._every)  # hooks stay with the process that attached them
 
+    def set_rank(self, rank: int) -> None:
+        """Ranks that a trainer spawns or forks each inherit a run that stores. Only the first may use it."""
+        self._silent = rank != 0 and self.run._recorder.enabled
+
     def begin(self, step: int, model: Any, optimizers: Any) -> None:
         """Training starts at `step`. In a resumed run, that rewinds it."""
         self.run.step = self._step = step
         self.watchers = []
+        if self._silent:
+            return
         with self.run._recorder.guard("watching the model"):
             watches = self.run._watches
             self.watchers = watches.torch.watch(watches.reporter(None, self._every), model, optimizers)
@@ -47,6 +54,7 @@ class Follower:
         """Training is over. Should the user go on with the optimizer, the run's own step rules apply."""
         for watcher in self.watchers:
             watcher.clock, watcher.never_clipped = None, False
+            watcher.flush()  # a spawned rank never finishes the run
         self.idle()
 
     def batch(self, step: int, samples: int | None) -> None:
@@ -77,7 +85,8 @@ class Follower:
         recorder = self.run._recorder
         with recorder.guard("storing the trainer's metrics"):
             numbers = {name: float(value) for name, value in values.items() if _is_number(value)}
-            recorder.write(numbers, step, Stepping.EXPLICIT if own_counter else Stepping.AUTOMATIC)
+            if not self._silent:
+                recorder.write(numbers, step, Stepping.EXPLICIT if own_counter else Stepping.AUTOMATIC)
 
     def _resume(self) -> None:
         if self._pause is not None:

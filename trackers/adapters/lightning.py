@@ -63,6 +63,7 @@ class LightningLogger(Logger):  # type: ignore[misc]
         trainer = getattr(model, "_trainer", None)
         if trainer is not None:
             self._callback.trainer = trainer
+            self._follower.set_rank(trainer.global_rank)
             if not any(callback is self._callback for callback in trainer.callbacks):
                 trainer.callbacks.append(self._callback)
 
@@ -84,7 +85,8 @@ class _Hooks(Callback):  # type: ignore[misc]
         self._follower.begin(step, module, trainer.optimizers)
         hooks = (module.configure_gradient_clipping, module.on_before_optimizer_step)
         overridden = any(
-            hook.__qualname__.split(".")[0] not in ("LightningModule", "ModelHooks") for hook in hooks
+            getattr(hook, "__qualname__", "").split(".")[0] not in ("LightningModule", "ModelHooks")
+            for hook in hooks
         )
         self._may_clip = bool(trainer.gradient_clip_val) or overridden or not module.automatic_optimization
         for watcher in self._follower.watchers:

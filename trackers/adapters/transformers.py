@@ -27,6 +27,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
         self._measured: set[str] = set()  # keys of the logs that are recorded at every step anyway
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        self._follower.set_rank(args.process_index)
         self._follower.begin(state.global_step + 1, given["model"], given["optimizer"])
         self._measured = {"learning_rate"} if self._follower.watchers else set()
         if args.logging_strategy != "steps" or state.logging_steps != 1:

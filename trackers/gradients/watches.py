@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from importlib.util import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from .arrays import log_arrays
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ..torch.models import WatchedModels
 
 _FRAMEWORKS = {"torch": "torch", "keras": "tensorflow", "tensorflow": "tensorflow", "tf_keras": "tensorflow"}
+_KERAS_WATCH = resolve_name("..tensorflow.watch", __package__)
 
 
 class Watches:
@@ -62,9 +64,19 @@ class Watches:
 
     def probe_modes(self, scope: str) -> Callable[[], None]:
         """Look for layers that run in training mode, until the function that this returns is called."""
-        if "torch" not in sys.modules or not self.recorder.enabled:
-            return lambda: None
-        return self.torch.probe_modes(scope)
+        stops = []
+        if self.recorder.enabled and "torch" in sys.modules:
+            stops.append(self.torch.probe_modes(scope))
+        if self.recorder.enabled and _KERAS_WATCH in sys.modules:
+            from ..tensorflow.watch import probe_modes
+
+            stops.append(probe_modes(self.recorder, scope))
+
+        def stop() -> None:
+            for each in stops:
+                each()
+
+        return stop
 
     def reporter(self, name: str | None = None, every: int = DEFAULT_EVERY) -> Reporter:
         """The one writer for the scope `name`, which from now on samples one step in `every`."""

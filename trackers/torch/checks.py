@@ -1,7 +1,7 @@
 """Gathers what findings need to know about one model's loop, beyond its series."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -47,8 +47,8 @@ class LoopChecks:
         if passes >= max(_IDLE_PASSES, 2 * self._most_passes + 1) and passes.bit_count() == 1:
             self._note_idle(tensor)
 
-    def before_step(self, step: int, tensors: Mapping[str, Tensor]) -> None:
-        """Close the checks of this iteration."""
+    def before_step(self, step: int, tensors: Mapping[str, Tensor], held: Collection[int]) -> None:
+        """Close the checks of this iteration. `held` has the identities of the optimizer's parameters."""
         passes, carried = self._backward.restart()
         listened = self._backward.tensors
         if carried:
@@ -57,8 +57,10 @@ class LoopChecks:
         elif passes and not self._accumulations:
             self._reporter.describe(accumulation=passes)
         # One hook is enough, on a parameter that gets gradients: the first is usually in a shared trunk.
-        if len(listened) != 1 or not passes:
-            first = [t for t in tensors.values() if t.requires_grad and t.is_leaf and t.grad is not None][:1]
+        # It must be the optimizer's own, since `zero_grad` clears no other.
+        if len(listened) != 1 or not passes or id(listened[0]) not in held:
+            reached = [t for t in tensors.values() if t.requires_grad and t.is_leaf and t.grad is not None]
+            first = [tensor for tensor in reached if id(tensor) in held][:1] or reached[:1]
             if first and not (len(listened) == 1 and first[0] is listened[0]):
                 self._backward.listen(first)
         if (probe := self._probe) is not None:

@@ -1,6 +1,7 @@
 """A model's parameters and layers by path, and a quick way to tell that they have changed."""
 
 import operator
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
@@ -46,6 +47,11 @@ def layers(model: Any, prefix: str = "", seen: set[int] | None = None) -> Iterat
     wrapped = wrapped_child(model)
     for name, child in (model._modules if isinstance(model, nn.Module) else model).items():
         yield from layers(child, prefix if name == wrapped else f"{prefix}{name}/", seen)
+
+
+def contents(model: Any) -> Mapping[str, Any]:
+    """A live view of what a model holds, which can stand in for the model after it is collected."""
+    return ChainMap[str, Any](model._modules, model._parameters) if isinstance(model, nn.Module) else {}
 
 
 class Tree:

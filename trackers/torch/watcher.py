@@ -19,7 +19,7 @@ from .optimizers import StepHooks, held
 from .quick import QuickTotal
 from .shards import Shards, in_job, obstacle
 from .tensors import capturing, total_norm
-from .tree import Tree, is_built, unwrapped
+from .tree import Tree, contents, is_built, unwrapped
 
 if TYPE_CHECKING:
     from .models import WatchedModels
@@ -48,6 +48,7 @@ class Watcher:
         self.model: Callable[[], Any] = (
             weakref.ref(unwrapped(model), self._on_gone) if isinstance(model, nn.Module) else lambda: model
         )
+        self._contents = contents(unwrapped(model))
         self._tensors: dict[str, Tensor] = {}
         self._held: set[int] = set()
         self._quick = QuickTotal({}, {})
@@ -102,8 +103,8 @@ class Watcher:
     def refresh(self, step: int) -> None:
         """Walk the model again, and store its parameter table if that has changed."""
         before = self.tree.tensors
-        if (model := self.model()) is not None:
-            self.tree = Tree(model)
+        model = self.model()
+        self.tree = Tree(self._contents if model is None else model)
         now, self._quick = self.tree.tensors, QuickTotal({}, {})
         replaced = [path for path, tensor in now.items() if before.get(path, tensor) is not tensor]
         if replaced and self._checks.steps and isinstance(model, nn.Module):
@@ -152,7 +153,8 @@ class Watcher:
             self._hooks.remove()
         self._backward.remove()
         self._checks.stop()
-        self.tree, self._tensors, self._quick, self.model = Tree({}), {}, QuickTotal({}, {}), lambda: None
+        self.model, self._contents, self.tree = lambda: None, {}, Tree({})
+        self._tensors, self._quick = {}, QuickTotal({}, {})
 
     def _on_gone(self, _: Any) -> None:
         # The collector calls this at any point in any thread, so it takes no lock and records nothing.
@@ -194,7 +196,7 @@ class Watcher:
                 self.logged_explicitly = False
                 self._checks.steps += 1
             elif (step := self._read(optimizer)) is not None and self._recorder.enabled:
-                self._checks.before_step(step, self._tensors)
+                self._checks.before_step(step, self._tensors, self._held)
                 self._stepping = True
 
     def _after_step(self) -> None:
@@ -220,9 +222,8 @@ class Watcher:
         unclipped, self.unclipped = self.unclipped, None
         if self.gauge.measuring_update:
             self.gauge.settle(self._tensors)
-        if not (due.sample or hasattr(optimizer, "found_inf")) and self._read_quickly(
-            number, rates, unclipped
-        ):
+        ordinary = not due.sample and not hasattr(optimizer, "found_inf")
+        if ordinary and self._read_quickly(number, rates, unclipped):
             return number
         if not fresh and (due.sample or self.tree.is_stale()):
             self.refresh(number)

@@ -65,6 +65,15 @@ def test_uncleared_gradients_are_told_from_accumulation(run, clear, cleared, acc
     assert view.facts()["gradients"]["accumulation"] == accumulation
 
 
+def test_layers_left_out_of_the_optimizer_do_not_count_as_uncleared(run):
+    model = mlp()
+    optimizer = sgd(model[2])
+    run.watch(model, optimizer)
+    train(model, optimizer, 5)
+    found = [(item["path"], item["cleared"]) for item in evidence(stored(run), "gradients_cleared")]
+    assert found == [("2/weight", True)] * 4
+
+
 @pytest.mark.parametrize(("backward", "count"), [(True, 10), (True, 40), (False, 40)])
 def test_optimizer_that_never_steps(run, backward, count):
     model = mlp()

@@ -103,7 +103,9 @@ def test_container_made_only_for_the_call_is_still_watched(run):
     optimizer = sgd(model)
     run.watch(nn.ModuleDict({"net": model}), optimizer, every=1)
     gc.collect()
-    expected = train(model, optimizer, 3)
+    expected = train(model, optimizer, 2)
+    model.append(nn.Linear(3, 3))
+    expected += train(model, optimizer, 1)
     view = stored(run)
     assert values(view, "grad_norm/total") == pytest.approx(expected)
     assert len(values(view, "grad_norm/net/0/weight")) == 3
