@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 from .analysis.findings import Finding, Report
 from .analysis.findings.curve import Curve
 from .analysis.findings.engine import KINDS, MUTED_FACT, VERSION, check_kinds, examine
-from .analysis.findings.history import RECORDS_READ, Glance, History, Start
+from .analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, History, Start
+from .db.model import Record
 from .db.store import Store
 from .errors import RunLookupError
 
@@ -113,11 +114,17 @@ def history_of(run: "RunView") -> History:
         last_step=current[0].last_step,
         error=current[0].error,
         meta={name: entry.meta for name, entry in entries.items() if entry.meta},
-        records={kind: run.records(kind, blobs=False, last=most) for kind, most in RECORDS_READ.items()},
+        records={kind: _records(run, kind) for kind in RECORDS_READ},
         config=current[0].config,
         attempts=[Start(attempt.started, attempt.first_step) for attempt in attempts],
         memory_limit=attempts[-1].environment.get("hardware", {}).get("memory"),
     )
+
+
+def _records(run: "RunView", kind: str) -> list[Record]:
+    names = list(run.record_steps(kind))[:NAMES_READ]
+    found = [record for name in names for record in run.records(kind, name, last=RECORDS_READ[kind])]
+    return sorted(found, key=lambda record: record.step)
 
 
 def _curve(run: "RunView", name: str, max_points: int, last: int | None = None) -> Curve:

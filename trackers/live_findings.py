@@ -155,8 +155,8 @@ class LiveFindings:
             except BaseException as error:  # noqa: BLE001 - sys.exit() here would end only this thread
                 self._recorder.warn_once(
                     "on_finding",
-                    f"on_finding raised {type(error).__name__}: {error}. Training goes on. It runs in a thread of "
-                    "its own: to stop the training, have it set a flag that the loop reads.",
+                    f"on_finding raised {type(error).__name__}: {error}. Training goes on. It runs in a "
+                    "thread of its own: to stop the training, have it set a flag that the loop reads.",
                 )
 
     def _close(self) -> None:

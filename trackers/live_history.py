@@ -3,12 +3,14 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..analysis.findings.curve import Floats, Ints
-from ..analysis.findings.history import RECORDS_READ, Glance, History, Start
+from ..analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, History, Start
 from ..analysis.findings.roles import LAYER_SECTIONS, hints_at_reinforcement, role_of
 from ..db.model import Batch, Ending, Points, Record, Series
 from .live_series import LayerSamples, Trace
@@ -46,7 +48,7 @@ class LiveHistory:
         self._layers = LayerSamples()
         self._unsorted: list[tuple[Ints, Ints, Floats, Floats]] = []
         self._allowance, self._allowed_at = float(_POINTS_AT_ONCE), time.monotonic()
-        self._records: dict[str, deque[Record]] = {k: deque(maxlen=most) for k, most in RECORDS_READ.items()}
+        self._records: dict[str, dict[str, deque[Record]]] = {kind: {} for kind in RECORDS_READ}
         self._meta: dict[str, Mapping[str, Any]] = {}
         self._config: Mapping[str, Any] = {}
         self._last_step: int | None = None
@@ -60,8 +62,9 @@ class LiveHistory:
                 self._number([name])
                 self._use[self._numbers[name]] = _TRACED
         for record in batch.records:
-            if record.kind in self._records:
-                self._records[record.kind].append(record)
+            named = self._records.get(record.kind)
+            if named is not None and (record.name in named or len(named) < NAMES_READ):
+                named.setdefault(record.name, deque(maxlen=RECORDS_READ[record.kind])).append(record)
         self._config = self._config if batch.config is None else batch.config
         self._ending = batch.ending or self._ending
         return bool(len(batch.points)) and self._take(batch.points)
@@ -84,7 +87,10 @@ class LiveHistory:
             last_step=self._last_step,
             error=self._ending.error if self._ending else None,
             meta=self._meta,
-            records={kind: sorted(notes, key=lambda r: r.step) for kind, notes in self._records.items()},
+            records={
+                kind: sorted(chain(*named.values()), key=attrgetter("step"))
+                for kind, named in self._records.items()
+            },
             config=self._config,
             attempts=[Start(0.0, None), attempt] if self._earlier else [attempt],
             memory_limit=memory_limit,

@@ -10,8 +10,9 @@ from .finding import NotChecked
 from .roles import Roles, assign_roles
 from .watched import Watched, find_watched
 
-# The kinds of record that the rules read, each with how many of the latest they need.
-RECORDS_READ = {"evidence": 600, "gradient_state": 300, "parameters": 16, "validation": 12}
+# The kinds of record that the rules read, each with how many of the latest they need of each name.
+RECORDS_READ = {"evidence": 300, "gradient_state": 200, "parameters": 16, "validation": 24}
+NAMES_READ = 24
 
 
 class Glance(NamedTuple):
@@ -82,6 +83,11 @@ class History:
         if not any(map(len, curves)):
             raise NotChecked('No training loss was logged. run.define(name, role="loss") names one.')
         return [curve for curve in curves if len(curve)]
+
+    def learning_rates(self) -> list[Curve]:
+        """The finite values of the first few."""
+        names = [name for name in self.series if name.startswith("optim/") and "lr" in name.split("/")]
+        return [curve for name in names[:8] if len(curve := self.curve(name).finite)]
 
     def models(self) -> list[Watched]:
         """The models with series or records for each parameter."""

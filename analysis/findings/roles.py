@@ -40,8 +40,8 @@ class Roles:
     held_out_losses: tuple[str, ...]
     scores: tuple[str, ...]  # metrics that should rise
     reinforcement: bool
-    # The losses need not fall: they chase a target that moves, or are parts that trade against each other.
-    unsteady: bool
+    unsteady: bool  # the losses chase a target that moves, and so need not fall
+    in_parts: bool  # there is no total, and one part may rise for another to fall
 
 
 def assign_roles(
@@ -66,7 +66,8 @@ def assign_roles(
         held_out_losses=tuple(by_role.get("held-out loss", [])[:_MOST]),
         scores=tuple(by_role.get("score", [])[:_MOST]),
         reinforcement=reinforcement,
-        unsteady=reinforcement or adversarial or (len(losses) > 1 and not defined),
+        unsteady=reinforcement or adversarial,
+        in_parts=len(losses) > 1 and not defined,
     )
 
 
@@ -88,6 +89,11 @@ def role_of(name: str) -> _Role | None:
 
 def hints_at_reinforcement(name: str) -> bool:
     return not name.startswith(_OWN_SECTIONS) and bool(words_of(name) & _REINFORCEMENT)
+
+
+def measure_of(name: str) -> frozenset[str]:
+    """What a name says besides the set: the same for `train/box_loss` and `val/box_loss`."""
+    return words_of(name) - _HELD_OUT - _PLAIN
 
 
 def is_held_out(name: str) -> bool:

@@ -48,9 +48,14 @@ class Watched:
     @cached_property
     def unheld(self) -> list[str]:
         """The trainable parameters that no optimizer holds, where one is known to hold others."""
-        if not any(row.get("optimizer") for row in self.parameters):
+        if not (self.strays or any(row.get("optimizer") for row in self.parameters)):
             return []
         return [row["path"] for row in self.parameters if row["trainable"] and not row["optimizer"]]
+
+    @property
+    def strays(self) -> int:
+        """How many tensors the optimizer holds that are in no watched model."""
+        return int(self.tables[-1].data.get("strays", 0)) if self.tables else 0
 
     @cached_property
     def recurrent(self) -> list[str]:

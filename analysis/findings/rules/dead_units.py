@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..curve import Curve, streak
+from ..curve import streak
 from ..finding import Finding, NotChecked
 from ..history import History
 from ..loss_shape import scatter
@@ -14,6 +14,7 @@ _MOST = 0.7
 # A share is that of one batch. Few examples, or few features as in control tasks, leave many units quiet.
 _NEARLY_ALL = 0.95
 _MOST_READ = 8
+_STEPS = 25
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -25,15 +26,19 @@ def check(history: History) -> Iterator[Finding]:
         }
         # The output layer has no activation, and only the outputs that the loss uses get a gradient.
         hidden = [path for path in list(last)[:-1] if last[path] >= _MOST]
-        if not hidden:
+        if not hidden or _has_converged(history):
             continue
         least = _NEARLY_ALL if _sparse_by_nature(history) else _MOST
-        for path in reversed(hidden[-_MOST_READ:]):
-            if _is_source(history, model, path, last):
-                shares = history.curve(model.series("dead_units", path))
-                if found := _describe(history, model, path, shares, least):
-                    yield found
-                    break
+        sources = (_source(history, model, path, last) for path in reversed(hidden[-_MOST_READ:]))
+        found = (_describe(history, model, path, least) for path in sources if path)
+        if finding := next(filter(None, found), None):
+            yield finding
+
+
+def _has_converged(history: History) -> bool:
+    """A loss of 0 has no gradient for anyone."""
+    losses = [history.curve(name).finite for name in history.roles.losses[:1]]
+    return any(len(loss) and abs(loss[-20:].level()) < 1e-3 * abs(loss.values[0]) < 0.1 for loss in losses)
 
 
 def _sparse_by_nature(history: History) -> bool:
@@ -42,41 +47,45 @@ def _sparse_by_nature(history: History) -> bool:
     return any(scatter(history.curve(name).finite[-100:]) > 1 for name in history.roles.losses[:1])
 
 
-def _is_source(history: History, model: Watched, path: str, shares: dict[str, float]) -> bool:
-    """A wholly dead layer silences the weights on both sides. A cut in the graph spares those after it."""
+def _source(history: History, model: Watched, path: str, shares: dict[str, float]) -> str | None:
+    """The dead layer that accounts for the silence of `path`, if this is the last layer that it silences.
+
+    A wholly dead layer silences all before it, and the weights but not the bias of the next one. A cut in the
+    graph spares the weights after it.
+    """
     if shares[path] < 1:
-        return True
-    following = list(shares)[list(shares).index(path) + 1]
-    return (
-        shares[following] == 1
-        and not _bias_is_fed(history, model, path)
-        and (_bias_is_fed(history, model, following) is not False)
-    )
-
-
-def _bias_is_fed(history: History, model: Watched, path: str) -> bool | None:
-    bias = next((p for p in model.trainable if is_bias(p) and layer_of(p) == layer_of(path)), None)
-    norm = history.series.get(model.series("grad_norm", bias)) if bias else None
-    return None if norm is None else norm.last != 0
-
-
-def _describe(history: History, model: Watched, path: str, shares: Curve, least: float) -> Finding | None:
-    samples = streak(shares.values >= least)
-    if samples < (4 if history.running or samples < len(shares) else 2):
+        return path
+    order = list(shares)
+    at = order.index(path)
+    own, following = (_bias(history, model, layer, "grad_norm") for layer in order[at : at + 2])
+    if shares[order[at + 1]] < 1 or own or following == 0:
         return None
-    # A loss of 0 has no gradient for anyone.
-    norm = history.curve(model.series("grad_norm")).finite
-    if len(norm) and norm[-20:].level() <= 1e-5 * norm[:3].level():
+    # With a bias that is still 0, a layer only passes on the zeros that it is given.
+    return next((p for p in order[at::-1] if _bias(history, model, p, "weight_norm") != 0), path)
+
+
+def _bias(history: History, model: Watched, path: str, section: str) -> float | None:
+    bias = next((p for p in model.trainable if is_bias(p) and layer_of(p) == layer_of(path)), None)
+    norm = history.series.get(model.series(section, bias)) if bias else None
+    return norm.last if norm else None
+
+
+def _describe(history: History, model: Watched, path: str, least: float) -> Finding | None:
+    shares = history.curve(model.series("dead_units", path))
+    samples = streak(shares.values >= least)
+    if not samples:
         return None
     step, share, subject = shares.step(-samples), shares.values[-samples:].min(), model.subject(path)
+    needed = 3 - (not history.running) * ((samples == len(shares)) + (share >= _NEARLY_ALL))
+    if samples < needed or (history.last_step or 0) - step < _STEPS:
+        return None
     message = (
-        f"At least {share:.0%} of the units of `{subject}` got no gradient in each of the "
+        f"At least {share:.0%} of the units of `{subject}` got no gradient in the "
         f"{counted(samples, 'batch')} sampled since step {step:,}. "
         "Lower the learning rate, check the layer's initial bias, or use a leaky ReLU."
     )
-    return Finding(
-        "dead_units", "warning", step, subject, message, f"Most units of {subject} are dead", (shares.name,)
-    )
+    title = f"Most units of {subject} are dead"
+    return Finding("dead_units", "warning", step, subject, message, title, (shares.name,))
 
 
 RULE = Rule(check, ("no_gradient", "vanishing_gradients", *STUCK))

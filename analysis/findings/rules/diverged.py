@@ -18,23 +18,28 @@ _PROGRESS_LOST = 0.7
 
 
 def check(history: History) -> Iterator[Finding]:
-    losses = history.losses()
-    if max(len(history.curve(loss.name)) for loss in losses) < 3:
+    losses = [history.curve(loss.name) for loss in history.losses()]
+    if max(map(len, losses)) < 3:
         raise NotChecked("The loss has fewer than 3 points.")
-    for finite in losses:
-        whole = history.curve(finite.name)
-        overflowed = not np.isfinite(whole.values[-1])
-        if history.roles.unsteady:
-            left = _without_bound(finite)
-        else:
-            left = _before_overflow(finite) if overflowed else None
-            left = left or _for_good(finite, patience=3 if history.running else 1)
+    patience = 3 if history.running else 1
+    found = (
+        []
+        if history.roles.unsteady
+        else [_before_overflow(c) or _for_good(c.finite, patience) for c in losses]
+    )
+    if not found or (history.roles.in_parts and not all(found)):
+        found = [_without_bound(loss.finite) for loss in losses]
+    for loss, left in zip(losses, found, strict=True):
         if left:
-            yield _describe(history, whole, *left)
+            yield _describe(history, loss, *left)
             return
 
 
-def _before_overflow(loss: Curve) -> tuple[int, Severity] | None:
+def _before_overflow(whole: Curve) -> tuple[int, Severity] | None:
+    """A loss that grew until it overflowed, unlike one that met a NaN."""
+    if np.isfinite(whole.values[-1]):
+        return None
+    loss = whole.finite
     start = max(abs(loss.values[0]), abs(loss[: len(loss) // 2 + 1][:9].values.min()))
     high = loss.values > _BLOWN_UP * start * np.exp(2 * min(scatter(loss[:-8]), 2))
     if not high[-3:].any() or not start:
@@ -43,6 +48,7 @@ def _before_overflow(loss: Curve) -> tuple[int, Severity] | None:
 
 
 def _without_bound(loss: Curve) -> tuple[int, Severity] | None:
+    """All that can be said of a loss that need not fall."""
     usual = max(1.0, abs(loss[:3].level()))
     tail = loss.share(0.95, 1)
     if len(loss) < 10 or tail.level() < _UNSTEADY * usual or tail.level() < loss.share(0.5, 0.9).level():
@@ -51,6 +57,7 @@ def _without_bound(loss: Curve) -> tuple[int, Severity] | None:
 
 
 def _for_good(loss: Curve, patience: int) -> tuple[int, Severity] | None:
+    """The loss stays far above its start, or blew up and sank back to it, or lost what it had gained."""
     if len(loss) < 6:
         return None
     start, width = opening(loss), max(1, min(len(loss) // 12, 15))
@@ -115,22 +122,23 @@ def _describe(history: History, whole: Curve, index: int, severity: Severity) ->
     loss = whole.finite
     step, was = loss.step(index), loss[: max(index, 1)][-9:].level()
     end = loss.share(0.95, 1).level() if np.isfinite(whole.values[-1]) else whole.values[-1]
-    names = [name for name in history.series if name.startswith("optim/") and "lr" in name][:1]
-    rates = [history.curve(name).before(step + 1).finite for name in names]
+    rates = [rate.before(step + 1) for rate in history.learning_rates()[:1]]
     rate = f", which was {number(rates[0].values[-1])} there" if rates and len(rates[0]) else ""
     message = (
         f"`{loss.name}` left {number(was)} at step {step:,}, reached {number(loss[index:].values.max())} and "
         f"has not come back: it is now {number(end)}. Lower the learning rate{rate}, or add a warm-up."
     )
-    return Finding("diverged", severity, step, loss.name, message, "The loss diverged", (loss.name, *names))
+    series = tuple(curve.name for curve in (loss, *rates))
+    return Finding("diverged", severity, step, loss.name, message, "The loss diverged", series)
 
 
-RULE = Rule(
-    check,
-    (
-        *("non_finite", "loss_spike", "exploding_gradients", "vanishing_gradients", "dead_units"),
-        *("no_gradient", "not_updated", "overfitting", *STUCK),
-    ),
+def _explains(cause: Finding, symptom: Finding) -> bool:
+    step, since = cause.step or 0, symptom.step or 0
+    if symptom.kind == "loss_spike" and cause.severity != "error":
+        return since > step  # a bad batch may be what set the training back
     # Gradients grow for some steps before the loss shows it.
-    lambda cause, symptom: symptom.kind in STUCK or (symptom.step or 0) >= 0.8 * (cause.step or 0) - 25,
-)
+    return symptom.kind in (*STUCK, "overfitting") or since >= 0.8 * step - 25
+
+
+_IN_GRADIENTS = ("exploding_gradients", "vanishing_gradients", "dead_units", "no_gradient", "not_updated")
+RULE = Rule(check, ("non_finite", "loss_spike", "overfitting", *_IN_GRADIENTS, *STUCK), _explains)

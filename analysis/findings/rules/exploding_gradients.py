@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..curve import Curve
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import number
 from ..rule import STUCK, Rule
 from ..watched import Watched
 
 _GROWTH = 1000.0  # times the usual norm
-_RECURRENT_GROWTH = 100.0
+_RECURRENT_GROWTH = 50.0
 _LARGE = 1000.0  # times the loss, or times 1 where that is smaller
+_LEAST = 20.0
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -21,8 +22,12 @@ def check(history: History) -> Iterator[Finding]:
     if not any(len(norm) for _, norm in norms):
         raise NotChecked("No gradient norm was logged.")
     for model, norm in norms:
-        if len(norm) and norm.values.max() >= 50 and (found := _explosion(history, model, norm)):
-            yield found
+        if (
+            len(norm)
+            and norm.values.max() >= _LEAST
+            and (first := _first_burst(history, model, norm)) is not None
+        ):
+            yield _describe(history, model, norm, first)
 
 
 def _norm(history: History, model: Watched) -> Curve:
@@ -30,37 +35,42 @@ def _norm(history: History, model: Watched) -> Curve:
     return unclipped if len(unclipped) else history.curve(model.series("grad_norm")).finite
 
 
-def _explosion(history: History, model: Watched, norm: Curve) -> Finding | None:
-    # Against its beginning, not against a later calm: the gradient of a converged loss is tiny.
-    usual = max(min(norm[:3].level(), 10 * norm.values[0]), 0.1)
+def _first_burst(history: History, model: Watched, norm: Curve) -> int | None:
     loss = history.curve(history.roles.losses[0]).finite if history.roles.losses else norm[:0]
     sizes = np.abs(np.interp(norm.steps, loss.steps, loss.values)) if len(loss) else np.ones(len(norm))
-    growth = norm.values / usual
-    if model.recurrent and len(loss):
-        # Here the loss blows up along with the gradient, and clipping is the remedy all the same.
-        grown = (growth >= _RECURRENT_GROWTH) & (norm.values >= sizes)
-    else:
-        grown = growth / np.maximum(sizes / max(sizes[0], 1e-12), 1) >= _GROWTH
-    large = (norm.values >= _LARGE * np.maximum(sizes, 1)) & (len(loss) > 0)
-    hits = np.flatnonzero((grown & (norm.values >= 50)) | large)
+    # Against its beginning, not against a later calm: the gradient of a converged loss is tiny.
+    growth = norm.values / max(min(norm[:3].level(), 10 * norm.values[0]), 0.1)
+    over_loss = norm.values / np.maximum(sizes, 1) * (len(loss) > 0)
     overflowed = not np.isfinite(history.series[norm.name].last)
-    if len(hits) < (1 if overflowed or model.recurrent else 3):
-        return None
-    step, peak = norm.step(hits[0]), int(norm.values.argmax())
+    # One flag that is sure is enough, or else it takes three.
+    burst = (growth / np.maximum(sizes / max(sizes[0], 1e-12), 1) >= _GROWTH) | (over_loss >= _LARGE)
+    sure = (over_loss >= 100 * _LARGE) | (burst & overflowed)
+    if model.recurrent:
+        # Here the loss blows up along with the gradient, and clipping is the remedy all the same.
+        sure |= (over_loss >= _LARGE) | ((growth >= 10 * _RECURRENT_GROWTH) & (over_loss >= 1))
+        sure[-1] |= overflowed and over_loss[-1] >= _LEAST
+        burst |= (growth >= _RECURRENT_GROWTH) & (over_loss >= 3)
+    hits = np.flatnonzero((burst | sure) & (norm.values >= _LEAST))
+    return int(hits[0]) if len(hits) >= 3 or sure[hits].any() else None
+
+
+def _describe(history: History, model: Watched, norm: Curve, first: int) -> Finding:
+    step, peak = norm.step(first), int(norm.values.argmax())
     total = history.curve(model.series("grad_norm")).finite
     clipped = norm.name != total.name and len(total) > 0 and total.values.max() < norm.values[peak] / 10
-    culprit = _largest(history, model, step)
-    began = f"from {number(norm.values[0])} at the start" if hits[0] else "and was huge from the start"
-    where = f" It is largest in `{model.subject(culprit)}`." if culprit else ""
-    remedy = (
-        "Clipping holds it; a lower learning rate may calm it"
-        if clipped
-        else ("Clip the gradient norm (1 is usual), lower the learning rate or start from smaller weights")
+    path = _largest(history, model, step)
+    subject = model.subject(path) if path else norm.name
+    began = f"from {number(norm.values[0])} at the start" if first else "and was large from the start"
+    if clipped:
+        remedy = "Clipping holds it, and a lower learning rate may calm it."
+    else:
+        remedy = "Clip the gradient norm (1 is usual), lower the learning rate or start from smaller weights."
+    message = (
+        f"`{norm.name}` reached {number(norm.values[peak])} at step {norm.step(peak):,}, {began}. "
+        f"{f'It is largest in `{subject}`. ' if path else ''}{remedy}"
     )
-    message = f"`{norm.name}` reached {number(norm.values[peak])} at step {norm.step(peak):,}, {began}.{where} {remedy}."
-    subject = model.subject(culprit) if culprit else norm.name
     series = (norm.name, *history.roles.losses)
-    severity = "info" if clipped else "warning"
+    severity: Severity = "info" if clipped else "warning"
     return Finding("exploding_gradients", severity, step, subject, message, "Gradients exploded", series)
 
 

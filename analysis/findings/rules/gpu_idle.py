@@ -31,7 +31,7 @@ def check(history: History) -> Iterator[Finding]:
         return
     if means[busiest] >= _BUSY:
         title = "Some GPUs do all the work"
-        remedy = f"`{busiest}` is at {means[busiest]:.0f}%: spread the work with data parallelism, or ask for fewer GPUs."
+        remedy = f"`{busiest}` is at {means[busiest]:.0f}%: use data parallelism, or ask for fewer GPUs."
     elif quantile(load.values, 0.9) == 0:
         title = "The GPU is not used"
         remedy = "Move the model and the batches to it, and check that the framework was built for CUDA."
@@ -40,7 +40,10 @@ def check(history: History) -> Iterator[Finding]:
         remedy = (
             "Use larger batches, load data with more workers, and avoid item() or other waits in each step."
         )
-    message = f"{listed(idle)} {'was' if len(idle) == 1 else 'were'} {max(means[g] for g in idle):.0f}% busy on average over {duration(lasted)} of training. {remedy}"
+    message = (
+        f"{listed(idle)} {'was' if len(idle) == 1 else 'were'} {max(means[gpu] for gpu in idle):.0f}% busy "
+        f"on average over {duration(lasted)} of training. {remedy}"
+    )
     series = tuple(dict.fromkeys(loads[gpu].name for gpu in (*idle[:3], busiest)))
     yield Finding("gpu_idle", "warning", None, load.name, message, title, series)
 

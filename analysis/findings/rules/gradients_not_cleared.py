@@ -16,22 +16,23 @@ def check(history: History) -> Iterator[Finding]:
     if not by_scope:
         raise NotChecked("Only a watched PyTorch model keeps gradients from step to step.")
     for model in history.watched:
-        notes = by_scope.get(model.scope, [])
+        # zero_grad() leaves alone what its optimizer does not hold, which is no harm.
+        unheld = {
+            row["path"] for table in model.tables for row in table.data["parameters"] if not row["optimizer"]
+        }
+        notes = [note for note in by_scope.get(model.scope, ()) if note.data["path"] not in unheld]
         # A backbone that joins the optimizer late brings old gradients along, once.
         kept = streak(np.array([not note.data["cleared"] for note in notes], bool))
         if kept < 2:
             continue
         first, norm = notes[-kept], history.curve(model.series("grad_norm")).finite
-        grown = (
-            f", and `{norm.name}` went from {number(norm.values[0])} to {number(norm.values[-1])}"
-            if len(norm)
-            else ""
-        )
+        sizes = " to ".join(map(number, norm.values[[0, -1]])) if len(norm) else None
         message = (
-            f"The gradients of one optimizer step were still there at the next, in {kept} checks out of {len(notes)}"
-            f"{grown}. Call optimizer.zero_grad() before each backward pass."
+            f"The gradients of one optimizer step were still there at the next, in {kept} checks out of "
+            f"{len(notes)}{f', and `{norm.name}` went from {sizes}' if sizes else ''}. "
+            "Call optimizer.zero_grad() before each backward pass."
         )
-        subject = model.subject(first.data["path"]) if first.data.get("path") else norm.name
+        subject = model.subject(first.data["path"]) if first.data["path"] else norm.name
         title = "Gradients are never cleared"
         yield Finding("gradients_not_cleared", "error", first.step, subject, message, title, (norm.name,))
 

@@ -35,8 +35,8 @@ def check(history: History) -> Iterator[Finding]:
     if not grave and lost < 0.5:
         return
     message = (
-        f"{min(wait / step, 1):.0%} of each step is spent waiting for data: {duration(wait)} of {duration(step)}. "
-        "Load with more workers, prefetch, or prepare the data once beforehand."
+        f"{min(wait / step, 1):.0%} of each step is spent waiting for data: {duration(wait)} of "
+        f"{duration(step)}. Load with more workers, prefetch, or prepare the data once beforehand."
     )
     series = (waits.name, times.name)
     yield Finding(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..curve import Curve
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..loss_shape import levels, opening, scatter, trailing
 from ..phrases import counted, number
@@ -15,6 +15,7 @@ from ..rule import Rule
 _LEAD = 16  # points before a spike, at least
 _AROUND = 64
 _MOST_CANDIDATES = 24
+_SHAKEN = 10  # steps that a planned change may take to show
 
 
 @dataclass(frozen=True)
@@ -30,27 +31,37 @@ def check(history: History) -> Iterator[Finding]:
     losses = [loss for loss in history.losses() if len(loss) > _LEAD + 3]
     if history.roles.unsteady:
         raise NotChecked("The losses of adversarial training and reinforcement learning jump as a rule.")
+    if history.roles.in_parts:
+        raise NotChecked('The loss is logged only in parts. run.define(name, role="loss") picks one.')
     if not losses:
         raise NotChecked(f"The loss has fewer than {_LEAD + 4} points.")
     for loss in losses:
         found = [_spike_at(loss, index, history.running) for index in _candidates(loss)]
-        spikes = [spike for spike in found if spike]
-        if not spikes:
-            continue
-        first = next((spike for spike in spikes if spike.past_start), spikes[0])
-        others = [spike.step for spike in spikes if spike is not first]
-        again = (
-            f" It did so {counted(len(others), 'more time')}, as at step {others[-1]:,}." if others else ""
-        )
-        message = (
-            f"`{loss.name}` jumped from about {number(first.usual)} to {number(first.peak)} at step "
-            f"{first.step:,}, and was back by step {first.back:,}.{again} Look at that step's batch for wrong "
-            "labels or unscaled values; if it is sound, clip the gradients or lower the learning rate."
-        )
-        series = (loss.name, *(model.series("grad_norm") for model in history.watched))
-        severity = "warning" if first.past_start or first.peak >= 1.5 * first.usual else "info"
-        yield Finding("loss_spike", severity, first.step, loss.name, message, "The loss spiked", series)
-        return
+        if spikes := [spike for spike in found if spike and not _was_planned(history, spike.step)]:
+            yield _describe(history, loss.name, spikes)
+            return
+
+
+def _describe(history: History, name: str, spikes: list[_Spike]) -> Finding:
+    first = next((spike for spike in spikes if spike.past_start), spikes[0])
+    others = [spike.step for spike in spikes if spike is not first]
+    again = f" It did so {counted(len(others), 'more time')}, as at step {others[-1]:,}." if others else ""
+    message = (
+        f"`{name}` jumped from about {number(first.usual)} to {number(first.peak)} at step {first.step:,}, "
+        f"and was back by step {first.back:,}.{again} Look at that step's batch for wrong labels, unscaled "
+        "values or very few examples; if it is sound, clip the gradients or lower the learning rate."
+    )
+    series = (name, *(model.series("grad_norm") for model in history.watched))
+    severity: Severity = "warning" if first.past_start or first.peak >= 1.5 * first.usual else "info"
+    return Finding("loss_spike", severity, first.step, name, message, "The loss spiked", series)
+
+
+def _was_planned(history: History, step: int) -> bool:
+    """Whether a schedule restarted, or other layers began to train, just before `step`."""
+    if any(0 <= step - table.step <= _SHAKEN for model in history.watched for table in model.tables[1:]):
+        return True
+    rates = [rate.before(step + 1).since(step - _SHAKEN).values for rate in history.learning_rates()]
+    return any((rate[1:] > 3 * rate[:-1]).any() for rate in rates)
 
 
 def _candidates(loss: Curve) -> list[int]:
@@ -89,4 +100,4 @@ def _spike_at(loss: Curve, index: int, running: bool) -> _Spike | None:
     return _Spike(loss.step(index), peak, usual, after.step(back), past_start)
 
 
-RULE = Rule(check)
+RULE = Rule(check, ("diverged",), lambda cause, symptom: 0 <= (symptom.step or 0) - (cause.step or 0) <= 15)

@@ -90,8 +90,9 @@ def _describe(history: History, memory: Curve, per_step: float, per_second: floa
     )
     message = (
         f"`{memory.name}` grew steadily from {size(memory.values[0])} to {size(memory.values[-1])}: "
-        f"{size(per_step)} a step, or {size(60 * per_second)} a minute.{outlook} Look for tensors that are kept "
-        "with their graphs, as in a list of losses or a replay buffer, and store item() or detach() of them."
+        f"{size(per_step)} a step, or {size(60 * per_second)} a minute.{outlook} Look for tensors that "
+        "are kept with their graphs, as in a list of losses or a replay buffer, and keep their item() or "
+        "detach() instead."
     )
     severity: Severity = "warning" if grave else "info"
     return Finding(

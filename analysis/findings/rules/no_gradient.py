@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from ..curve import streak
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import counted, listed
@@ -13,7 +12,6 @@ from ..watched import Watched, is_bias, layer_of
 # Copies that follow another network, and the part of BERT that most tasks leave unused.
 _OFTEN_UNUSED = re.compile(r"(?<![a-z])(target|ema|teacher|momentum|pooler)(?![a-z])", re.IGNORECASE)
 _LIVE_STEPS = 40  # a head that is used for one task in several needs its turn
-_CAUSES = "Look between there and the loss for detach or stop_gradient, argmax, a trip through NumPy, or outputs that were stored earlier."
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -46,12 +44,10 @@ def _missing(history: History, model: Watched) -> Finding | None:
         return None
     late = [p for p in since if p not in never and end - since[p] >= max(_LIVE_STEPS, 0.25 * (end - first))]
     meant = set(model.unheld)
-    for paths, severity in ((never, "error"), (late, "warning")):
+    graded: tuple[tuple[list[str], Severity], ...] = ((never, "error"), (late, "warning"))
+    for paths, severity in graded:
         if cut := [path for path in paths if path not in meant and not _OFTEN_UNUSED.search(path)]:
-            step = min(since[path] for path in cut)
-            return _describe(
-                model, cut, step, end, "no gradient", "error" if severity == "error" else "warning"
-            )
+            return _describe(model, cut, min(since[path] for path in cut), end, "no gradient", severity)
     if never:
         return _describe(model, never, first, end, "no gradient", "info")
     return None
@@ -68,7 +64,9 @@ def _zero(history: History, model: Watched) -> Finding | None:
     # A bias that a later step subtracts again, as batch norm and softmax do, has none by construction.
     zero = [p for p, norm in last.items() if norm == 0 and not (is_bias(p) and layer_of(p) in alive)]
     curves = {path: history.curve(model.series("grad_norm", path)) for path in zero[:4] + zero[-4:]}
-    always = [path for path, curve in curves.items() if streak(curve.values == 0) == len(curve) >= 3]
+    # Beside a layer that starts at 0, as in a low-rank adapter, the first gradient is 0 as well.
+    least = 3 if history.running else 2
+    always = [path for path, curve in curves.items() if len(curve) >= least and not curve.values.any()]
     if not always:
         return None
     cut = zero if len(always) == len(curves) else always
@@ -84,9 +82,12 @@ def _describe(
     if severity == "info":
         remedy = "If that is meant, mark them as not trainable."
     elif len(paths) == len(model.trainable):
-        remedy = "That is the whole model: the loss is computed from a copy of it, or from outputs that were detached or stored earlier."
+        remedy = "That is the whole model: the loss comes from a copy of it, or from detached outputs."
     else:
-        remedy = _CAUSES
+        remedy = (
+            "Look between there and the loss for detach or stop_gradient, an argmax, a comparison or a "
+            "rounding, a trip through NumPy, or outputs that were stored earlier."
+        )
     message = (
         f"{listed(subjects)} {'is' if len(paths) == 1 else 'are'} trainable, but {verb} had {what} for the "
         f"{counted(end - step + 1, 'step')} since step {step:,}. {remedy}"

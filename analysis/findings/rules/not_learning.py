@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..curve import Curve
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..loss_shape import fall, opening
 from ..phrases import number
@@ -18,53 +20,49 @@ _NO_FALL, _SMALL_FALL = 0.005, 0.06
 def check(history: History) -> Iterator[Finding]:
     losses = history.losses()
     if history.roles.unsteady:
-        raise NotChecked(
-            "These losses need not fall: they are adversarial, from reinforcement learning, or parts."
-        )
+        raise NotChecked("The losses of adversarial training and reinforcement learning need not fall.")
     loss = losses[0]
-    by_epoch = history.meta.get(loss.name, {}).get("axis") == "epoch"
-    needed = _EPOCHS if by_epoch else _LIVE_STEPS if history.running else _STEPS
+    unit = "epochs" if history.meta.get(loss.name, {}).get("axis") == "epoch" else "steps"
+    needed = _EPOCHS if unit == "epochs" else _LIVE_STEPS if history.running else _STEPS
     if len(loss) < _EPOCHS or loss.span + 1 < needed:
-        raise NotChecked(
-            f"The loss covers fewer than {needed} {'epochs' if by_epoch else 'steps'}, or has few points."
-        )
-    if not all(map(_stuck, losses)) or _warming_up(history) or _scores_rise(history):
+        raise NotChecked(f"The loss covers fewer than {needed} {unit}, or has fewer than {_EPOCHS} points.")
+    held = [history.curve(name).finite for name in history.roles.held_out_losses[:1]]
+    flat = any(len(c) >= 4 and np.ptp(c.values) < _NO_FALL * abs(c.values[0]) for c in held)
+    if not all(_stuck(each, flat) for each in losses) or _warming_up(history) or _scores_rise(history):
         return
     first, last = loss.share(0, 0.1), loss.share(0.8, 1)
     message = (
         f"`{loss.name}` was {number(first.mean())} at the start, and is {number(last.mean())} after "
-        f"{loss.span + 1:,} {'epochs' if by_epoch else 'steps'}. Check that inputs and labels belong together, and "
-        "try a learning rate ten times higher or lower; a sound model can fit one batch."
+        f"{loss.span + 1:,} {unit}. Check that inputs and labels belong together, and try a learning rate "
+        "ten times higher or lower; a sound model can fit one batch."
     )
     # A log that begins late in a training shows only its plateau.
-    severity = "warning" if loss.steps[0] <= loss.span else "info"
-    yield Finding(
-        "not_learning", severity, loss.step(0), loss.name, message, "The loss does not fall", (loss.name,)
-    )
+    severity: Severity = "warning" if loss.steps[0] <= loss.span else "info"
+    title = "The loss does not fall"
+    yield Finding("not_learning", severity, loss.step(0), loss.name, message, title, (loss.name,))
 
 
-def _stuck(loss: Curve) -> bool:
+def _stuck(loss: Curve, validation_is_flat: bool) -> bool:
     first, last = loss.share(0, 0.1), loss.share(0.7, 1)
     size = abs(first.mean())
-    if size < _SETTLED:
-        return False
     drop, error = fall(first, last)
-    if drop + error > 2 * _SMALL_FALL * size or drop > _SMALL_FALL * size + error:
+    if size < _SETTLED or drop > _SMALL_FALL * size + (3 if validation_is_flat else 1) * error:
         return False
-    # Some losses make all their gains in the first few steps.
-    if opening(loss) - last.mean() > 0.25 * size + 3 * last.noise():
+    if drop + error > 2 * _SMALL_FALL * size and not validation_is_flat:
+        return False  # too noisy to tell
+    # Some losses make all their gains in the first few steps, and some lose them again.
+    lowest = min(part.mean() for part in loss.parts(5))
+    if max(opening(loss), first.mean()) - lowest > 0.25 * size + 3 * last.noise():
         return False
-    late, late_error = fall(loss.share(0.3, 0.65), loss.share(0.65, 1))
     if first.mean() < 0:  # its zero means nothing, and so neither does its size
         return drop <= 3 * error
+    late, late_error = fall(loss.share(0.3, 0.65), loss.share(0.65, 1))
     return drop < _NO_FALL * size or late <= max(3 * late_error, _NO_FALL * size / 2)
 
 
 def _warming_up(history: History) -> bool:
-    rates = [history.curve(name).finite for name in history.series if name.startswith("optim/")][:1]
-    return any(
-        len(r) > 1 and r.values[-1] >= r.values.max() > 1.2 * r.share(0.4, 0.5).level() > 0 for r in rates
-    )
+    rates = history.learning_rates()[:1]
+    return any(r.values[-1] >= r.values.max() > 1.2 * r.share(0.4, 0.5).level() > 0 for r in rates)
 
 
 def _scores_rise(history: History) -> bool:

@@ -11,6 +11,7 @@ from ..phrases import counted, listed, number
 from ..rule import STUCK, Rule
 from ..watched import Watched, is_bias, layer_of
 
+_SPENT = 1e-5  # of a learning rate's peak
 _LIVE_STEPS = 20
 _LIVE_PASSES = 256  # backward passes with no step, which may still be accumulation
 
@@ -32,33 +33,32 @@ def _never_stepped(history: History, model: Watched) -> Finding | None:
     notes = history.evidence("optimizer_idle").get(model.scope)
     if not notes:
         return None
-    note, data = notes[-1], notes[-1].data
-    total = history.curve(model.series("grad_norm"))
-    if len(total.since(note.step + 1)) or data["weights_changed"]:
+    data = notes[-1].data
+    if len(history.curve(model.series("grad_norm")).since(notes[-1].step + 1)) or data["weights_changed"]:
         return None
-    passes, name = data["backward_passes"], data["optimizer"]
-    accumulated = 2 * (history.setting("accum") or 0)
-    losses = history.curve(history.roles.losses[0]).total if history.roles.losses else 0
-    if history.running or data["optimizer_steps"]:
-        sure = passes >= max(_LIVE_PASSES, accumulated) or (passes > accumulated and _constant(history))
-    else:
-        sure = passes >= max(8, accumulated) or (not passes and losses >= 20)
-    if not sure:
+    # Where backward passes cannot be counted, or there were none, each logged loss should have had one.
+    passes, since = data["backward_passes"], data["since"]
+    chances = passes or max(
+        (history.curve(name).since(since).total for name in history.roles.losses), default=0
+    )
+    undecided = history.running or data["optimizer_steps"]
+    least = _LIVE_PASSES if undecided and not _constant(history) else 8
+    if chances < max(least, 2 * (history.setting("accum") or 0)) or (data["optimizer_steps"] and not passes):
         return None
     if data["gradient_finite"] is False:
         remedy = "The gradients are not finite, so loss scaling skips every step: look for a NaN in the loss."
-    elif passes:
-        remedy = (
-            "Call the optimizer's step after the backward pass, and check that it is this model's optimizer."
-        )
+    elif passes == 0:
+        remedy = "No backward pass has reached the model either: compute the gradients, and then step."
     else:
-        remedy = "No backward pass has reached the model either: the loop computes a loss and does nothing with it."
+        remedy = "Call its step, or apply_gradients, once the gradients are computed."
     count = counted(passes, "backward pass") if passes else counted(data["steps"], "step")
-    message = f"The weights never change from step {data['since']:,} on: {name} has not stepped in {count}. {remedy}"
+    message = (
+        f"The weights stand still from step {since:,} on: {data['optimizer']} has not stepped in {count}. "
+    )
     subject = model.subject(model.trainable[0]) if model.trainable else None
     series = (*history.roles.held_out_losses[:1], *history.roles.losses)
     return Finding(
-        "not_updated", "error", data["since"], subject, message, "The optimizer never steps", series
+        "not_updated", "error", since, subject, message + remedy, "The optimizer never steps", series
     )
 
 
@@ -67,7 +67,9 @@ def _not_held(history: History, model: Watched) -> Finding | None:
     moved = {
         path for path in norms if (r := history.series.get(model.series("update_ratio", path))) and r.last
     }
-    paths = [path for path, norm in norms.items() if norm and norm.last > 0 and path not in moved]
+    # In TensorFlow the tracker sees only the gradients that the optimizer is given.
+    unseen = set(norms) - set(model.states[-1].data["missing"]) if model.states else set()
+    paths = [p for p, norm in norms.items() if (norm.last > 0 if norm else p in unseen) and p not in moved]
     if not paths:
         return None
     step = model.tables[-1].step
@@ -79,49 +81,63 @@ def _not_held(history: History, model: Watched) -> Finding | None:
     if history.running and (history.last_step or 0) - step < _LIVE_STEPS:
         return None
     # An optimizer that was given only the last layers trains a head on a fixed backbone.
-    meant = _leading(model, model.unheld) and not model.tables[-1].data.get("strays")
+    meant = _leading(model, model.unheld) and not model.strays
     remedy = (
         "If this backbone is meant to stay fixed, mark it as not trainable, which saves its backward pass."
         if meant
         else "If the layer was added or replaced after the optimizer was made, make the optimizer again."
     )
     return _describe(
-        model, paths, step, f"no watched optimizer holds them. {remedy}", "info" if meant else "error"
+        model,
+        paths,
+        step,
+        f"no watched optimizer holds {'it' if len(paths) == 1 else 'them'}. {remedy}",
+        "info" if meant else "error",
     )
 
 
 def _standing(history: History, model: Watched) -> Finding | None:
     """The optimizer steps, and moves nothing."""
-    ratios = {path: history.series.get(model.series("update_ratio", path)) for path in model.trainable}
-    norms = {path: history.series.get(model.series("grad_norm", path)) for path in ratios}
-    fed = [
-        path for path, norm in norms.items() if norm and norm.last > 0 and ratios[path] and not is_bias(path)
-    ]
-    still = [path for path in fed if (ratio := ratios[path]) and ratio.last == 0]
-    if not still:
+    fed = {
+        path: ratio.last
+        for path in model.trainable
+        if (ratio := history.series.get(model.series("update_ratio", path)))
+        and (norm := history.series.get(model.series("grad_norm", path)))
+        and norm.last > 0
+        and not is_bias(path)
+    }
+    if not (still := [path for path, ratio in fed.items() if ratio == 0]):
         return None
     ratio = history.curve(model.series("update_ratio", still[0]))
     samples = streak(ratio.values == 0)
-    step = ratio.step(-samples)
-    if samples < (3 if history.running or samples < len(ratio) else 2) or samples < 0.2 * len(ratio):
+    always = samples == len(ratio)
+    if samples < (3 if history.running or not always else 1) or samples < 0.2 * len(ratio):
         return None
-    rates = [history.curve(name) for name in history.series if name.startswith(model.series("optim", "lr"))][
-        :8
+    step = ratio.step(-samples)
+    rates = [rate for rate in history.learning_rates() if rate.name.startswith(model.series("optim", "lr"))]
+    spent = [
+        r for r in rates if r.since(step).values.max(initial=0) <= _SPENT * r.values.max() and len(r) >= 10
     ]
-    spent = [r for r in rates if len(r) and r.since(step).values.max(initial=0) <= 1e-5 * r.values.max()]
-    if not spent:
-        return None  # the steps are too small for the weights' precision, for a cause that other rules name
-    meant = len(still) < len(fed) and _leading(model, still)
-    rate = spent[0]
-    if rate.values.max() > 0:
-        step = rate.step(-streak(rate.values <= 1e-5 * rate.values.max()))
-        remedy = "The schedule ran out early: check its length, and whether it steps by batch or by epoch."
+    severity: Severity = "error"
+    if spent and spent[0].values.max() > 0:
+        rate, severity = spent[0], "warning"
+        step = rate.step(-streak(rate.values <= _SPENT * rate.values.max()))
+        why = (
+            f"`{rate.name}` has run down to {number(rate.values[-1])} since step {step:,}. "
+            "Check the schedule's length, and whether it is to step by batch or by epoch."
+        )
+    elif spent:
+        why = (
+            f"`{spent[0].name}` is 0 at every step. Check its value, and that a warm-up schedule is stepped."
+        )
+        if history.running and not _constant(history):
+            severity = "warning"  # a warm-up by epochs may yet begin
+    elif always and samples >= 2 and len(still) == len(fed):
+        why = "each update is 0, or is lost in the rounding of the weights. Raise the learning rate."
     else:
-        remedy = "Check the value given to the optimizer, and that a warm-up schedule is stepped."
-    why = f"`{rate.name}` is {number(rate.values[-1])} from step {step:,} on. {remedy}"
-    return _describe(
-        model, still, step, why, "info" if meant else "warning" if rate.values.max() else "error"
-    )
+        return None  # some steps are too small for the weights' precision, for a cause that other rules name
+    meant = len(still) < len(fed) and _leading(model, still)
+    return _describe(model, still, step, why, "info" if meant else severity)
 
 
 def _leading(model: Watched, paths: list[str]) -> bool:
@@ -134,9 +150,7 @@ def _leading(model: Watched, paths: list[str]) -> bool:
 def _describe(model: Watched, paths: list[str], step: int, why: str, severity: Severity) -> Finding:
     subjects = [model.subject(path) for path in paths]
     does = "gets gradients but never changes" if len(paths) == 1 else "get gradients but never change"
-    message = (
-        f"{listed(subjects)} {does}: {why.replace('holds them', 'holds it') if len(paths) == 1 else why}"
-    )
+    message = f"{listed(subjects)} {does}: {why}"
     series = tuple(
         model.series(section, paths[0]) for section in ("weight_norm", "grad_norm", "update_ratio")
     )
@@ -157,13 +171,13 @@ def _constant_results(history: History) -> Iterator[Finding]:
     loss = history.curve(history.roles.held_out_losses[0])
     if _constant(history) and history.roles.losses:
         message = (
-            f"`{loss.name}` is exactly {loss.values[0]:.6g} in all {len(loss):,} passes, so the weights that it is "
-            "measured with never change. Check that the optimizer steps, that it holds this model's parameters, "
-            "and that the learning rate is not 0."
+            f"`{loss.name}` is exactly {loss.values[0]:.6g} in all {len(loss):,} passes, so the weights that "
+            "it is measured with never change. Check that the optimizer steps, that it holds this model's "
+            "parameters, and that the learning rate is not 0."
         )
         yield Finding(
             "not_updated", "error", loss.step(0), loss.name, message, "The model never changes", (loss.name,)
         )
 
 
-RULE = Rule(check, ("gradients_not_cleared", *STUCK))
+RULE = Rule(check, STUCK)

@@ -39,8 +39,8 @@ def check(history: History) -> Iterator[Finding]:
         name = f"`{classes[answers[-1]]}`" if classes else answers[-1]
         skewed = share >= 0.7
         message = (
-            f"All {sum(confusion['counts']):,} examples of `{scope}` are predicted as class {name}, so the accuracy "
-            f"of {share:.1%} is only that class's share; one class has been the answer for {counted(count, 'pass')}. "
+            f"All {sum(confusion['counts']):,} examples of `{scope}` are predicted as class {name}, so the "
+            f"accuracy of {share:.1%} is only that class's share, as in the last {counted(count, 'pass')}. "
         ) + (
             "Weight the loss or resample the classes, and judge by F1 or AUROC."
             if skewed
@@ -67,8 +67,8 @@ def _from_accuracy(history: History) -> Iterator[Finding]:
     value = accuracy.values[-1]
     if np.ptp(accuracy.values) == 0 and 0 < (value / 100 if value > 1 else value) < 0.99:
         message = (
-            f"`{accuracy.name}` is exactly {value:.4g} in all {len(accuracy):,} passes, as when every prediction "
-            "is the same class. Look at the confusion matrix, and at the balance of the classes."
+            f"`{accuracy.name}` is exactly {value:.4g} in all {len(accuracy):,} passes, as when every "
+            "prediction is the same class. Look at the confusion matrix, and at the balance of the classes."
         )
         title = "The accuracy never changes"
         yield Finding(
@@ -77,4 +77,8 @@ def _from_accuracy(history: History) -> Iterator[Finding]:
 
 
 # With balanced classes and a loss that does not fall, one answer is only a symptom.
-RULE = Rule(check, ("not_learning",), lambda cause, _: cause.title == IMBALANCED)
+RULE = Rule(
+    check,
+    ("not_learning", "overfitting"),
+    lambda cause, symptom: cause.title == IMBALANCED or symptom.kind == "overfitting",
+)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ..curve import Curve
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..loss_shape import opening
 from ..phrases import counted, number
+from ..roles import measure_of
 from ..rule import Rule
 
 _PASSES_AFTER = 3
@@ -15,45 +16,46 @@ _OF_THE_START = 0.05  # near 0, a loss can double and mean nothing
 
 
 def check(history: History) -> Iterator[Finding]:
-    train = history.losses()[0]
+    trains = history.losses()
     if history.roles.unsteady:
-        raise NotChecked("There is no single training loss that should fall.")
-    held = next((history.curve(name).finite for name in history.roles.held_out_losses), None)
-    if held is None or len(held) < _PASSES_AFTER + 1:
+        raise NotChecked("The losses of adversarial training and reinforcement learning need not fall.")
+    helds = [history.curve(name).finite for name in history.roles.held_out_losses]
+    helds = [held for held in helds if len(held) > _PASSES_AFTER]
+    if not helds:
         raise NotChecked(f"There is no validation loss with {_PASSES_AFTER + 1} points.")
+    twins = [(t, held) for t in trains for held in helds if measure_of(t.name) == measure_of(held.name)]
+    pairs = twins if history.roles.in_parts and twins else twins[:1] or [(trains[0], helds[0])]
+    # Where the loss comes in parts, one may turn up for the others to fall.
+    found = [finding for pair in pairs if (finding := _turn(history, *pair))]
+    if len(found) == len(pairs):
+        yield found[0]
+
+
+def _turn(history: History, train: Curve, held: Curve) -> Finding | None:
     best = int(held.values.argmin())
     after = held[best + 1 :]
     if len(after) < _PASSES_AFTER:
-        return
+        return None
     recent = after[-max(_PASSES_AFTER, len(after) // 4) :]
     # One lucky pass must not make all the others look bad.
-    low = held[max(best - 1, 0) : best + 2].level() if len(held) >= 8 and best else held.values[best]
-    rise = recent.level() - low
-    if (
-        rise < max(_SLIGHT_RISE * abs(low), 2 * after.noise() if len(after) >= 8 else 0)
-        or recent.values.min() <= low
-    ):
-        return
+    low = held[best - 1 : best + 2].level() if len(held) >= 8 and best else held.values[best]
+    level = recent.level()
+    rise = level - low
+    if rise <= max(_SLIGHT_RISE * abs(low), 2.5 * after.noise()) or recent.values.min() <= low:
+        return None
     then, now = _training_loss(history, train, held, best)
     if now > then - 0.1 * abs(then):
-        return
+        return None
     step = held.step(best)
     message = (
         f"`{held.name}` was best at step {step:,}, at {number(held.values[best])}, and has risen to "
-        f"{number(recent.level())} over {counted(len(after), 'pass')}, while `{train.name}` fell from {number(then)} "
+        f"{number(level)} over {counted(len(after), 'pass')}, while `{train.name}` fell from {number(then)} "
         f"to {number(now)}. Use the checkpoint of that step, or add data, augmentation or regularisation."
     )
-    clear = rise >= max(_RISE * abs(low), _OF_THE_START * min(abs(opening(train)), 10 * abs(held.values[0])))
+    clear = rise >= max(_RISE * abs(low), _OF_THE_START * abs(opening(train)))
+    severity: Severity = "warning" if clear else "info"
     title = f"Overfitting since step {step:,}"
-    yield Finding(
-        "overfitting",
-        "warning" if clear else "info",
-        step,
-        held.name,
-        message,
-        title,
-        (held.name, train.name),
-    )
+    return Finding("overfitting", severity, step, held.name, message, title, (held.name, train.name))
 
 
 def _training_loss(history: History, train: Curve, held: Curve, best: int) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..curve import Curve
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History, Start
 from ..loss_shape import opening, scatter
 from ..phrases import number
@@ -39,28 +39,29 @@ def _jump(history: History, loss: Curve, at: int) -> Finding | None:
     before, after = loss[:at][-max(3, min(_BEFORE, at // 4)) :], loss[at : at + _AFTER]
     if len(after) < (_AFTER if history.running else 1):
         return None
-    was, gain = before.mean(), opening(loss) - before.mean()
+    step, was, gain = after.step(0), before.mean(), opening(loss) - before.mean()
     width = min(len(after), 5 if scatter(before) > 0.8 else 2)
-    peak = float(np.convolve(after.values, np.ones(width) / width, "valid").max())
+    jump = float(np.convolve(after.values, np.ones(width) / width, "valid").max()) - was
     spread = max(float(before.values.std()), before.noise())
-    if peak - was < 6 * spread / np.sqrt(width) or peak <= before.values.max():
+    if jump < 6 * spread / np.sqrt(width) or was + jump <= before.values.max():
         return None
-    step = after.step(0)
-    at_once = after.values[0] - was >= 0.4 * (peak - was) and after.values[0] > before.values.max()
-    kicked = _first_update_grew(history, step)
-    if peak - was < max((0.02 if kicked else 0.15) * gain, 0.05 * abs(was)):
+    at_once = after.values[0] - was >= 0.4 * jump and after.values[0] > before.values.max()
+    share = 0.02 if _first_update_grew(history, step) else 0.15 if at_once else 0.25
+    if jump < max(share * gain, 0.05 * abs(was)):
         return None
     if not at_once:
-        cause = "It began well and rose with the first updates: restore the state of the optimizer and of its schedule too."
+        cause = "It rose with the first updates: restore the state of the optimizer and of its schedule too."
     elif abs(after.values[0] - was - gain) < 0.15 * gain:
-        cause = "That is where it first began: the weights were probably not restored."
+        cause = "That is where it first began, so the weights were probably not restored."
     else:
         cause = "Check that the latest weights were all restored, with the same vocabulary and preprocessing."
-    message = f"`{loss.name}` was about {number(was)} before the resume at step {step:,}, and {number(peak)} after it. {cause}"
-    severity = "error" if at_once and peak - was >= 0.5 * gain else "warning"
-    return Finding(
-        "resume_jump", severity, step, loss.name, message, "The loss jumped at a resume", (loss.name,)
+    message = (
+        f"`{loss.name}` was about {number(was)} before the resume at step {step:,}, "
+        f"and {number(was + jump)} after it. {cause}"
     )
+    severity: Severity = "error" if at_once and jump >= 0.5 * gain else "warning"
+    title = "The loss jumped at a resume"
+    return Finding("resume_jump", severity, step, loss.name, message, title, (loss.name,))
 
 
 def _first_update_grew(history: History, step: int) -> bool:

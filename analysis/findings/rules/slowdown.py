@@ -1,6 +1,7 @@
 """Steps get slower and slower."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..rule import Rule
 
 _PARTS = 6
 _POINTS = 30
+_TRACES = 16
 _GRADUAL, _SUDDEN = 2.0, 10.0  # a busy neighbour or an unfrozen backbone slows steps a few times, at once
 
 
@@ -19,40 +21,69 @@ def check(history: History) -> Iterator[Finding]:
     times = history.curve("time/step").finite
     if len(history.attempts) > 1:
         times = times[times.times >= history.attempts[-1].time]
-    if len(times) < _POINTS:
+    if found := _retracing(history, times):
+        yield found
+    elif len(times) < _POINTS:
         raise NotChecked(f"There are fewer than {_POINTS} step times.")
-    if times.times[-1] - times.times[0] < (10 if history.running else 1):
-        return
+    elif found := _slowing(history, times):
+        yield found
+
+
+def _retracing(history: History, times: Curve) -> Finding | None:
+    """This slows every step alike, so only the count of traces shows it."""
+    for notes in history.evidence("retracing").values():
+        traces = notes[-1].data["traces"]
+        # A few shapes of batch are traced once each, and are then quick.
+        if traces >= _TRACES and (history.last_step or 0) <= 4 * notes[-1].step:
+            pace = f", and a step takes {duration(times.share(0.5, 1).level())}" if len(times) else ""
+            message = (
+                f"The training step had been traced {traces:,} times by step {notes[-1].step:,}{pace}. "
+                "Pass tensors rather than Python numbers, pad to a few shapes, and make the tf.function once."
+            )
+            title = "The training step is traced again and again"
+            return Finding("slowdown", "warning", notes[0].step, times.name, message, title, (times.name,))
+    return None
+
+
+def _slowing(history: History, times: Curve) -> Finding | None:
+    lasted = times.times[-1] - times.times[0]
+    if lasted < (10 if history.running else 1):
+        return None
     # Equal numbers of steps, since fast steps share a point. The lower quartile leaves out pauses.
     edges = times.steps.searchsorted(np.linspace(times.steps[0], times.steps[-1] + 1, _PARTS + 1))
-    parts = [
-        times[min(edges[at], len(times) - 1) : max(edges[at + 1], edges[at] + 1)] for at in range(_PARTS)
-    ]
+    parts = [times[min(low, len(times) - 1) : max(high, low + 1)] for low, high in pairwise(edges)]
     levels = np.array([quantile(part.means, 0.25) for part in parts])
-    factor, rises = levels[-1] / levels[:2].min(), np.diff(levels) / (levels[-1] - levels[:2].min())
-    if factor < _GRADUAL or _does_more(history, parts[0], parts[-1], factor):
-        return
-    gradual = (rises > 0.07).sum() >= 4 - (factor >= _SUDDEN) and rises.min() > -0.05 and rises[-1] > 0.07
+    quick = levels[:2].min()
+    factor, rises = levels[-1] / quick, np.diff(levels) / (levels[-1] - quick)
+    if factor < (_GRADUAL if lasted >= 3 else 2 * _GRADUAL):
+        return None
+    # Larger batches keep the throughput, and a busy machine takes away the process's share of a core.
+    if _fall(history, "time/samples_per_second", parts, default=factor) < 0.9 * np.sqrt(factor):
+        return None
+    if factor < _SUDDEN / 2 and _fall(history, "system/cpu", parts, default=1) > np.sqrt(factor):
+        return None
+    gradual = (rises > 0.07).sum() >= 4 - (factor >= _SUDDEN / 2) and rises.min() > -0.05
     if not gradual and (factor < _SUDDEN / 2 or levels[-2] < levels[-1] / 2):
-        return
+        return None
     clear = gradual or (factor >= _SUDDEN and not any(len(model.tables) > 1 for model in history.watched))
     # An episode that counts as a step gets longer as the agent gets better, and learning may start late.
     severity: Severity = "warning" if clear and not history.roles.reinforcement else "info"
-    slow = times.means > 1.5 * levels[:2].min()
-    step = times.step(min(len(times) - 1, int(np.cumsum(np.where(slow, -1, 1)).argmax()) + 1))
+    last_quick = int(np.cumsum(np.where(times.means > 1.5 * quick, -1, 1)).argmax())
     message = (
-        f"A step took {duration(levels[:2].min())} at first and takes {duration(levels[-1])} now, "
-        f"{number(factor)} times as long. Look for something that grows in the loop: a state carried over without "
-        "detach(), operations added to a graph, or a function that is traced again for each new shape or number."
+        f"A step took {duration(quick)} at first and takes {duration(levels[-1])} now, {number(factor)} "
+        "times as long. Look for something that grows in the loop: a state carried over without detach(), "
+        "operations added to a graph, or a function that is traced again for each new shape or number."
     )
-    yield Finding("slowdown", severity, step, times.name, message, "Steps are getting slower", (times.name,))
+    step = times.step(min(last_quick + 1, len(times) - 1))
+    return Finding("slowdown", severity, step, times.name, message, "Steps are getting slower", (times.name,))
 
 
-def _does_more(history: History, first: Curve, last: Curve, factor: float) -> bool:
-    """Whether the batches have grown, so that the throughput is much as it was."""
-    speed = history.curve("time/samples_per_second").finite
-    early, late = speed.before(first.steps[-1] + 1), speed.since(last.steps[0])
-    return bool(len(early) and len(late)) and early.level() / late.level() < np.sqrt(factor) * 0.9
+def _fall(history: History, name: str, parts: list[Curve], default: float) -> float:
+    """How many times higher a series was early in the run than late."""
+    curve = history.curve(name).finite
+    curve = curve[curve.times > parts[0].times[0]]
+    early, late = curve.before(parts[1].steps[-1] + 1), curve.since(parts[-1].steps[0])
+    return early.level() / late.level() if len(early) and len(late) and late.level() else default
 
 
 RULE = Rule(check, ("memory_leak", "gpu_idle"), lambda cause, _: cause.severity != "info")

@@ -11,7 +11,7 @@ from ..phrases import duration, size
 from ..rule import Rule
 
 _TIMES_USUAL, _TIMES_LONGEST = 20, 3
-NOTABLE_SECONDS = 15.0
+_NOTABLE_SECONDS = 15.0
 _IDLE_SECONDS = 60.0
 _BUSY_SECONDS = 1800.0  # a process that computes may be in its first long validation
 
@@ -31,7 +31,7 @@ def check(history: History) -> Iterator[Finding]:
     quiet = history.now - max(curve.times.max() for curve in curves if len(curve))
     gaps = np.diff(paced.times)[paced.counts[1:] == 1]
     if (
-        quiet < NOTABLE_SECONDS
+        quiet < _NOTABLE_SECONDS
         or not len(gaps)
         or quiet < max(_TIMES_USUAL * median(gaps), _TIMES_LONGEST * gaps.max())
     ):
@@ -40,9 +40,10 @@ def check(history: History) -> Iterator[Finding]:
     memory = history.series.get("system/memory")
     step = paced.step(-1) if history.last_step is None else history.last_step
     usual = (paced.times[-1] - paced.times[0]) / max(paced.span, 1)
+    holding = f", with {size(memory.last)} of memory" if memory else ""
     message = (
-        f"There has been no step for {duration(quiet)} since step {step:,}, where one usually takes {duration(usual)}. "
-        f"The process is alive and {'busy' if busy else 'idle'}{f', with {size(memory.last)} of memory' if memory else ''}. "
+        f"There has been no step for {duration(quiet)} since step {step:,}, where one usually takes "
+        f"{duration(usual)}. The process is alive and {'busy' if busy else 'idle'}{holding}. "
         "Look for a hung loader worker, a rank that waits for the others, or a run that was never finished."
     )
     severity = "warning" if quiet >= (_BUSY_SECONDS if busy else _IDLE_SECONDS) else "info"

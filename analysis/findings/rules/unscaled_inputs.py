@@ -25,9 +25,9 @@ def check(history: History) -> Iterator[Finding]:
             continue
         subject = "/".join(filter(None, (scope, data["layer"]))) or None
         message = (
-            f"The inputs of {f'`{subject}`' if subject else 'the model'} have a mean of {number(data['mean'])} and a "
-            f"standard deviation of {number(data['std'])}, and reach {number(data['max_abs'])}. "
-            "Scale each feature to a mean of about 0 and a standard deviation of about 1."
+            f"The inputs of {f'`{subject}`' if subject else 'the model'} have a mean of "
+            f"{number(data['mean'])} and a standard deviation of {number(data['std'])}, and reach "
+            f"{number(data['max_abs'])}. Scale each feature to a mean of about 0 and a deviation of about 1."
         )
         severity = "warning" if scale >= _LARGE else "info"
         yield Finding(

@@ -19,9 +19,9 @@ def check(history: History) -> Iterator[Finding]:
     layers = list(first["layers"])
     kinds = " and ".join(dict.fromkeys(first["layers"].values()))
     message = (
-        f"{listed(layers, first['count'])} ({kinds}) ran in training mode in {len(wrong):,} of {len(passes):,} "
-        f"validation passes, which makes `{first['validation']}` noisy and lets batch norm learn from it. "
-        "Call model.eval() before validating, or in Keras pass training=False."
+        f"{listed(layers, first['count'])} ({kinds}) ran in training mode in {len(wrong):,} of "
+        f"{len(passes):,} passes over `{first['validation']}`, which makes the results noisy and lets "
+        "batch norm learn from it. Call model.eval() before validating, or in Keras pass training=False."
     )
     latest = [note for note in passes if note.data["validation"] == first["validation"]][-1]
     severity: Severity = "error" if latest.data["count"] and latest.data.get("observed", True) else "warning"

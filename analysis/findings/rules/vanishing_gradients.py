@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..curve import streak
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import number
-from ..rule import STUCK, Rule
+from ..rule import STUCK, Rule, follows
 from ..watched import Watched
 
 _VANISHED = 1e-4  # the first layer's gradient over the largest
+_FAINT = 1e-3  # only trouble if the loss is stuck as well
 _FEWEST_LAYERS = 4
 _MOST_READ = 8
+_STEPS = 25
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -30,32 +32,33 @@ def check(history: History) -> Iterator[Finding]:
 
 
 def _vanishing(history: History, model: Watched, paths: list[str]) -> Finding | None:
-    picks = np.unique(np.linspace(0, len(paths) - 1, _MOST_READ).round().astype(int))
     first, last = (history.curve(model.series("grad_norm", paths[at])).finite for at in (0, -1))
-    if len(first) < 2 or not len(last) or first.values.min() > 100 * _VANISHED * last.values.max():
+    if not len(first) or not len(last) or first.values.min() > 10 * _FAINT * last.values.max():
         return None
+    if (history.running and len(first) < 2) or (history.last_step or 0) - first.steps[0] < _STEPS:
+        return None
+    picks = np.unique(np.linspace(0, len(paths) - 1, _MOST_READ).round().astype(int))
     curves = [history.curve(model.series("grad_norm", paths[at])).finite for at in picks]
     norms = np.array([np.interp(first.steps, c.steps, c.values) for c in curves if len(c)])
     shares = norms / norms[len(norms) // 2 :].max(axis=0)
     # A slope, not a cliff: one zero-initialised or tiny layer also starves all that is before it.
     sloping = ((shares > 3 * shares[0]) & (shares < 0.05)).any(axis=0)
-    starved = (shares[0] < _VANISHED) & sloping
-    lasting = streak(starved)
-    if starved.sum() < 2 or (history.running and first.span < 50):
+    starved, faint = (shares[0] < _VANISHED) & sloping, (shares[0] < _FAINT) & sloping
+    if not (starved.any() or faint.mean() >= 0.5):
         return None
-    at = len(first) - lasting if lasting >= 2 else int(starved.argmax())
-    subject, end = model.subject(paths[0]), model.subject(paths[-1])
-    outcome = "" if lasting else f", until step {first[starved].step(-1):,}"
+    at = len(first) - streak(faint) if faint[-1] else int(faint.argmax())
+    step, subject = first.step(at), model.subject(paths[0])
+    recovered = "" if faint[-1] else f", until about step {first.step(np.flatnonzero(faint)[-1] + 1):,}"
     message = (
-        f"The gradient shrinks from {number(norms[-1, at])} in `{end}` to {number(norms[0, at])} in `{subject}` "
-        f"across {len(paths)} layers, so the first layers got almost nothing from step {first.step(at):,}{outcome}. "
+        f"The gradient shrinks from {number(norms[-1, at])} in `{model.subject(paths[-1])}` to "
+        f"{number(norms[0, at])} in `{subject}` across {len(paths)} layers, so the first layers got almost "
+        f"nothing from step {step:,}{recovered}. "
         "Replace sigmoid or tanh with ReLU, or add normalisation or residual connections."
     )
-    severity = "warning" if lasting >= 2 or starved.mean() >= 0.3 else "info"
+    lasting = streak(starved) >= min(2, len(first)) or (starved.sum() >= 2 and starved.mean() >= 0.3)
+    severity: Severity = "warning" if lasting else "info"
     title = "Gradients vanish in the first layers"
-    return Finding(
-        "vanishing_gradients", severity, first.step(at), subject, message, title, (first.name, last.name)
-    )
+    return Finding("vanishing_gradients", severity, step, subject, message, title, (first.name, last.name))
 
 
-RULE = Rule(check, ("no_gradient", "dead_units", *STUCK))
+RULE = Rule(check, ("no_gradient", "dead_units", *STUCK), follows)

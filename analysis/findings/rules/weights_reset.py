@@ -29,10 +29,10 @@ def _made_anew(history: History, model: Watched) -> Finding | None:
             replaced[0].step,
             model.subject(next(p for p in replaced[-1].data["paths"] if p in paths)),
         )
-        evidence = f"`{subject}` has been replaced by a new tensor at least {replaced[-1].data['occurrence']:,} times"
+        evidence = f"`{subject}` has been made anew at least {replaced[-1].data['occurrence']:,} times"
     else:
         return None
-    message = f"{evidence}, so it never learns. Create layers once, in the constructor, and only call them afterwards."
+    message = f"{evidence}, so it never learns. Create layers once, in the constructor."
     title = "Layers are made anew while training"
     return Finding("weights_reset", "error", step, subject, message, title, history.roles.losses)
 
@@ -47,8 +47,8 @@ def _initialized_again(history: History, model: Watched) -> Finding | None:
     severity: Severity = "info" if times == 1 else "warning" if history.roles.reinforcement else "error"
     message = (
         f"Between two optimizer steps, {listed(subjects)} took values unrelated to those before (a cosine of "
-        f"{number(min(cosines.values()))}): at step {notes[0].step:,}, and at least {counted(times, 'time')} in all. "
-        "Unless that is meant, move the initializer out of the loop."
+        f"{number(min(cosines.values()))}): at step {notes[0].step:,}, and at least {counted(times, 'time')} "
+        "in all. Unless that is meant, move the initializer out of the loop."
     )
     series = (*history.roles.losses, f"weight_norm/{subjects[0]}")
     return Finding(
