@@ -10,7 +10,7 @@ from .tasks import Plan
 # When the device is this far ahead, waiting for it is the only way to keep memory bounded.
 _MOST_PARTS = 4096
 _MOST_NUMBERS = 1 << 23
-_MOST_ROWS = 1 << 15  # on the host; a row has a dozen derived values besides its outputs
+_MOST_ROWS = 1 << 14  # on the host; a row has a dozen derived values besides its outputs
 _MOST_BATCHES = 512
 
 
@@ -61,7 +61,9 @@ class Pipeline:
             self._reduce_gathered(everything=ops is not self._kind[0])
         self._kind = kind
         rows, width = outputs.shape
-        at_once = max(min(ops.chunk // width, _MOST_ROWS if ops.on_host else ops.chunk // 8), 1)
+        at_once = max(
+            min(ops.chunk // self.plan.bulk // width, _MOST_ROWS if ops.on_host else ops.chunk // 8), 1
+        )
         if 2 * rows >= at_once:
             step = math.ceil(rows / math.ceil(rows / at_once))
             for start in range(0, rows, step):

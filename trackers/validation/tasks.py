@@ -23,6 +23,7 @@ class Plan:
 
     prepare: Callable[[Ops, Array, Array], Any]
     tallies: Sequence[Tally[Any]]
+    bulk: int = 4  # the working memory that an output takes, against a lone float32
 
 
 def make_plan(options: Options, width: int, *, per_pixel: bool) -> Plan:
@@ -33,7 +34,9 @@ def make_plan(options: Options, width: int, *, per_pixel: bool) -> Plan:
     soundness = Soundness(probabilities=probabilities)
     if task == "tokens":
         prepare = partial(score_classes, probabilities=probabilities, ranked=False, clipped=False)
-        return Plan(prepare, [Perplexity(), Mean("accuracy", lambda scored: scored.came_true), soundness])
+        return Plan(
+            prepare, [Perplexity(), Mean("accuracy", lambda scored: scored.came_true), soundness], bulk=1
+        )
 
     ranked, binary = width <= MOST_CLASSES, task == "binary"
     tallies: list[Tally[Any]]

@@ -33,7 +33,7 @@ class Ranking(Tally[Scored]):
     def __init__(self, width: int, *, binary: bool) -> None:
         self._width, self._binary = width, binary
         self._tolerance = next(tolerance for most, tolerance in _TOLERANCES.items() if width <= most)
-        self._rows_at_once = min(max((1 << 21) // width, 4096), 1 << 16)
+        self._rows_at_once = min(max((1 << 20) // width, 4096), 1 << 16)
         self._held: list[tuple[Array, Array]] = []
         self._held_rows = 0
         self._ops: Ops | None = None
@@ -53,7 +53,7 @@ class Ranking(Tally[Scored]):
         if ops is None or not held:
             return
         labels = ops.concatenate([labels for _, labels in held])
-        at_once = max(ops.chunk // rows, 8)
+        at_once = max(ops.chunk // 8 // rows, 2)  # each number is copied several times below
         for start in range(0, self._width, at_once):
             some = slice(start, start + at_once)
             classes = ops.arange(self._width)[some]
