@@ -1,0 +1,21 @@
+import logging
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def said(caplog):
+    """The tracker's warnings, findings aside. A test that does not take them out with `said()` must cause none."""
+    caplog.set_level(logging.DEBUG, "gradwatch")
+    taken = 0
+
+    def take():
+        nonlocal taken
+        records = [
+            each for each in caplog.get_records("call") if (each.name, each.module) == ("gradwatch", "guard")
+        ]
+        new, taken = records[taken:], len(records)
+        return [each.getMessage() for each in new if each.levelno >= logging.WARNING]
+
+    yield take
+    assert take() == []

@@ -1,0 +1,116 @@
+"""Each batch's own loss and metrics. What Keras gives callbacks are means over the epoch, which hide spikes."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..recorder import Recorder
+from . import replicas
+from .clock import Moment
+from .fit_steps import FitSteps
+from .observing import Observed, Share, share
+from .ring import Place, Ring
+
+_ROWS = 4096
+_COMPUTED_LOSS = ""  # stands in for "loss" where no metric of that name was updated
+
+
+class BatchValues:
+    def __init__(self, recorder: Recorder, model: Any, steps: FitSteps) -> None:
+        self.names: set[str] = set()  # the keys of Keras's logs that are recorded for each batch
+        self._recorder, self._model, self._steps = recorder, model, steps
+        self._rings: dict[tuple[tuple[str, ...], Place], Ring] = {}
+        self._taken: dict[Ring, int] = defaultdict(int)
+        self._eager: deque[tuple[Moment, tuple[str, ...], Any]] = deque()
+        self._totals: dict[int, dict[str, Any]] = {}  # by tick
+        self._nested: set[str] = set()
+
+    def emit_nested(self, shares: Mapping[str, Share]) -> None:
+        """Keep values from a function or branch inside the step, where replicas cannot be summed."""
+        if replicas.count() == 1:
+            self._nested.update(shares)
+            self._emit(shares)
+
+    def emit_step(self, observed: Observed, logs: Any) -> None:
+        """Keep a value for each of the step's logs, where that can be the batch's own."""
+        logs = logs if isinstance(logs, Mapping) else {}
+        by_name = {metric.name: metric for metric in observed.means}
+        shares: dict[str, Share] = {}
+        for name, value in logs.items():
+            metric = next((each for each, result in observed.results if result is value), by_name.get(name))
+            if metric in observed.means:
+                shares[name] = observed.means[metric]
+        if observed.loss is not None and ("loss" not in shares or replicas.count() > 1):
+            shares["loss"] = share(observed.loss, tf.maximum(observed.samples, int(replicas.count() == 1)))
+        covered = {*shares, *(name or "loss" for name in self._nested)}
+        cumulative = _metric_names(self._model) - {"loss"}
+        returned = {
+            name: share(value, 1)
+            for name, value in logs.items()
+            if name not in covered and name not in cumulative and _is_number(value)
+        }
+        if returned and not observed.computed_loss:
+            self._mark_as_running_means(list(returned))
+        self.names |= covered | set(returned)
+        shares |= returned
+        sums = replicas.summed([part for pair in shares.values() for part in pair])
+        if shares and replicas.is_first():
+            self._emit(dict(zip(shares, zip(sums[::2], sums[1::2], strict=True), strict=True)))
+
+    def drain(self) -> None:
+        for _ in range(len(self._eager)):
+            moment, names, row = self._eager.popleft()
+            self._write(dict(zip(names, row.numpy().reshape(-1, 2), strict=True)), moment)
+        if (moments := self._steps.traced) is None:
+            return
+        complete = moments.position  # before the rings are read: a step that is running has more to write
+        for (names, _), ring in list(self._rings.items()):
+            start, self._taken[ring] = self._taken[ring], ring.count()
+            for row in ring.read(start, self._taken[ring]) if start < self._taken[ring] else ():
+                totals = self._totals.setdefault(int(row[0]), {})
+                for name, pair in zip(names, row[1:].reshape(-1, 2), strict=True):
+                    totals[name] = totals[name] + pair if name in totals else pair
+        for tick in sorted(tick for tick in self._totals if tick < complete):
+            totals = self._totals.pop(tick)
+            if known := moments.get(tick):
+                self._write(totals, known)
+
+    def _emit(self, shares: Mapping[str, Share]) -> None:
+        names, parts = tuple(shares), [part for pair in shares.values() for part in pair]
+        if tf.executing_eagerly():
+            self._eager.append((self._steps.running(), names, tf.stack(parts)))
+            return
+        place = self._steps.place()
+        if (names, place) not in self._rings:
+            self._rings[names, place] = Ring(1 + len(parts), _ROWS, place.device, place.counters)
+        self._rings[names, place].push(tf.stack([tf.cast(self._steps.stamp(), tf.float64), *parts]))
+
+    def _write(self, totals: dict[str, Any], moment: Moment) -> None:
+        if (computed := totals.pop(_COMPUTED_LOSS, None)) is not None:
+            totals.setdefault("loss", computed)
+        values = {
+            f"train/{name}": float(total / weight) for name, (total, weight) in totals.items() if weight
+        }
+        self._recorder.write(values, moment.step, time=moment.time)
+
+    def _mark_as_running_means(self, names: list[str]) -> None:
+        for name in set(names) - self.names:
+            self._recorder.define(f"train/{name}", running_mean=True)
+        self._recorder.warn_once(
+            "keras/running means",
+            f"train_step does not call compute_loss, so the batch's own {', '.join(names)} is not known. What it "
+            "returns is recorded, marked as a running mean. Report it through a keras.metrics.Mean for exact values.",
+        )
+
+
+def _metric_names(model: Any) -> set[str]:
+    return {each.name for metric in model.metrics for each in getattr(metric, "metrics", None) or [metric]}
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, tf.Tensor):
+        return bool(value.shape.rank == 0 and (value.dtype.is_floating or value.dtype.is_integer))
+    return isinstance(value, int | float | np.number)

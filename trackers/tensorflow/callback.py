@@ -1,0 +1,177 @@
+"""The callback for `model.fit` and `model.evaluate`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, Literal
+
+import keras
+
+from ..gradients import DEFAULT_EVERY
+from ..gradients.evidence import note_training_mode
+from ..run import Run, Task
+from . import following
+from .passes import Choices, Pass
+from .tasks import Outputs
+
+if TYPE_CHECKING:
+    from .evaluation import Evaluation
+    from .training import Training
+
+Logs = Mapping[str, Any] | None
+
+
+class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    """Records each batch's loss, gradients and weights, and validates over the whole set.
+
+    `task` and `outputs` are read from the compiled loss unless given; they and the next four arguments are
+    those of `Run.validation`. `scope` is "val" within `fit` and "test" in an `evaluate` of its own, unless
+    given. `name` and `every` are those of `Run.watch`.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        *,
+        task: Task | Literal["auto"] | None = "auto",
+        outputs: Outputs | None = None,
+        classes: Sequence[Any] | None = None,
+        ignore_index: int | None = None,
+        metrics: Mapping[str, Callable[..., Any]] | None = None,
+        confusion_metrics: Mapping[str, Callable[..., Any]] | None = None,
+        scope: str | None = None,
+        name: str | None = None,
+        every: int = DEFAULT_EVERY,
+    ) -> None:
+        super().__init__()
+        if not isinstance(run, Run):
+            raise TypeError(f"`run` must be what gradwatch.start() returned, but got {type(run).__name__}.")
+        self._choices = Choices(task, outputs, classes, ignore_index, metrics, confusion_metrics)
+        # A wrong argument fails here, not after the first epoch.
+        self._choices.validation(run, "val" if scope is None else scope, "multiclass", "logits", None)
+        run._watches.reporter(name, every)
+        self._run, self._recorder = run, run._recorder
+        self._scope, self._name, self._every = scope, name, every
+        self._training: Training | None = None
+        self._evaluation: Evaluation | None = None
+        self._pass: Pass | None = None
+        self._pause = ExitStack()
+        self._fitting = False
+        self._epoch = 0
+        self._step: int | None = None  # the next one, on other back ends
+        self._batch = 0
+        self._traceable = keras.backend.backend() == "tensorflow"
+        if not self._traceable:
+            # Where a callback has this method, Keras makes every step wait for its device to hand over the logs.
+            self.on_train_batch_end = self._record_logs
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self._detach()  # Ctrl-C skips `on_train_end`
+        self._fitting = True
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._epoch = epoch
+        self._pause.close()
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._batch = batch
+        training = self._training
+        if training is not None and training.function.is_current and not self._recorder.finished:
+            training.function.arm()
+        elif self._active and self._traceable:
+            # Not before the first batch: another callback may yet restore or compile the model.
+            with self._recorder.guard("attaching to the model"):
+                self._attach()
+        elif self._active and self._step is None:
+            with self._recorder.guard("reading the optimizer's step"):
+                self._step = self._first_step()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if not self._active:
+            return
+        self._pause.enter_context(self._recorder.paused())  # checkpoints are no step time
+        if self._training is not None:
+            with self._recorder.guard("recording an epoch's metrics"):
+                self._training.end_epoch(logs or {})
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        self._detach()
+
+    def on_test_begin(self, logs: Logs = None) -> None:
+        self._end_pass()
+        if not self._active:
+            return
+        in_fit = self._fitting and getattr(self.model, "_eval_epoch_iterator", None) is not None
+        self._pause.enter_context(self._recorder.paused())
+        self._pass = Pass(self._run, self.model, self._scope or ("val" if in_fit else "test"), self._choices)
+        if self._traceable:
+            from .attached import attached
+
+            with self._recorder.guard("attaching to the model"):
+                self._evaluation = attached(self._recorder).evaluation(self.model, self._detach)
+                self._evaluation.current = self._pass
+
+    def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if self._evaluation is not None:
+            self._evaluation.function.arm()
+
+    def on_test_end(self, logs: Logs = None) -> None:
+        if self._pass is not None and self._active:
+            with self._recorder.guard("recording a validation pass"):
+                self._pass.finish(logs)
+                if self._evaluation is not None and (modes := self._evaluation.modes).observed:
+                    note_training_mode(
+                        self._recorder, self._pass.scope, self._recorder.step, modes.in_training
+                    )
+        self._end_pass()
+        self._pause.close()
+
+    @property
+    def _active(self) -> bool:
+        return self._recorder.enabled and not self._recorder.finished
+
+    def _first_step(self) -> int:
+        return following.first_step(self._recorder, self.model, self._epoch, (self.params or {}).get("steps"))
+
+    def _attach(self) -> None:
+        from .attached import attached
+
+        earlier, self._training = self._training, None
+        training = attached(self._recorder).training(
+            self._run._watches, self.model, self._name, self._every, self._detach
+        )
+        if earlier is not None:
+            earlier.end()
+        training.begin(self._first_step())
+        training.function.arm()
+        self._training = training
+
+    def _record_logs(self, batch: int, logs: Logs = None) -> None:
+        if self._step is None or not self._active:
+            return
+        with self._recorder.guard("recording a batch's logs"):
+            self._recorder.warn_once(
+                "keras/back end",
+                f"On the {keras.backend.backend()} back end, KerasCallback records only Keras's own logs, marked as "
+                "running means. Gradients, each batch's own loss and whole-set validation need TensorFlow's.",
+            )
+            # The last call of an epoch may hold fewer batches than its number says.
+            last = min(batch, ((self.params or {}).get("steps") or batch + 1) - 1)
+            self._step += max(1, last - self._batch + 1)
+            following.reach(self._recorder, self._step - 1)
+            following.write_running_means(self._recorder, logs or {})
+
+    def _end_pass(self) -> None:
+        if self._evaluation is not None:
+            self._evaluation.current = None
+            self._evaluation.function.uninstall()
+        if self._pass is not None:
+            self._pass.abandon()
+        self._pass = self._evaluation = None
+
+    def _detach(self) -> None:
+        self._end_pass()
+        self._pause.close()
+        training, self._training, self._step, self._fitting = self._training, None, None, False
+        if training is not None:
+            with self._recorder.guard("detaching from the model"):
+                training.end()

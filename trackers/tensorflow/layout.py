@@ -1,0 +1,105 @@
+"""The three kinds of row that an optimizer step yields, and where each number stands in them.
+
+step       gradient squares, (loss scale, learning rate, is a sample), fingerprints found, and left
+sample     weight squares, dead shares, update squares
+histogram  input values, weight values, gradient values
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from ...db.model import Floats
+from ..gradients.histogram import HISTOGRAM_VALUES
+from .tensors import sample_size
+
+Kind = Literal["step", "sample", "histogram"]
+KINDS: tuple[Kind, ...] = ("step", "sample", "histogram")
+INPUT_VALUES = 1024
+_FINGERPRINT_VALUES = (32, 64)  # fewest, most
+_HISTOGRAM_BUDGET = 2**18
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One variable of a step. With gradients given by name alone, `variable` is None."""
+
+    key: Any  # the variable's identity, or that name
+    variable: Any
+    shape: tuple[int, ...]
+    has_gradient: bool
+    unit_axis: int | None
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the numbers of a step mean."""
+
+    optimizer: str | None = None  # its class
+    scales_loss: bool = False  # dynamically, so that a step which overflows is skipped
+    accumulation: int = 1
+    clipping: Literal["before", "after", "unknown"] = "unknown"
+
+
+@dataclass(eq=False)
+class Layout:
+    """Fixed for as long as an optimizer is given the same variables, and gradients for the same ones."""
+
+    slots: Sequence[Slot]
+    settings: Settings
+    input_layer: tuple[str, bool] | None = None  # its path, and whether it rescales its input
+
+    @cached_property
+    def gradients(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.has_gradient]
+
+    @cached_property
+    def weights(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.variable is not None]
+
+    @cached_property
+    def updated(self) -> list[Slot]:
+        return self.weights if self.settings.optimizer else []
+
+    @cached_property
+    def kernels(self) -> list[Slot]:
+        return [slot for slot in self.gradients if slot.unit_axis is not None]
+
+    @cached_property
+    def fingerprints(self) -> list[tuple[Slot, int]]:
+        """The first and last matrix, with how many of their values are compared between steps."""
+        fewest, most = _FINGERPRINT_VALUES
+        matrices = [slot for slot in self.updated if len(slot.shape) > 1 and slot.count >= fewest]
+        return [(slot, min(most, slot.count)) for slot in matrices[:1] + matrices[1:][-1:]]
+
+    @cached_property
+    def histogram_limit(self) -> int:
+        """Values for one histogram: fewer in a model of many tensors, since they wait on its device."""
+        return min(HISTOGRAM_VALUES, max(512, _HISTOGRAM_BUDGET // max(1, len(self.slots))))
+
+    @cached_property
+    def sizes(self) -> dict[Kind, list[int]]:
+        marks = sum(size for _, size in self.fingerprints)
+        samples = [sample_size(slot.count, self.histogram_limit) for slot in (*self.weights, *self.gradients)]
+        return {
+            "step": [len(self.gradients), 3, marks, marks],
+            "sample": [len(self.weights), len(self.kernels), len(self.updated)],
+            "histogram": [INPUT_VALUES, *samples],
+        }
+
+    def split(self, kind: Kind, row: Floats) -> list[Floats]:
+        """A row's parts, in the order above."""
+        return [row[start:end] for start, end in self._bounds[kind]]
+
+    @cached_property
+    def _bounds(self) -> dict[Kind, list[tuple[int, int]]]:
+        ends = {kind: np.cumsum(sizes).tolist() for kind, sizes in self.sizes.items()}
+        return {kind: list(zip([0, *each], each, strict=False)) for kind, each in ends.items()}

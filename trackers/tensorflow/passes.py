@@ -1,0 +1,129 @@
+"""One evaluation by Keras, as a validation of each of the model's outputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from ..run import Run, Task
+from ..validation import Validation
+from .following import numbers
+from .tasks import Outputs, by_output, infer
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The user's say in how outputs are scored. The fields are arguments of `Run.validation`."""
+
+    task: Task | Literal["auto"] | None
+    outputs: Outputs | None
+    classes: Sequence[Any] | None
+    ignore_index: int | None
+    metrics: Mapping[str, Callable[..., Any]] | None
+    confusion_metrics: Mapping[str, Callable[..., Any]] | None
+
+    def validation(
+        self, run: Run, scope: str, task: Task | None, outputs: Outputs, ignored: int | None
+    ) -> Validation:
+        ignored = ignored if self.ignore_index is None else self.ignore_index
+        return run.validation(
+            task if self.task == "auto" else self.task,
+            scope=scope,
+            outputs=self.outputs or outputs,
+            classes=self.classes,
+            ignore_index=-100 if ignored is None else ignored,
+            metrics=self.metrics,
+            confusion_metrics=self.confusion_metrics,
+            ranks="local",
+        )
+
+
+@dataclass(frozen=True)
+class Head:
+    """One output's part of a batch."""
+
+    outputs: Any
+    targets: Any
+    activated: bool
+    mask: Any = None
+
+    def unmasked(self) -> tuple[Any, Any]:
+        if self.mask is None:
+            return self.outputs, self.targets
+        keep = np.asarray(self.mask, bool)
+        return np.asarray(self.outputs)[keep], np.asarray(self.targets)[keep]
+
+
+class Pass:
+    """Where outputs cannot be scored, Keras's own results are still recorded."""
+
+    def __init__(self, run: Run, model: Any, scope: str, choices: Choices) -> None:
+        self.scope = scope
+        self.samples = 0
+        self._run, self._model, self._choices = run, model, choices
+        self._recorder = run._recorder
+        self._validations: dict[str, Validation] = {}
+        self._updated = self._failed = False
+
+    def update(self, heads: Mapping[str, Head], loss: Any, samples: int) -> None:
+        """Add one replica's part of a batch."""
+        if self._failed or not samples:
+            return
+        self._updated = True
+        try:
+            for name, head in heads.items():
+                self._validation(name, head).update(*head.unmasked(), loss=None if name else loss)
+            if loss is not None and "" not in heads:
+                self._validation("", None).update(loss=loss, count=samples)
+        except (TypeError, ValueError, IndexError) as error:
+            self._fail(error)
+
+    def finish(self, logs: Mapping[str, Any] | None) -> None:
+        """Record the pass, and beside it those of Keras's metrics that it has no figure of the same name for."""
+        own: dict[str, float] = {}
+        try:
+            for name, validation in self._validations.items():
+                validation.__exit__(None, None, None)
+                own = own if name else validation.result
+        except (TypeError, ValueError) as error:
+            self._fail(error)
+        if self.samples and not self._updated:
+            self._recorder.warn_once(
+                "keras/no outputs",
+                "test_step shows its outputs to neither compute_loss nor compute_metrics, or is a tf.function, "
+                "so only the metrics that it returns are recorded. Call compute_metrics(x, y, y_pred) in it.",
+            )
+        theirs = numbers(logs) | ({"count": self.samples} if self.samples else {})
+        values = {f"{self.scope}/{name}": value for name, value in theirs.items() if name not in own}
+        if own:
+            self._recorder.write(values, self._recorder.step)
+        else:
+            self._recorder.log(values)
+
+    def abandon(self) -> None:
+        while self._validations:
+            self._validations.popitem()[1].abandon()
+
+    def _validation(self, name: str, head: Head | None) -> Validation:
+        if name not in self._validations:
+            if head is None:
+                validation = self._run.validation(None, scope=self.scope, ranks="local")
+            else:
+                losses = by_output(self._model, self._model.loss)
+                found = infer(losses.get(name, losses.get("")), tuple(head.outputs.shape), head.activated)
+                scope = f"{self.scope}/{name}"
+                validation = self._choices.validation(
+                    self._run, scope, found.task, found.outputs, found.ignore_index
+                )
+            self._validations[name] = validation.__enter__()
+        return self._validations[name]
+
+    def _fail(self, error: Exception) -> None:
+        self._failed = True
+        self.abandon()
+        self._recorder.warn_once(
+            f"keras/pass/{self.scope}",
+            f"The {self.scope!r} pass records only Keras's own metrics, since its outputs could not be scored "
+            f"({error}) Tell KerasCallback the task, or pass task=None.",
+        )

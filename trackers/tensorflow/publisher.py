@@ -1,0 +1,166 @@
+"""Turns a gauge's rows into the series and records of one watched model."""
+
+import math
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...db.model import Floats
+from ..gradients.measurement import Measurement, Parameter, combined
+from ..gradients.names import TOTAL
+from ..gradients.reporter import Reporter
+from .clock import Moment
+from .layout import Layout, Slot
+from .names import Named, named_variables, paths_without_model
+from .probes import Reading
+
+Paths = Mapping[Any, str]  # by a slot's key
+_INPUTS_DESCRIBED = 3
+
+
+class Publisher:
+    """With no model, the variables that the optimizer is given are all that is known."""
+
+    def __init__(
+        self, reporter: Reporter, model: Any, holders: dict[Any, str], complete: bool = False
+    ) -> None:
+        """`holders` gives the optimizer's class for each variable that one is given, across the run.
+
+        Variables outside the model are left out, unless `complete`.
+        """
+        self._complete = complete or model is None
+        self.reporter = reporter
+        self.model = model
+        self._holders = holders
+        self._paths: weakref.WeakKeyDictionary[Layout, Paths] = weakref.WeakKeyDictionary()
+        self._layout: Layout | None = None
+        self._left: Floats | None = None
+        self._identities: dict[str, int] = {}
+        self._inputs = 0
+
+    def variables(self) -> dict[int, Named]:
+        return {} if self.model is None else named_variables(self.model)
+
+    def meet(self, layout: Layout) -> None:
+        """Name a layout's variables."""
+        keys = {slot.key for slot in layout.slots}
+        paths: dict[Any, str] = {key: named.path for key, named in self.variables().items() if key in keys}
+        if self._complete:
+            others = [slot for slot in layout.weights if slot.key not in paths]
+            names = paths_without_model([slot.variable for slot in others])
+            paths |= {slot.key: name for slot, name in zip(others, names, strict=True)}
+            paths |= {slot.key: slot.key for slot in layout.slots if slot.variable is None}
+        self._paths[layout] = paths
+        if layout.settings.optimizer:
+            self._holders.update(dict.fromkeys(keys, layout.settings.optimizer))
+
+    def publish(self, reading: Reading, moment: Moment) -> None:
+        layout = reading.layout
+        if paths := self._paths.get(layout):
+            write = {"step": self._step, "sample": self._sample, "histogram": self._histograms}[reading.kind]
+            write(layout, paths, layout.split(reading.kind, reading.row), moment)
+
+    def tabulate(self, step: int, layout: Layout | None = None) -> None:
+        """Store the parameter table if it has changed, and say so if its paths have other variables."""
+        variables = self.variables()
+        if not variables and layout is not None:
+            paths = self._paths[layout]
+            variables = {s.key: Named(paths[s.key], s.variable) for s in layout.weights if s.key in paths}
+        if not variables:
+            return
+        table = [_row(named, self._holders.get(key)) for key, named in variables.items()]
+        strays = (
+            sum(slot.key not in variables and not slot.has_gradient for slot in layout.slots) if layout else 0
+        )
+        self.reporter.parameters(step, table, strays)
+        before, self._identities = self._identities, {named.path: key for key, named in variables.items()}
+        if replaced := [path for path, key in self._identities.items() if before.get(path, key) != key]:
+            self.reporter.evidence.replaced(step, replaced)
+
+    def _step(self, layout: Layout, paths: Paths, parts: Sequence[Floats], moment: Moment) -> None:
+        squares, scalars, found, left = parts
+        scale, rate, sample = scalars.tolist()
+        changed = layout is not self._layout
+        if changed or sample:
+            self._describe(layout, paths, moment.step, bool(sample))
+        if not changed and self._left is not None and self._left.tobytes() != found.tobytes():
+            self._compare(layout, paths, self._left, found, moment.step)
+        self._layout, self._left = layout, left
+        if layout.settings.scales_loss and not math.isfinite(squares.sum()):
+            return  # the optimizer skipped this step, and lowered its scale
+        norms = _by_path(layout.gradients, np.sqrt(squares) / scale, paths)
+        total = combined(list(norms.values()))
+        if sample or not math.isfinite(total):
+            norms = {path: norms[path] for path in paths.values() if path in norms}  # in the model's order
+        elif norms:
+            norms = {TOTAL: total}
+        measured = Measurement(
+            gradient_norms=norms,
+            learning_rates=[rate] if layout.settings.optimizer else [],
+            unclipped=total if norms and layout.settings.clipping == "before" else None,
+        )
+        self._write(measured, bool(sample), moment)
+
+    def _describe(self, layout: Layout, paths: Paths, step: int, sample: bool) -> None:
+        settings = layout.settings
+        self.reporter.describe(
+            framework="keras",
+            optimizer=settings.optimizer,
+            clipping=settings.clipping,
+            accumulation=settings.accumulation,
+            per_micro_batch=settings.accumulation > 1 or None,
+        )
+        if sample or layout is not self._layout:
+            self.tabulate(step, layout)
+        cut_off = {
+            s.key for s in layout.slots if not s.has_gradient and getattr(s.variable, "trainable", True)
+        }
+        self.reporter.missing(step, [path for key, path in paths.items() if key in cut_off], sample)
+
+    def _compare(self, layout: Layout, paths: Paths, left: Floats, found: Floats, step: int) -> None:
+        samples, start = {}, 0
+        for slot, size in layout.fingerprints:
+            if slot.key in paths:
+                samples[paths[slot.key]] = (left[start : start + size], found[start : start + size])
+            start += size
+        self.reporter.evidence.between_steps(step, samples)
+
+    def _sample(self, layout: Layout, paths: Paths, parts: Sequence[Floats], moment: Moment) -> None:
+        weights, dead, updates = parts
+        measured = Measurement(
+            weight_norms=_by_path(layout.weights, np.sqrt(weights), paths),
+            dead_units=_by_path(layout.kernels, dead, paths),
+            update_norms=_by_path(layout.updated, np.sqrt(updates), paths),
+        )
+        self._write(measured, True, moment)
+
+    def _histograms(self, layout: Layout, paths: Paths, parts: Sequence[Floats], moment: Moment) -> None:
+        inputs, *samples = parts
+        for index, (slot, values) in enumerate(
+            zip([*layout.weights, *layout.gradients], samples, strict=True)
+        ):
+            if slot.key in paths:
+                of_weights = index < len(layout.weights)
+                self.reporter.histogram(
+                    moment.step, "weights" if of_weights else "gradients", paths[slot.key], values, slot.count
+                )
+        if layout.input_layer and self._inputs < _INPUTS_DESCRIBED:
+            self._inputs += 1
+            self.reporter.evidence.input_scale(moment.step, inputs, *layout.input_layer)
+
+    def _write(self, measured: Measurement, sample: bool, moment: Moment) -> None:
+        values = self.reporter.values(moment.step, measured, sample)
+        self.reporter.recorder.write(values, moment.step, time=moment.time)
+
+
+def _by_path(slots: Sequence[Slot], values: Floats, paths: Paths) -> dict[str, float]:
+    return {paths[s.key]: value for s, value in zip(slots, values.tolist(), strict=True) if s.key in paths}
+
+
+def _row(named: Named, optimizer: str | None) -> Parameter:
+    variable = named.variable
+    dtype = getattr(variable.dtype, "name", variable.dtype)
+    shape = tuple(int(size) for size in variable.shape)
+    return Parameter(named.path, shape, dtype, bool(variable.trainable), optimizer)

@@ -1,0 +1,104 @@
+"""How values leave a traced graph: it writes rows into a variable, and Python reads them later.
+
+Calling back into Python would rule out XLA, and returning the values would change the user's function.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from ...db.model import Floats
+
+HOST = "/device:CPU:0"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the step that is being run or traced computes."""
+
+    device: str
+    compiled: bool  # by XLA
+
+    @classmethod
+    def of(cls, variable: Any) -> Self:
+        """The place of a step that uses `variable`, which may be None."""
+        device = getattr(getattr(variable, "_value", variable), "device", None)
+        if not isinstance(device, str) or not device:
+            device = "/device:GPU:0" if tf.config.list_logical_devices("GPU") else HOST
+        return cls(device, tf.__internal__.get_enclosing_xla_context() is not None)
+
+    @property
+    def accelerated(self) -> bool:
+        return "CPU" not in self.device
+
+    @property
+    def counters(self) -> str:
+        """On the host, counters are read and branched on with no wait. XLA needs all on one device."""
+        return self.device if self.compiled else HOST
+
+
+def state_variable(value: Any, device: str) -> Any:
+    """A plain variable that belongs to no graph, strategy, tape or model."""
+
+    def make() -> Any:
+        with tf.device(device):
+            return tf.Variable(value, trainable=False, name="gradwatch")
+
+    # All of those scopes are thread-local, and a new thread is the one public way out of them.
+    with ThreadPoolExecutor(1, "gradwatch-variable") as thread:
+        return thread.submit(make).result()
+
+
+def eagerly() -> AbstractContextManager[Any]:
+    """Lets a block read variables even while a function is being traced."""
+    return nullcontext() if tf.executing_eagerly() else tf.init_scope()
+
+
+class Ring:
+    """The latest rows that a graph wrote. Readers keep their own position."""
+
+    def __init__(self, width: int, capacity: int, device: str, counters: str) -> None:
+        self.capacity = capacity
+        self._counters = counters
+        # Each row starts with its number, from 1. The extra row takes the writes that do not count.
+        self._rows = state_variable(np.zeros((capacity + 1, width + 1)), device)
+        self._count = state_variable(np.int64(0), counters)
+
+    def push(self, row: Any, counts: Any = None) -> Any:
+        """Trace the writing of a float64 row, to be kept if `counts`. Return its position."""
+        with tf.device(self._counters):
+            position = self._count.read_value()
+            index = position % self.capacity
+            if counts is not None:
+                index = tf.where(counts, index, tf.constant(self.capacity, tf.int64))
+            number = tf.cast(tf.reshape(position + 1, [1]), tf.float64)
+        written = tf.raw_ops.ResourceScatterUpdate(
+            resource=self._rows.handle, indices=index, updates=tf.concat([number, row], 0)
+        )
+        with tf.device(self._counters), tf.control_dependencies([written]):
+            self._count.assign_add(1 if counts is None else tf.cast(counts, tf.int64), read_value=False)
+        return position
+
+    def count(self) -> int:
+        """How many rows were ever written."""
+        with eagerly():
+            return int(self._count.numpy())
+
+    def read(self, start: int, end: int) -> Floats:
+        """The rows from position `start` to before `end`, less those that newer ones have replaced."""
+        positions = np.arange(max(start, end - self.capacity), end)
+        with eagerly():
+            rows: Floats = self._rows.sparse_read(positions % self.capacity).numpy()
+        return rows[rows[:, 0] == positions + 1, 1:]
+
+
+def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """`tf.cond` that takes a Python bool too."""
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    return tf.cond(condition, then, otherwise)
