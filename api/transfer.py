@@ -49,8 +49,8 @@ def import_logs(
     """Read event files, text logs and exports, from files or folders, adding only what is new.
 
     New runs go to `project`; without one, to an export's own project, or else to "default". `step` names a
-    text log's step column and `decimal` its decimal mark, where the file leaves them open. `progress` is called
-    with the bytes done and the bytes in all. A bad file does not raise: it becomes one of the report's notes.
+    text log's step column and `decimal` its decimal mark, where the file leaves them open. `progress` is
+    called with the bytes done and in all. A bad file does not raise: it becomes one of the report's notes.
     """
     store, importer = _open(paths, project, db, step, decimal, following=False)
     with closing(store):
@@ -143,7 +143,7 @@ def export_runs(runs: "Iterable[RunView]", format: str, out: PathLike) -> int:
     except OSError as error:
         wanted = "folder" if format == "tensorboard" else "file"
         raise GradwatchError(
-            f"{out} cannot be written: {error.strerror or error}. Give the path of a {wanted} that you may write."
+            f"{out} cannot be written: {error.strerror or error}. Give a {wanted} that you may write."
         ) from None
     return count
 

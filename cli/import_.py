@@ -2,10 +2,10 @@
 
 import argparse
 import json
+import signal
 import sys
-import threading
-import time
 from dataclasses import asdict
+from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from ..errors import FormatError
@@ -33,13 +33,16 @@ def run(args: argparse.Namespace) -> int:
     options = {"project": args.project, "db": args.db, "step": args.step, "decimal": args.decimal}
     if args.follow:
         follower = LogFollower(*args.paths, **options)
+        for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts with SIGINT ignored
+            signal.signal(stop, signal.default_int_handler)
         try:
             with _Progress() as progress:
                 report = follower.poll(progress.show)
             _print(report, args.json)
             print("Following; Ctrl-C stops.", file=sys.stderr, flush=True)
             follower.start(lambda report: _print(report, args.json))
-            threading.Event().wait()
+            while True:
+                sleep(0.5)  # on Windows an endless wait cannot be interrupted
         except KeyboardInterrupt:
             pass  # the way to end it
         finally:
@@ -65,16 +68,16 @@ def _print(report: "ImportReport", as_json: bool) -> None:
 
 
 class _Progress:
-    """Silent for a quick import. A terminal gets one line that changes, and a log file a line now and then."""
+    """Silent for a quick import. A terminal gets one changing line, and a log file a line now and then."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
-        self._due = time.monotonic() + (0.5 if self._terminal else 2)
+        self._due = monotonic() + (0.5 if self._terminal else 2)
         self._shown = False
 
     def show(self, done: int, total: int) -> None:
-        if time.monotonic() >= self._due and total:
-            self._due, self._shown = time.monotonic() + (0.2 if self._terminal else 5), True
+        if monotonic() >= self._due and total:
+            self._due, self._shown = monotonic() + (0.2 if self._terminal else 5), True
             line = f"Reading: {done / total:.0%} of {total / 1e6:,.1f} MB"
             print(line, end="\r" if self._terminal else "\n", file=sys.stderr, flush=True)
 

@@ -1,6 +1,7 @@
 """Bytes to text, whichever editor or spreadsheet saved them."""
 
 import codecs
+import re
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which is its first half
@@ -22,6 +23,8 @@ def decode(data: bytes) -> str:
             text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
     # Files joined with `cat` have marks inside them; old DOS tools end a file with Ctrl-Z.
     text = text.replace("\ufeff", "").removesuffix("\x1a")
+    if "\x1b" in text:  # the colours of a log copied from a terminal
+        text = re.sub(r"\x1b\[[\d;]*m", "", text)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

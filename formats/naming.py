@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -76,11 +77,11 @@ class Origin:
     leaf: str = ""  # the key that `add_scalars` put in a folder's name
     prefix: str = ""  # what the tags leave unsaid
     verbatim: bool = False  # gradwatch wrote these names
-    headers: bool = False  # column headers, whose case means nothing
+    headers: bool = False  # column headers, whose case and spacing mean nothing
 
 
 def scope_of(word: str) -> str | None:
-    return _SCOPES.get(word.strip().lower())
+    return _SCOPES.get(unicodedata.normalize("NFKC", word).lower().strip(" ."))
 
 
 def scope_in(tag: str) -> str | None:
@@ -126,7 +127,7 @@ def counts_epochs(tag: str, origin: Origin, first_step: int, neighbours: Collect
 def _candidates(tag: str, preferred: str, origin: Origin) -> Iterator[str]:
     plain = "/".join(filter(None, (tag, origin.leaf)))
     choices = [preferred, f"{origin.label}/{plain}" if origin.label and not origin.leaf else plain]
-    numbered = (f"{plain[: MAX_NAME_LENGTH // 8]} ({number})" for number in itertools.count(2))
+    numbered = (f"{storable(preferred)[: MAX_NAME_LENGTH - 12]} ({number})" for number in itertools.count(2))
     return (storable(name)[:MAX_NAME_LENGTH] or "unnamed" for name in itertools.chain(choices, numbered))
 
 
@@ -134,7 +135,7 @@ def _preferred(tag: str, origin: Origin, only_validated: Collection[str]) -> str
     if origin.verbatim:
         return tag
     tag = origin.prefix + "/".join(filter(None, (tag, origin.leaf)))
-    tag = tag.lower() if origin.headers else tag
+    tag = "_".join(unicodedata.normalize("NFKC", tag).lower().split()) if origin.headers else tag
     lower = tag.lower()
     if tag.startswith(_OWN_SECTIONS) and origin.scope in (None, "train"):
         return tag

@@ -86,7 +86,7 @@ def _to_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     values = pixels.astype(np.float64) / 2  # halved, so that the width of any finite range is finite
     low, high = _range(pixels)
     scaled = (values - low / 2) / (high / 2 - low / 2)
-    return np.rint(np.nan_to_num(scaled.clip(0, 1)) * 255).astype(np.uint8)
+    return np.asarray(np.rint(np.nan_to_num(scaled.clip(0, 1)) * 255), np.uint8)
 
 
 def _range(pixels: NDArray[Any]) -> tuple[float, float]:

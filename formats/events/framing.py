@@ -208,7 +208,7 @@ def _words(data: bytes | bytearray) -> Words:
 
 def _unmask(stored: Words) -> Words:
     rotated = stored - np.uint32(_MASK_DELTA)
-    return (rotated >> np.uint32(17)) | (rotated << np.uint32(15))
+    return np.asarray((rotated >> 17) | (rotated << 15), np.uint32)
 
 
 def _checksum(data: bytes) -> bytes:

@@ -59,6 +59,7 @@ class Catalogue:
     def __init__(self, store: Store, project: str | None, *, revive: bool) -> None:
         """Without `revive`, a run that the user deleted stays deleted."""
         self.store, self.project, self.revive = store, project, revive
+        self._considered: set[str] = set()
 
     def find(self, source: str) -> list[Target]:
         """The newest first: a path may have held several runs, one after the other."""
@@ -70,6 +71,7 @@ class Catalogue:
                 found.append(
                     Target(_identity(run, source), self.store.facts(run.id).get(PROGRESS_FACT, {}), trashed)
                 )
+        self._considered.update(target.run.id for target in found)
         return found
 
     def new(self, source: str, name: str, above: Path, created: float, project: str | None = None) -> Target:
@@ -93,10 +95,11 @@ class Catalogue:
         with self.store.writing(target.run) as writer:
             if catalog.read_facts(writer.connection, target.run.id).get(PROGRESS_FACT) != target.stored:
                 raise RaceError
-            if target.stored is None and catalog.list_runs(
-                writer.connection, project=target.run.project, name=target.run.name
-            ):
-                raise RaceError
+            if target.stored is None:
+                run = target.run
+                rivals = catalog.list_runs(writer.connection, project=run.project, source=run.source)
+                if not self._considered.issuperset(rival.id for rival in rivals):
+                    raise RaceError
             destination = Destination(writer, target)
             yield destination
             destination.close()

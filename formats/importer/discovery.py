@@ -14,7 +14,7 @@ _HEAD_BYTES = 2**16
 _FOREIGN_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__"})
 # A folder of logs often lies among data sets, checkpoints and code, which are not worth opening.
 _FOREIGN_SUFFIXES = frozenset({
-    ".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".svg", ".pdf", ".mp4", ".wav", ".flac",
+    ".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".svg", ".pdf", ".mp4", ".wav",
     ".mp3", ".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".h5", ".keras", ".onnx", ".pb", ".pbtxt", ".pkl",
     ".npy", ".npz", ".parquet", ".arrow", ".tfrecord", ".zip", ".gz", ".tar", ".db", ".db-wal", ".db-shm",
     ".so", ".py", ".pyc", ".ipynb", ".sh", ".c", ".h", ".cpp", ".js", ".css", ".html", ".xml", ".md", ".rst",

@@ -122,13 +122,14 @@ class EventImport:
             restoration.apply(attachment)
         if stretch.restart is not None and not self._run.is_empty:
             self._resume(file, cursor, stretch.restart)
+        stretch.points = _without_placeholder(stretch.points)
         if not stretch:
             return
         attempt = self._attempt(file, cursor, stretch)
         origin = replace(file.origin, verbatim=cursor.position.own)
         if stretch.config and not self._run.is_restored:  # whose config has kept its types
             self._run.configure(stretch.config)
-        points, tags = _without_placeholder(stretch.points), set(stretch.points.names)
+        points, tags = stretch.points, set(stretch.points.names)
         if len(points) or stretch.records:
             parts = self._run.progress.attempts[attempt]
             parts += [] if file.part in parts else [file.part]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...db.model import Floats, Series
 from ...db.store import Store
-from ..columns import make_points
+from ..columns import as_seconds, make_points
 from ..text.model import TextRun, TextSeries
 from .destination import Destination, Target
 
@@ -38,7 +38,7 @@ class TextLog:
             return series.times
         if series.elapsed is None:
             return np.full(len(series.steps), self.modified)
-        return (self.modified - series.elapsed.max() + series.elapsed).clip(min=0)
+        return as_seconds(self.modified - series.elapsed.max() + series.elapsed)
 
     @property
     def started(self) -> float:

@@ -110,4 +110,4 @@ def _is_training_log(run: TextRun) -> bool:
     """What is met in a folder may be a data set or a config, so it must show that it is a log."""
     has_metric = any(looks_like_metric(series.tag) for series in run.series)
     has_rows = any(len(series.steps) > 1 for series in run.series)
-    return has_metric + has_rows + run.counted >= 2
+    return run.recognised or has_metric + has_rows + run.counted >= 2

@@ -73,7 +73,7 @@ def find_axis(
     whole = [name for name in named if _is_whole(numbers[name])]
     if whole:
         most = max(len(numbers[name].rows) for name in whole)
-        column = next(name for name in whole if len(numbers[name].rows) >= 0.9 * most)
+        column = next(name for name in whole if len(numbers[name].rows) >= most / 2)
         rivals = [name for name in whole if name != column and _bare(name) in _COUNTERS]
         if rivals and _bare(column) in _COUNTERS:
             notes.append(f"steps were taken from {column!r}; --step {rivals[0]!r} takes that column instead")
@@ -174,7 +174,8 @@ def _is_whole(numbers: Numbers) -> bool:
 
 def _filled(rows: Ints, values: Floats, size: int) -> Floats:
     """A value for every row: the one before it, where it has none."""
-    return values[(np.searchsorted(rows, np.arange(size), "right") - 1).clip(min=0)]
+    before: Ints = np.searchsorted(rows, np.arange(size), "right") - 1
+    return values[np.maximum(before, 0)]
 
 
 def _bare(name: str) -> str:

@@ -20,6 +20,7 @@ _DELIMITERS = (",", ";", "\t", "|", _WHITESPACE)  # ties go to the first
 _SEARCHED_ROWS = 60  # how far down the header may be
 _SAMPLED_ROWS = 12
 _SAMPLED_CELLS = 200
+_FOOTERS = frozenset({"total", "totals", "sum", "mean", "average", "avg"})
 _RULE = re.compile(r"[-=:+_]{3,}")
 
 Row = tuple[int, list[str]]
@@ -109,6 +110,8 @@ def _why_not(text: str) -> str:
     first = re.split(r"[,;\t\s]+", text.lstrip()[:1000].partition("\n")[0].strip())
     if all(map(is_number, first)):
         return "its columns have no names. Add a header line, such as step,loss"
+    if "\n" not in text.strip() and any(map(looks_like_step, first)):
+        return "it has a header, but no rows"
     return "it is no event file, JSON, JSON Lines, or table with a header and a column of numbers"
 
 
@@ -123,6 +126,9 @@ def _fill(table: Table, rows: Iterator[Row], text: str, notes: list[str]) -> Non
             if _is_header(row, known):
                 _store(table, header, section)
                 header, section = _names(row, table), []
+                continue
+            if first.lower().rstrip(":") in _FOOTERS and section and section[-1][0].strip()[:1].isdigit():
+                notes.append(f"the {first!r} row at line {line} was skipped")
                 continue
             if _is_comment(row) or not any(map(_is_name, row)):
                 continue

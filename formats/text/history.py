@@ -15,7 +15,7 @@ from .model import TextRun
 from .numbers import parse_number
 from .source import Source
 from .table import Column, Table, check_width
-from .tabular import read_table
+from .tabular import are_about_as_long, read_table
 
 _WRAPPERS = frozenset(
     {"history", "metrics", "data", "records", "rows", "log", "logs", "results", "epochs", "items"}
@@ -47,7 +47,7 @@ def read(source: Source) -> list[TextRun] | None:
             merged.series += [replace(s, **_placed(s.tag, s.origin, prefix)) for s in run.series]
     # One list each for training and validation, equally long and with no counter: an entry an epoch.
     scopes = {series.origin.scope for series in merged.series}
-    if {"train", "val"} <= scopes and not merged.counted and len({len(s.steps) for s in merged.series}) == 1:
+    if {"train", "val"} <= scopes and not merged.counted and are_about_as_long(merged.series):
         merged.series = [replace(series, in_epochs=True) for series in merged.series]
     return [merged]
 

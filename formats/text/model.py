@@ -45,4 +45,5 @@ class TextRun:
     key: str = ""  # tells the runs of one file apart
     family: str | None = None  # shared by the files that hold one run, relative to the file's folder
     member: str = ""  # what this file is to its family
-    counted: bool = False  # its steps come from a counter in the file, not from row numbers
+    counted: bool = False  # a column is named as a count of steps or epochs
+    recognised: bool = False  # the file has the shape of one particular tool's log

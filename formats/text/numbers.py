@@ -17,6 +17,7 @@ _WORDS = {
     "true": 1.0, "false": 0.0, "∞": math.inf, "+∞": math.inf, "-∞": -math.inf,
     "#num!": math.nan, "#div/0!": math.nan
 }  # fmt: skip
+_TYPOGRAPHY = str.maketrans("−－＋．，％", "--+.,%")
 _LONGEST = 400  # characters; float64's largest, written out in full, has 309
 _WRAPPED = re.compile(
     r"(?:(?:tf\.)?tensor|array|(?:np|numpy)\.\w+)\(\[?([^][,()]+)\]?(?:, .*)?\)|\[([^][,]+)\]"
@@ -65,6 +66,11 @@ def parse_number(cell: object, decimal: Decimal = ".") -> float | None:
         return None
 
 
+def as_setting(number: float) -> float:
+    """A batch size of 32 should not become 32.0."""
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def parse_all(cells: list[Any]) -> Floats | None:
     """The quick way for a column of plain numbers; None if it needs a closer look."""
     kinds = set(map(type, cells))
@@ -84,14 +90,15 @@ def decimal_marks(cells: Iterable[object]) -> tuple[set[Decimal], int | None]:
         if not isinstance(cell, str) or not ("," in cell or ("." in cell and "." not in proven)):
             continue
         if _EITHER.fullmatch(_bare(cell).removesuffix("%").rstrip()):
-            doubtful = position if doubtful is None and "," in cell else doubtful
+            doubtful = position if doubtful is None else doubtful
         elif (parse_number(cell, ".") is None) != (parse_number(cell, ",") is None):
             proven.add("." if parse_number(cell, ",") is None else ",")
     return proven, doubtful
 
 
 def _bare(cell: str) -> str:
-    text = cell.strip().lower().replace("−", "-").removeprefix("'")
+    text = cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
+    text = text.strip().lower().removeprefix("'")
     if text.startswith('="') and text.endswith('"'):  # how spreadsheets are told to keep a cell as text
         text = text[2:-1]
     if text.endswith((")", "]")) and (wrapped := _WRAPPED.fullmatch(text)):

@@ -34,7 +34,7 @@ def read(source: Source) -> list[TextRun] | None:
         source.notes.append(f"{superseded:,} superseded point(s) skipped; a JSON export keeps them")
     runs: dict[str, TextRun] = {}
     for (run_id, name, tag), at in rows.items():
-        run = runs.setdefault(run_id, TextRun([], name=restore_text(name), key=run_id, counted=True))
+        run = runs.setdefault(run_id, TextRun([], name=restore_text(name), key=run_id, recognised=True))
         steps, times = dense["step"][at].astype(np.int64), as_seconds(dense["wall_time"][at])
         run.series.append(
             TextSeries(restore_text(tag), Origin(verbatim=True), steps, dense["value"][at], times)

@@ -13,7 +13,8 @@ from .delimited import read_delimited
 from .model import Options
 from .table import Table
 
-_COMMENTS = re.compile(r"(?:\s*(?:#|//)[^\n]*\n)*\s*")
+_COMMENTS = re.compile(r"(?:\s*+(?:#|//)[^\n]*+\n)*+\s*")
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[]}])')
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[\[{\]]|\[\s*[-\d][-+.\deE]*\s*[,\]]')
 
 
@@ -30,11 +31,13 @@ class Source:
 
 def parse(path: Path, text: str, options: Options) -> Source:
     source = Source(path, options)
+    if text.lstrip().startswith("```"):  # pasted from Markdown
+        text = re.sub(r"(?m)^```.*$", "", text)
     comments = _COMMENTS.match(text)
     start = comments.end() if comments else 0
     if _JSON_START.match(text, start):
         try:
-            source.document = parse_json("\n" * text.count("\n", 0, start) + text[start:])
+            source.document = _parse_loosely("\n" * text.count("\n", 0, start) + text[start:])
         except FormatError:
             if not _has_object_lines(text):
                 raise
@@ -43,6 +46,16 @@ def parse(path: Path, text: str, options: Options) -> Source:
     elif source.document is None:
         source.table = read_delimited(text, source.notes)
     return source
+
+
+def _parse_loosely(text: str) -> Any:
+    """Hand-written JSON often has a comma after its last item."""
+    try:
+        return parse_json(text)
+    except FormatError:
+        if not re.search(r",\s*[]}]", text):
+            raise
+    return parse_json(_STRING_OR_LAST_COMMA.sub(lambda match: match[1] or " ", text))
 
 
 def _has_object_lines(text: str) -> bool:
@@ -63,7 +76,7 @@ def _object_lines(text: str, notes: list[str]) -> Iterator[tuple[int, dict[str, 
         if not line or line.startswith(("#", "//")):
             continue
         try:
-            record = parse_json(line)
+            record = _parse_loosely(line)
         except FormatError as error:
             if not isinstance(error.__context__, json.JSONDecodeError):
                 raise FormatError(f"line {number}: {error}") from None

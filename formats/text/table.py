@@ -14,6 +14,8 @@ from ..settings import flatten
 from .model import Decimal
 from .numbers import decimal_marks, is_missing, parse_all, parse_number
 
+_COUNTERS = frozenset({"step", "steps", "globalstep", "iter", "iteration", "timesteps"})
+
 
 @dataclass
 class Column:
@@ -85,26 +87,35 @@ class Table:
 
     def _decimal_marks(self, plain: Mapping[str, Floats | None]) -> dict[str, Decimal]:
         """A column's own cells decide, then the rest of the file."""
-        unusual = {name: decimal_marks(self.columns[name].cells) for name in plain if plain[name] is None}
-        if not any("," in proven or doubtful is not None for proven, doubtful in unusual.values()):
+        if not any(
+            "," in str(cell) for name in plain if plain[name] is None for cell in self.columns[name].cells
+        ):
             return dict.fromkeys(self.columns, ".")
-        evidence = {name: unusual.get(name) or decimal_marks(self.columns[name].cells) for name in plain}
+        evidence = {name: decimal_marks(column.cells) for name, column in self.columns.items()}
         in_file = {mark for proven, _ in evidence.values() for mark in proven}
         marks: dict[str, Decimal] = {}
         for name, (proven, doubtful) in evidence.items():
-            candidates = proven or in_file or {self.likely_decimal or ".", self.likely_decimal or ","}
             if len(proven) > 1:
                 raise FormatError(
                     f"column {name!r} mixes decimal points and decimal commas. "
                     "Pass --decimal . or --decimal , to say which cells to read"
                 )
-            if len(candidates) > 1 and doubtful is not None:
-                column = self.columns[name]
+            if proven or doubtful is None:
+                marks[name] = max(proven, default=".")
+                continue
+            cell, row = self.columns[name].cells[doubtful].strip(), self.columns[name].rows[doubtful]
+            mark: Decimal = "," if "," in cell else "."
+            if squash(name) in _COUNTERS:  # steps are whole, so the mark groups thousands
+                marks[name] = "." if mark == "," else ","
+            elif len(in_file) == 1:
+                (marks[name],) = in_file
+            elif not in_file and mark in (".", self.likely_decimal):
+                marks[name] = mark
+            else:
                 raise FormatError(
-                    f"{column.cells[doubtful].strip()!r} ({self.place(column.rows[doubtful])}, {name!r}) "
-                    "could have a decimal comma or a thousands separator. Pass --decimal , or --decimal ."
+                    f"the {mark!r} in {cell!r} ({self.place(row)}, column {name!r}) could be a decimal mark "
+                    "or a thousands separator. Name the decimal mark: --decimal ',' or --decimal '.'"
                 )
-            marks[name] = max(candidates)  # the point, where it makes no difference
         return marks
 
 

@@ -8,22 +8,19 @@ from typing import Any
 import numpy as np
 
 from ...db.model import Floats, Ints
-from ...errors import FormatError
-from ..limits import MAX_RUNS_IN_FILE
-from ..naming import Origin, scope_in, scope_of
+from ..naming import Origin, scope_in
 from . import axis as axes
 from .model import Options, TextRun, TextSeries
+from .numbers import as_setting, parse_number
+from .partition import NAME_COLUMNS, find_run_labels, find_scopes, group_rows
 from .source import Source
 from .table import Numbers, Table, check_width
 
-_RUN_COLUMNS = ("run", "run_name", "run_id", "experiment", "trial", "trial_id", "model", "seed", "fold")
-_SCOPE_COLUMNS = ("mode", "phase", "split", "stage", "set", "subset", "dataset", "scope", "type")
-_NAME_COLUMNS = ("tag", "metric", "series", "key", "name", "variable", "metric_name")
 _LONGEST_SETTING = 1000
 
 
 def read(source: Source) -> list[TextRun] | None:
-    return source.table and read_table(source.table, source.options, source.notes)
+    return None if source.table is None else read_table(source.table, source.options, source.notes)
 
 
 def read_table(table: Table, options: Options, notes: list[str]) -> list[TextRun]:
@@ -38,64 +35,60 @@ class _Reading:
         self.axis = found or axes.Axis(np.zeros(len(table.lines)))
         time_column, self.times = axes.find_times(table, self.numbers)
         self.elapsed = axes.find_elapsed(table, self.numbers)
-        scope_column, self.scopes = self._scopes()
-        self.labels = self._run_labels()
-        self.spent = {
-            self.axis.column,
-            time_column,
-            scope_column,
-            *self.labels,
-            *filter(axes.is_index, table.columns),
-        }
+        scope_column, self.scopes = find_scopes(table)
+        self.spent = {self.axis.column, time_column, scope_column, *filter(axes.is_index, table.columns)}
+        self.labels = find_run_labels(table, self.axis, self.scopes, self.spent)
+        self.spent.update(self.labels)
+        self.has_counter = np.zeros(len(table.lines), bool)
+        for name in filter(axes.looks_like_step, self.numbers):
+            self.has_counter[self.numbers[name].rows] = True
         self.metrics = self._metrics()
 
     def runs(self) -> list[TextRun]:
-        groups = self._groups()
+        groups = group_rows(len(self.table.lines), self.labels.values())
         owner = np.zeros(len(self.table.lines), np.int64)
         epochs = axes.find_epochs(self.table, self.numbers)
         runs = []
+        counted = self.options.step is not None or bool(self.has_counter.any())
         for number, (labels, rows) in enumerate(groups.items()):
             owner[rows] = number
             if self.options.step is None:
                 axes.straighten(self.axis, rows, epochs, self.scopes, self.notes)
-            settings = dict(zip(self.labels, labels, strict=True))
-            name = ", ".join(v if not v.isdigit() else f"{k} {v}" for k, v in settings.items() if v) or None
-            # The first run needs no key, so it stays the same run when a second one joins the file.
-            run = TextRun(
-                [], name=name, key=repr(labels) if number else "", counted=self.axis.column is not None
-            )
-            run.config = {
-                key: int(value) if value.isdecimal() and len(value) < 19 else value
-                for key, value in settings.items()
-            }
-            runs.append(run)
+            named = dict(zip(self.labels, labels, strict=True))
+            runs.append(_new_run(named, first=not number, counted=counted))
         scope_names = sorted(set(self.scopes.values()))
         scope_ids = np.zeros(len(owner), np.int64)
         scope_ids[list(self.scopes)] = [scope_names.index(scope) + 1 for scope in self.scopes.values()]
+        kinds = len(scope_names) + 1
         if self.axis.column is None:
-            for _, rows in _split(owner * 4 + scope_ids):
+            for _, rows in _split(owner * kinds + scope_ids):
                 self.axis.steps[rows] = np.arange(len(rows))
         for tag, numbers in self.metrics.items():
             # A learning rate or an epoch is the same quantity in a training row and in a validation row.
             shared = axes.looks_like_step(tag) or tag.strip().lower() in ("lr", "learning_rate")
-            keys = owner[numbers.rows] * 4 + (0 if shared else scope_ids[numbers.rows])
+            keys = owner[numbers.rows] * kinds + (0 if shared else scope_ids[numbers.rows])
             for key, which in _split(keys):
-                scope = scope_names[key % 4 - 1] if key % 4 else None
-                self._add(runs[key // 4], tag, scope, numbers.rows[which], numbers.values[which])
+                scope = scope_names[key % kinds - 1] if key % kinds else None
+                self._add(runs[key // kinds], tag, scope, numbers.rows[which], numbers.values[which])
         self._add_text(runs, owner)
         return [self._with_epochs(run) for run in runs if run.series]
 
     def _add(self, run: TextRun, tag: str, scope: str | None, rows: Ints, values: Floats) -> None:
         steps = self.axis.steps[rows]
-        if np.isnan(steps).all():  # settings above the metrics, or final results below them
+        if (stepless := np.isnan(steps)).any():
             counted = np.flatnonzero(~np.isnan(self.axis.steps))
-            if rows[0] < counted[0]:
-                run.config[tag] = int(values[0]) if values[0].is_integer() else float(values[0])
+            if len(rows) == 1 and rows[0] < counted[0]:  # a setting, above the metrics
+                run.config[tag] = as_setting(float(values[0]))
                 return
-            steps = self.axis.steps[counted[np.searchsorted(counted, rows) - 1]]
-        elif np.isnan(steps).any():
-            place = self.table.place(int(rows[np.isnan(steps)][0]))
-            self.notes.append(f"rows with no {self.axis.column or 'index'!r} were skipped, from {place}")
+            # Final results, or validation counted in epochs. A stray row of a stepped column may be a sum.
+            follows = stepless if stepless.all() else stepless & self.has_counter[rows]
+            steps[follows] = self.axis.steps[
+                counted[(np.searchsorted(counted, rows[follows]) - 1).clip(min=0)]
+            ]
+            for which, fate in ((follows, "got the step before them"), (stepless & ~follows, "were skipped")):
+                if which.any():
+                    place = self.table.place(int(rows[which][0]))
+                    self.notes.append(f"rows with no {self.axis.column or 'index'!r} {fate}, from {place}")
         kept = ~np.isnan(steps)
         times, elapsed = (None if part is None else part[rows[kept]] for part in (self.times, self.elapsed))
         origin = Origin(scope=scope, label=scope or "", headers=tag in self.table.columns)
@@ -109,7 +102,7 @@ class _Reading:
         """Rows that each hold training and validation results, with no counter, are Keras's epochs."""
         if self.axis.column is None or axes.is_index(self.axis.column):
             scopes = {series.origin.scope or scope_in(series.tag) for series in run.series}
-            if "val" in scopes and len({len(series.steps) for series in run.series}) == 1:
+            if "val" in scopes and are_about_as_long(run.series):
                 run.series = [replace(series, in_epochs=True) for series in run.series]
         return run
 
@@ -122,7 +115,7 @@ class _Reading:
                     f"{len(numbers.rejected):,} cell(s) of {name!r} are no numbers and were skipped, "
                     f"from {self.table.text(name)[row][:40]!r} at {self.table.place(row)}"
                 )
-        names, values = self.table.find(*_NAME_COLUMNS), self.table.find("value")
+        names, values = self.table.find(*NAME_COLUMNS), self.table.find("value")
         if names and names not in self.numbers and values and values in metrics:
             self.spent |= {names, values}
             long = metrics.pop(values)
@@ -157,38 +150,21 @@ class _Reading:
         if skipped:
             self.notes.append(f"{len(skipped):,} column(s) without numbers skipped: {', '.join(skipped[:8])}")
 
-    def _scopes(self) -> tuple[str | None, Mapping[int, str]]:
-        for column in filter(None, map(self.table.find, _SCOPE_COLUMNS)):
-            scopes = {
-                row: scope for row, text in self.table.text(column).items() if (scope := scope_of(text))
-            }
-            if scopes and len(scopes) == len(self.table.columns[column].rows):
-                return column, scopes
-        return None, {}
 
-    def _run_labels(self) -> dict[str, Mapping[int, str]]:
-        """The columns that say which run a row belongs to, as they fill most rows with a few values."""
-        labels: dict[str, Mapping[int, str]] = {}
-        for column in filter(None, map(self.table.find, _RUN_COLUMNS)):
-            text = self.table.text(column)
-            if (
-                column != self.axis.column
-                and 2 * len(set(text.values())) <= len(text) > len(self.table.lines) / 2
-            ):
-                labels[column] = text
-        return labels
+def are_about_as_long(series: list[TextSeries]) -> bool:
+    """As where each row is an epoch, and unlike a loss a batch beside an accuracy an epoch."""
+    lengths = [len(each.steps) for each in series]
+    return min(lengths) >= 0.75 * max(lengths)
 
-    def _groups(self) -> dict[tuple[str, ...], Ints]:
-        if not self.labels:
-            return {(): np.arange(len(self.table.lines))}
-        groups = defaultdict(list)
-        key = tuple(next(iter(text.values())) for text in self.labels.values())
-        for row in range(len(self.table.lines)):
-            key = tuple(text.get(row, last) for text, last in zip(self.labels.values(), key, strict=True))
-            groups[key].append(row)
-        if len(groups) > MAX_RUNS_IN_FILE:
-            raise FormatError(f"it names more than {MAX_RUNS_IN_FILE:,} runs, which is the limit")
-        return {key: np.array(rows) for key, rows in groups.items()}
+
+def _new_run(labels: Mapping[str, str], *, first: bool, counted: bool) -> TextRun:
+    numbers = {key: parse_number(text) for key, text in labels.items()}
+    name = ", ".join(text if numbers[key] is None else f"{key} {text}" for key, text in labels.items())
+    config = {
+        key: text if (number := numbers[key]) is None else as_setting(number) for key, text in labels.items()
+    }
+    # The first run needs no key, so it stays the same run when a second one joins the file.
+    return TextRun([], config, name or None, "" if first else name, counted=counted)
 
 
 def _split(keys: Ints) -> Iterator[tuple[int, Ints]]:

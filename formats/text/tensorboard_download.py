@@ -19,11 +19,14 @@ def read(source: Source) -> list[TextRun] | None:
         table = Table.of_records(
             enumerate((dict(zip(_HEADER, row, strict=True)) for row in rows), 1), "entry"
         )
-    if table is None or {squash(name) for name in table.columns if name} != set(map(squash, _HEADER)):
+    if table is None or not all(map(table.find, _HEADER)):
         return None
     runs = read_table(table, source.options, source.notes)
+    if any(squash(series.tag) != "value" for run in runs for series in run.series) or len(runs) > 1:
+        return runs  # other columns name the tags or the runs
     stem = source.path.stem
     for run in runs:
+        run.recognised = True
         tag, scope = stem if looks_like_metric(stem) else "value", None
         if named := _FILE_NAME.fullmatch(stem):
             tag = named["tag"]
@@ -34,6 +37,5 @@ def read(source: Source) -> list[TextRun] | None:
         run.series = [
             replace(series, tag=tag, origin=Origin(scope, scope or ""), in_epochs=tag.startswith("epoch_"))
             for series in run.series
-            if squash(series.tag) == "value"
         ]
     return runs

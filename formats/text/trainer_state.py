@@ -22,6 +22,7 @@ def read(source: Source) -> list[TextRun] | None:
     )
     runs = read_table(Table.of_records(entries, "entry"), source.options, source.notes)
     for run in runs:
+        run.recognised = True
         run.config |= flatten({key: state[key] for key in _SETTINGS if key in state})
         if isinstance(state.get("trial_params"), dict):
             run.config |= flatten(state["trial_params"])

@@ -9,7 +9,7 @@ from ...errors import FormatError
 from ..limits import MAX_RUNS_IN_FILE
 from ..naming import Origin, looks_like_metric, scope_in
 from .model import Options, TextRun, TextSeries
-from .numbers import is_missing
+from .numbers import as_setting, is_missing
 from .source import Source
 from .table import Table
 from .tabular import read_table
@@ -23,12 +23,9 @@ def read(source: Source) -> list[TextRun] | None:
     table = source.table
     if table is None:
         return None
-    names = [name for name in table.columns if name][1:]
-    if (
-        names
-        and all(" - " in name for name in names)
-        and (any(map(_BOUND.search, names)) or table.find("Step"))
-    ):
+    names = [name for name in table.columns if " - " in name]
+    bounded = any(map(_BOUND.search, names))
+    if bounded or (names and len(names) == len(table.columns) - 1 and table.find("Step")):
         return _chart(table, source.options, source.notes)
     if (
         table.find("Name")
@@ -44,9 +41,11 @@ def _chart(table: Table, options: Options, notes: list[str]) -> list[TextRun]:
     for whole in read_table(table, options, notes):
         for series in whole.series:
             name, _, tag = series.tag.rpartition(" - ")
-            if name:
+            if not name:
+                notes.append(f"the column {tag!r} names no run, and was skipped")
+            else:
                 origin = replace(series.origin, prefix="range/" if _BOUND.search(tag) else "")
-                run = runs.setdefault(name, TextRun([], name=name, key=name, counted=True))
+                run = runs.setdefault(name, TextRun([], name=name, key=name, recognised=True))
                 run.series.append(replace(series, tag=tag, origin=origin))
     return list(runs.values())
 
@@ -59,7 +58,7 @@ def _runs_table(table: Table, options: Options) -> list[TextRun]:
     names = table.text(table.find("Name") or "")
     created = table.text(column) if (column := table.find("ID", "Created")) else {}
     runs = {
-        row: TextRun([], name=name, key=f"{name} {created.get(row, row)}", counted=True)
+        row: TextRun([], name=name, key=f"{name} {created.get(row, row)}", recognised=True)
         for row, name in names.items()
     }
     counter = table.find("_step", "global_step", "train/global_step", "trainer/global_step")
@@ -78,5 +77,5 @@ def _runs_table(table: Table, options: Options) -> list[TextRun]:
                 step = np.array([steps[row] if abs(steps.get(row, np.inf)) < 2**53 else 0], np.int64)
                 runs[row].series.append(TextSeries(column, Origin(headers=True), step, np.array([value])))
             elif row in runs:
-                runs[row].config[column] = int(value) if value.is_integer() else value
+                runs[row].config[column] = as_setting(value)
     return list(runs.values())

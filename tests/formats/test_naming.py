@@ -6,14 +6,29 @@ from gradwatch.db.limits import check_name
 from gradwatch.formats.naming import Origin, assign_names
 
 NAMES = {
-    "train/loss": ["Loss/train", "train_loss", "loss", "Train Loss", "training/loss", "train_loss_step", "epoch_loss"],
-    "val/loss": ["eval/loss", "valid_loss", "Loss/Validation", "epoch_val_loss", "losses/val_loss", "ValLoss"],
+    "train/loss": [
+        "Loss/train",
+        "train_loss",
+        "loss",
+        "Train Loss",
+        "training/loss",
+        "train_loss_step",
+        "epoch_loss",
+    ],
+    "val/loss": [
+        "eval/loss",
+        "valid_loss",
+        "Loss/Validation",
+        "epoch_val_loss",
+        "losses/val_loss",
+        "ValLoss",
+    ],
     "val/accuracy": ["val_acc", "Accuracy/val", "val_sparse_categorical_accuracy", "metrics/accuracy_top1"],
     "test/accuracy": ["test_acc", "Accuracy (test)"],
     "train/loss_epoch": ["train_loss_epoch"],
     "optim/lr": ["lr", "train/learning_rate", "lr-AdamW", "epoch_learning_rate", "charts/learning_rate"],
     "grad_norm/total": ["grad_norm", "train/grad_norm"],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("name", "tag"), [(name, tag) for name, tags in NAMES.items() for tag in tags])

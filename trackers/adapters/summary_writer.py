@@ -47,7 +47,7 @@ class SummaryWriter(_TorchWriter):
     """Takes every argument and method of `torch.utils.tensorboard.SummaryWriter`.
 
     The keyword-only arguments are those of `gradwatch.start`; `name` is `log_dir` by default. Tags get the
-    series names that an import would give them. With `purge_step`, the run of that name is resumed from there.
+    series names that an import gives them. With `purge_step`, the run of that name is resumed from there.
     """
 
     def __init__(
@@ -72,14 +72,14 @@ class SummaryWriter(_TorchWriter):
         self._names: dict[str, str] = {}
         self._hparams: dict[str, Any] = {}
         self._trials = 0
-        self._torch: Any = super()  # its methods are not annotated
-        self._torch.__init__(log_dir, comment, purge_step, max_queue, flush_secs, filename_suffix)
+        base: Any = super()
+        base.__init__(log_dir, comment, purge_step, max_queue, flush_secs, filename_suffix)
         self._place: dict[str, Any] = {"project": project, "db": db}
         try:
             name = str(self.log_dir)[-500:] if name is None else name
             self._run = start(name=name, config=config, tags=tags, group=group, resume=resume, **self._place)
         except BaseException:
-            self._torch.close()
+            base.close()
             raise
         if purge_step is not None:
             self._run.step = max(int(purge_step), 0)
@@ -88,6 +88,10 @@ class SummaryWriter(_TorchWriter):
     def run(self) -> Run:
         """The run, for `watch`, `validation` and the rest."""
         return self._run
+
+    @property
+    def _torch(self) -> Any:
+        return super()  # whose methods are not annotated
 
     def add_scalar(
         self,
