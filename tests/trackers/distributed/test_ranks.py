@@ -139,7 +139,12 @@ def test_nan_outputs_on_one_rank_give_nan_on_all(job):
 
 def test_the_job_leaves_no_thread_and_only_the_expected_warning(job):
     assert job.threads == [["MainThread"]] * 2
-    assert all(len(said) == 1 and "NaN" in said[0] for said in job.warnings)
+    for said in job.warnings:
+        # Rank 0 also announces findings on what the scenes log, if one comes while its run is open.
+        (warning,) = [
+            line for line in said if not line.startswith(("gradwatch: warning,", "gradwatch: error,"))
+        ]
+        assert "NaN or infinite outputs for 5 examples" in warning
 
 
 @pytest.mark.parametrize("rendezvous", ["tcp", "file"])
