@@ -42,6 +42,8 @@ def select(runs: Sequence[RunView], text: str) -> list[RunView]:
     `<  <=  >  >=  =  !=  :`. A key is a field (name, id, status, health, group, tag, step), a config key
     or a series, which stands for its best value; `last(series)` stands for its last.
     """
+    if stray := _TERM.sub("", text).replace(",", "").split():
+        raise FilterError(f"{stray[0]!r} needs a key before it and a value after it, as in lr < 0.01.")
     chosen = list(runs)
     for term in _TERM.finditer(text) if runs else ():
         key, test, value = _unquote(term["key"]), term["test"], term["value"]

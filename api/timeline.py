@@ -69,5 +69,16 @@ def mean(run: RunView, name: str) -> float | None:
 
 
 def time_split(run: RunView) -> TimeSplit | None:
-    step = mean(run, "time/step")
-    return TimeSplit(step, mean(run, "time/data_wait")) if step else None
+    """None if no step was timed."""
+    step = _mean_over_steps(run, "time/step")
+    return TimeSplit(step, _mean_over_steps(run, "time/data_wait")) if step else None
+
+
+def _mean_over_steps(run: RunView, name: str) -> float | None:
+    """Quick steps share a point and a slow one has its own, so each point counts for the steps it covers."""
+    if name not in run.names():
+        return None
+    series = run.series(name)
+    finite = np.isfinite(series.values)
+    covered = np.maximum(np.diff(series.steps, prepend=series.steps[:1]), 1)
+    return float(np.average(series.values[finite], weights=covered[finite])) if finite.any() else None

@@ -77,7 +77,7 @@ def run_table(
     metrics = metric_names(summaries.values())
     sorted_by = order.partition(":")[2]
     metrics = metrics[:MOST_METRICS] + [name for name in metrics[MOST_METRICS:] if name == sorted_by]
-    results = [_metric_columns(name, summaries) for name in metrics]
+    results = [_metric_columns(name, summaries, len(shown) == len(matching)) for name in metrics]
     keys = differing_keys([run.config for run in matching])[:MOST_KEYS]
     columns = [
         *_leading_columns(healths),
@@ -135,13 +135,16 @@ def _config_column(key: str) -> Column:
     return Column("config", key, cell, f"config:{key}")
 
 
-def _metric_columns(name: str, summaries: Mapping[str, Summaries]) -> list[Column]:
+def _metric_columns(name: str, summaries: Mapping[str, Summaries], whole: bool) -> list[Column]:
+    """The best value is bold, but only in the `whole` table: one page's best would mislead."""
     direction = goal(summaries.values(), name)
 
     def column(at: At) -> Column:
         found = {run_id: result(own, name, at) for run_id, own in summaries.items()}
         finite = [each.value for each in found.values() if each and math.isfinite(each.value)]
-        top = (max if direction == "max" else min)(finite) if direction and len(finite) > 1 else None
+        top = (
+            (max if direction == "max" else min)(finite) if whole and direction and len(finite) > 1 else None
+        )
 
         def cell(run: RunView) -> Markup:
             own = found[run.id]

@@ -52,7 +52,8 @@ def _runs(source: Source) -> tuple[list[RunView], int]:
     parameters = st.query_params
     ids = [run_id for run_id in parameters.get("runs", "").split(",") if run_id]
     if not ids and "project" in parameters:
-        return select(source.runs(parameters["project"])[::-1], parameters.get("where", "")), 0
+        # Not "where": Streamlit drops a parameter that a widget of the previous page was bound to.
+        return select(source.runs(parameters["project"])[::-1], parameters.get("matching", "")), 0
     if not ids:
         ids = [run.id for project in source.projects()[:1] for run in source.runs(project)[:2]][::-1]
         parameters["runs"] = ",".join(ids)

@@ -110,7 +110,9 @@ def _actions(
     subject = ticked or matching
     ids = ",".join(run.id for run in subject[:MAX_RUNS])
     listed = (
-        address("compare", runs=ids) if ticked else address("compare", project=project, where=where or None)
+        address("compare", runs=ids)
+        if ticked
+        else address("compare", project=project, matching=where or None)
     )
     buttons = (
         tag("a.link.button.tall", f"Compare {len(subject):,}", href=listed),

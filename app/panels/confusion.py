@@ -169,6 +169,6 @@ def _layout(classes: Sequence[int], found: ValidationPass) -> dict[str, Any]:
     labels = [literal(shorten(found.class_name(index), 14)) for index in classes]
     axis = {"tickvals": list(range(len(classes))), "ticktext": labels, "showgrid": False, "fixedrange": True}
     return {
-        "xaxis": {**axis, "title": {"text": "predicted", "standoff": 4}},
-        "yaxis": {**axis, "title": {"text": "true", "standoff": 4}, "autorange": "reversed"},
+        "xaxis": {**axis, "title": {"text": "predicted"}},
+        "yaxis": {**axis, "title": {"text": "true"}, "autorange": "reversed"},
     }

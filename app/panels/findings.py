@@ -22,7 +22,7 @@ def overview(run: RunView, report: Report) -> None:
             if finding.series and index < MOST_CHARTED:
                 left, right = st.columns(2)
                 with left:
-                    html(_finding(run, finding))
+                    html(tag("div.beside-chart", _finding(run, finding)))
                 with right:
                     _evidence(f"evidence-{index}", run, finding)
             else:

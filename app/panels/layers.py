@@ -110,5 +110,5 @@ def _ridges(key: str, name: str, records: Sequence[Record], colour: str) -> None
         return
     rows = range(0, len(records), len(records) // 6 + 1)
     ticks = {"tickvals": [-row for row in rows], "ticktext": [f"{records[row].step:,}" for row in rows]}
-    layout = {"yaxis": {**ticks, "title": {"text": "step", "standoff": 4}}, "xaxis": {"exponentformat": "e"}}
+    layout = {"yaxis": {**ticks, "title": {"text": "step"}}, "xaxis": {"exponentformat": "e"}}
     figure(key, name, data, layout)

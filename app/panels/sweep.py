@@ -147,8 +147,8 @@ def _scatter(runs: Sequence[RunView], values: Sequence[float], key: str, metric:
     }
     ticks = {"tickvals": list(x.ticks), "ticktext": [literal(text) for text in x.ticks.values()]}
     layout = {
-        "xaxis": {**ticks, "title": {"text": literal(shorten(key, 50)), "standoff": 4}},
-        "yaxis": {"type": y.scale, "title": {"text": literal(shorten(metric, 36)), "standoff": 4}},
+        "xaxis": {**ticks, "title": {"text": literal(shorten(key, 50))}},
+        "yaxis": {"type": y.scale, "title": {"text": literal(shorten(metric, 36))}},
     }
     figure("sweep-scatter", f"{metric} against {key}", [points], layout, note=note, height=270)
 

@@ -11,9 +11,11 @@ from ...validation_pass import ValidationPass, validation_pass
 from ...wording import interval, measured, number, shorten
 from .. import markup
 from ..elements import chosen, figure, html, literal
+from ..markup import tag
 from ..palette import colour
 from .confusion import confusion_figure, mistakes_table
 
+HEADLINES = 6
 MOST_PASSES = 500
 MOST_CLASS_ROWS = 100
 _PER_CLASS = ("support", "precision", "recall", "f1", "auroc", "average_precision")
@@ -31,7 +33,7 @@ def validation(run: RunView) -> None:
     if found is None:
         html(
             markup.empty(
-                "No validation pass was recorded. ", markup.tag("code", "run.validation(…)"), " records one."
+                "No validation pass was recorded. ", tag("code", "run.validation(…)"), " records one."
             )
         )
         return
@@ -61,15 +63,16 @@ def validation(run: RunView) -> None:
 
 def _headline(found: ValidationPass) -> Markup:
     bounds = found.data.get("error_bounds", {})
-    details = {name: f"± {number(bound, 2)} at most" for name, bound in bounds.items() if bound}
+    details = {name: f"± {number(bound, 2)} at most" for name, bound in bounds.items() if bound > 1e-9}
     if found.accuracy_interval:
-        details["accuracy"] = f"95%: {interval(found.accuracy_interval)}"
+        details["accuracy"] = f"95% interval {interval(found.accuracy_interval)}"
     metrics = sorted(found.metrics.items(), key=lambda item: item[0] not in ("accuracy", "loss"))
-    tiles = [("count", f"{found.count:,}", f"at step {found.step:,}")]
-    tiles += [(name, measured(value), details.get(name, "")) for name, value in metrics if name != "count"]
+    items = [("count", f"{found.count:,}", f"at step {found.step:,}")]
+    items += [(name, measured(value), details.get(name, "")) for name, value in metrics if name != "count"]
+    rest = (tag("span", name, " ", tag("b", value), " ", detail) for name, value, detail in items[HEADLINES:])
     broken = found.data.get("nonfinite")
     warning = [f"{broken:,} examples had outputs that are not finite."] if broken else []
-    return markup.join(markup.notices(warning), markup.tiles(tiles))
+    return tag("div.stack", markup.notices(warning), markup.tiles(items[:HEADLINES]), tag("p.facts", rest))
 
 
 def _curves(found: ValidationPass, kind: str, title: str, x: tuple[str, str], y: tuple[str, str]) -> None:
@@ -84,7 +87,7 @@ def _curves(found: ValidationPass, kind: str, title: str, x: tuple[str, str], y:
         }
         for index, curve in enumerate(found.data["curves"])
     ]
-    xaxis, yaxis = ({"title": {"text": label, "standoff": 4}, "range": [-0.02, 1.02]} for _, label in (x, y))
+    xaxis, yaxis = ({"title": {"text": label}, "range": [-0.02, 1.02]} for _, label in (x, y))
     layout = {"xaxis": xaxis, "yaxis": yaxis, "showlegend": len(data) > 1, "legend": {"itemwidth": 30}}
     figure(
         f"curve-{kind}", title, data, layout, note="each class against the rest" * (len(data) > 1), height=330

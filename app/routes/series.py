@@ -29,7 +29,7 @@ _NO_POINTS = Series("", np.empty(0, np.int64), _NONE, _NONE, np.empty(0, bool))
 
 
 def series(source: Source, fields: Fields) -> Response:
-    """For each item: a whole series, what follows its `cursor`, a range of `steps`, or the superseded part."""
+    """Each item gets a whole series, what follows its `cursor`, some `steps`, or the superseded part."""
     budget = fields.required("points", int)
     if not 10 <= budget <= MAX_POINTS:
         raise LimitError(
@@ -81,8 +81,10 @@ def _after(run: RunView, name: str, summary: Summary, cursor: list[Any] | None, 
     if not 0 <= summary.count - count <= budget:
         return None
     tail = run.series(name, steps=(step, summary.last_step))
-    tail = _take(tail, slice(max(0, int(np.sum(tail.steps == step)) - 1), None))
-    return tail if len(tail) == summary.count - count + 1 and tail.times[0] == time else None
+    last_held = len(tail) - 1 - int(summary.count - count)
+    if last_held < 0 or (tail.steps[last_held], tail.times[last_held]) != (step, time):
+        return None
+    return _take(tail, slice(last_held, None))
 
 
 def _superseded(run: RunView, name: str, budget: int) -> Series:

@@ -53,11 +53,12 @@ export function scaleFor(unit, size) {
 /**
  * @param {number} value
  * @param {string} unit
+ * @param {number} [digits]
  */
-export function quantity(value, unit) {
+export function quantity(value, unit, digits = 4) {
   if (!Number.isFinite(value)) return number(value);
   const [divisor, suffix] = scaleFor(unit, Math.abs(value) || 1);
-  return number(value / divisor, unit ? 4 : 6) + suffix;
+  return number(value / divisor, digits) + suffix;
 }
 
 /**

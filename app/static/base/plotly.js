@@ -42,6 +42,7 @@ export function baseAxis() {
     gridcolor: colour("--gw-grid"),
     linecolor: colour("--gw-border"),
     zeroline: false,
+    ticks: "",
     ticklabelstandoff: 4,
   };
 }

@@ -89,7 +89,8 @@ export class HeatmapCard extends Card {
     const { rows, columns } = /** @type {any} */ (this.#map);
     const { edges, values, present } = /** @type {Record<string, Float64Array>} */ (columns);
     const across = edges.length - 1;
-    const log = !values.some((value) => value < 0);
+    // Norms span many powers of ten. Shares, and values of either sign, do not.
+    const log = this.spec.section !== "dead_units" && !values.some((value) => value < 0);
     /** @param {(value: number) => number | null} shade */
     const matrix = (shade) =>
       rows.map((/** @type {string} */ _, /** @type {number} */ row) =>

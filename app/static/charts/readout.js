@@ -68,7 +68,7 @@ export function valueTable({ spec, lines, at, slack, full }) {
   const cell = (point) => {
     if (!point) return el("td");
     const { line, i } = point;
-    const show = (/** @type {number} */ value) => quantity(value, spec.unit);
+    const show = (/** @type {number} */ value) => quantity(value, spec.unit, full && !line.band ? 6 : 4);
     const extras = [
       // The nearest point of a sparse or reduced series may lie at another step.
       line.steps && line.x[i] !== at && `@${count(line.steps[i])}`,

@@ -183,7 +183,6 @@ export function pageView() {
   if (!shared) {
     const view = new View();
     shared = view;
-    sharedPage = location.pathname;
     addEventListener("popstate", () => {
       if (location.pathname === sharedPage) view.read(location.search);
     });

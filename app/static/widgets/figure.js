@@ -48,14 +48,18 @@ export class Figure {
     const width = this.plot.clientWidth;
     if (!this.props || !width) return;
     const own = themed(this.props.layout);
-    const axis = { ...baseAxis(), automargin: true };
+    /** @param {any} given */
+    const axis = (given) => {
+      const title = { standoff: 6, font: { size: 11.5 }, ...given?.title };
+      return { ...baseAxis(), automargin: true, ...given, title };
+    };
     const layout = {
       ...baseLayout(),
       margin: { l: 10, r: 16, t: 8, b: 10 },
       uirevision: this.props.title,
       ...own,
-      xaxis: { ...axis, ...own.xaxis },
-      yaxis: { ...axis, ...own.yaxis },
+      xaxis: axis(own.xaxis),
+      yaxis: axis(own.yaxis),
       width,
       height: this.props.height,
     };

@@ -1,0 +1,133 @@
+import doctest
+import math
+
+import numpy as np
+import pytest
+from support.dashboard_data import Writer
+
+import gradwatch
+from gradwatch import wording
+from gradwatch.db.model import Attempt
+from gradwatch.timeline import elapsed, time_split
+
+
+@pytest.fixture
+def add(db_path):
+    writer = Writer(db_path)
+    yield lambda name, series=None, **options: writer.add("p", name, series, **options)
+    writer.close()
+
+
+def compare():
+    db = gradwatch.open()
+    return db.compare(*db.runs())
+
+
+def members(groups):
+    return {each.group.label: [run.name for run in each.group.runs] for each in groups}
+
+
+def test_only_what_differs_is_listed_and_types_count(add):
+    same = {"nan": math.nan, "one": 1}
+    a = add("a", config={**same, "flag": 1, "text": "1", "only": None}, environment={"git": {"commit": "x"}})
+    b = add("b", config={**same, "one": 1.0, "flag": True, "text": 1}, environment={"git": {"commit": "y"}})
+    assert compare().config == {"flag": {a: 1, b: True}, "text": {a: "1", b: 1}, "only": {a: None}}
+    assert compare().environment == {"git.commit": {a: "x", b: "y"}}
+
+
+def test_repeats_share_a_group_or_differ_only_in_seed_and_output_paths(add):
+    loss = {"val/loss": [1.0]}
+    add("a0", loss, config={"data_dir": "a", "train.seed": 0, "output_dir": "x"})
+    add("a1", loss, config={"data_dir": "a", "train.seed": 1, "output_dir": "y"})
+    add("b", loss, config={"data_dir": "b", "train.seed": 0})
+    add("c0", loss, config={"data_dir": "a"}, group="named")
+    add("c1", loss, config={"data_dir": "b"}, group="named")
+    add("bare0", loss)
+    add("bare1", loss)
+    expected = {
+        "data_dir=a": ["a0", "a1"],
+        "b": ["b"],
+        "named": ["c0", "c1"],
+        "bare0": ["bare0"],
+        "bare1": ["bare1"],
+    }
+    assert members(compare().groups()) == expected
+    assert members(compare().groups(by=["data_dir"]))["data_dir=b"] == ["b", "c1"]
+    assert len(compare().groups(by="run")) == 7
+
+
+def test_a_run_given_twice_is_no_second_seed(add):
+    add("a", {"val/loss": [1.0]}, group="g")
+    assert gradwatch.open().compare("a", "a").groups()[0].estimate.n == 1
+
+
+def test_a_diverged_seed_is_left_out_aloud(add):
+    for group, losses in (("old", [1.0, 1.1, 1.2]), ("new", [0.1, 0.2, math.nan])):
+        for loss in losses:
+            add(group, {"val/loss": [5.0, loss]}, group=group)
+    (verdict,) = compare().verdicts(at="last")
+    assert verdict.words == (
+        "-0.95, better, more than seed noise at 2 and 3 seeds. This leaves out 1 run with no finite value."
+    )
+
+
+def test_with_no_known_direction_nothing_is_called_best_or_better(add):
+    a = add("a", {"temperature": [9.0, 1.0]})
+    add("b", {"temperature": [9.0, 2.0]})
+    assert compare().results()[a].value == 1.0
+    assert compare().verdicts()[0].better is None
+    with pytest.raises(gradwatch.GradwatchError, match="run.define"):
+        compare().time_to(5)
+
+
+def test_time_to_a_target_is_its_first_finite_arrival(add):
+    a = add("a", {"val/loss": [3.0, -math.inf, 2.0, 0.9, 1.5, 0.5]})
+    b = add("b", {"val/loss": [3.0, 2.0]})
+    arrivals = compare().time_to(1.0)
+    assert (arrivals[a].step, arrivals[a].seconds, arrivals[b]) == (3, pytest.approx(0.03, abs=1e-5), None)
+
+
+def test_elapsed_time_leaves_out_the_wait_between_attempts():
+    attempts = [
+        Attempt(n, "finished", *span, None, None, None, None, 0)
+        for n, span in enumerate([(100, 110), (500, None)])
+    ]
+    assert elapsed(attempts, np.array([105.0, 502.0])).tolist() == [5, 12]
+
+
+def test_mean_step_time_counts_each_point_for_the_steps_it_covers(add):
+    add("a", {"time/step": ([1, 10], [1.0, 0.001])})
+    assert time_split(gradwatch.open().run("a")).step == pytest.approx((1 + 9 * 0.001) / 10)
+
+
+def test_runs_not_measured_alike_are_warned_of(add):
+    add(
+        "a",
+        {"val/loss": [1.0], "val/count": [100]},
+        facts={"gradients": {"clipping": "after", "accumulation": 1}},
+    )
+    add(
+        "b",
+        {"val/loss": [1.0], "val/count": [100]},
+        facts={"gradients": {"clipping": "after", "accumulation": 1}},
+    )
+    assert compare().warnings == []
+    facts = {"gradients": {"clipping": "before", "accumulation": 4}}
+    add("c", {"val/loss": [1.0], "val/count": [96]}, facts=facts, status="failed")
+    count, clipping, accumulation, status = compare().warnings
+    assert count.endswith("100 in a and 1 more; 96 in c.")
+    assert ("before clipping in c" in clipping, "4 batches a step in c" in accumulation) == (True, True)
+    assert status.endswith("failed in c.")
+
+
+def test_the_frame_has_a_row_for_each_run(add):
+    a = add("a", {"val/accuracy": [0.5, 0.9, 0.8]}, config={"lr": 1})
+    b = add("b", config={"lr": 2})
+    frame = compare().to_pandas()
+    assert frame.loc[a].tolist() == ["a", 1, 0.9, 1, 0.8]
+    assert frame.loc[b].isna().tolist() == [False, False, True, True, True]
+
+
+def test_the_examples_of_wording_hold():
+    outcome = doctest.testmod(wording)
+    assert (outcome.failed, outcome.attempted > 0) == (0, True)
