@@ -17,7 +17,10 @@ _SCOPES = {
 _METRICS = {
     **{name: name for name in ("loss", "accuracy", "precision", "recall", "f1", "mcc", "auroc", "auc")},
     **{name: name for name in ("mae", "mse", "rmse", "r2", "perplexity")},
-    **dict.fromkeys(("acc", "binaryaccuracy", "categoricalaccuracy", "multiclassaccuracy"), "accuracy"),
+    **dict.fromkeys(
+        ("acc", "accs", "accuracies", "binaryaccuracy", "categoricalaccuracy", "multiclassaccuracy"),
+        "accuracy",
+    ),
     **dict.fromkeys(("sparsecategoricalaccuracy", "accuracytop1"), "accuracy"),
     **dict.fromkeys(("f1score", "binaryf1score"), "f1"),
     "losses": "loss",
@@ -141,8 +144,8 @@ def _preferred(tag: str, origin: Origin, only_validated: Collection[str]) -> str
         return tag
     if _LEARNING_RATE.fullmatch(lower):
         return "optim/lr"
-    if re.fullmatch(r"lr/pg\d+", lower):
-        return f"optim/{lower}"
+    if group := re.fullmatch(r"(?:lr/pg|x/lr)(\d+)", lower):
+        return f"optim/lr/pg{group[1]}"
     if yolo := _YOLO_METRIC.fullmatch(lower):
         return f"val/{_metric(yolo[1])}"
     if origin.scope and (keras := re.fullmatch(r"evaluation_(.+)_vs_iterations", lower)):

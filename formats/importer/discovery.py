@@ -23,7 +23,7 @@ _FOREIGN_SUFFIXES = frozenset({
 _MARKERS = (".profile-empty", ".sagemaker-uploaded")  # named after an event file, and hold no events
 TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".ndjson"})
 _LOG_WORDS = re.compile(
-    r"step|epoch|iter|episode|round|loss|acc|rew|val|test|\A\s*\[\s*\[\s*\d{10}", re.IGNORECASE
+    r"step|epoch|iter|episode|round|loss|acc|rew|val|test|r,l,t|\A\s*\[\s*\[\s*\d{10}", re.IGNORECASE
 )
 
 

@@ -4,10 +4,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...errors import FormatError
 from ..decoding import decode
+from ..json_text import BrokenJsonError
 from ..limits import MAX_TEXT_BYTES
 from ..naming import looks_like_metric
 from ..text.model import NotALogError, Options, TextRun
@@ -19,6 +21,7 @@ from .report import ImportedRun, ImportNote
 from .scan import Found, Scan
 from .text_runs import Difference, TextLog
 
+_SAMPLE_BYTES = 2**20
 # What trainers call their log. Its folder is what names the run.
 _USUAL_STEM = re.compile(r"metrics|results?|progress|history|summary|log|scalars|trainer_state|wandb-history")
 
@@ -39,13 +42,15 @@ class TextScan:
                 elif file.path.suffix.lower() in TEXT_SUFFIXES and not self._scan.is_being_written(file):
                     self._scan.passed_over.append(file.path)
             except (OSError, FormatError) as error:
-                if self._scan.is_being_written(file):  # half of a JSON document, most likely
+                if isinstance(error, BrokenJsonError) and self._scan.is_being_written(file):
                     self._scan.again.add(file.path)
                 else:
                     self._scan.skip(file.path, error)
             self._scan.advance(file.size)
 
     def _import_file(self, file: Found, *, alone: bool) -> None:
+        if file.size > _SAMPLE_BYTES and not file.asked_for:
+            self._check_sample(file)
         if file.size > MAX_TEXT_BYTES:
             raise FormatError(
                 f"it has {file.size:,} bytes, and the limit for a text log is {MAX_TEXT_BYTES:,}"
@@ -67,6 +72,16 @@ class TextScan:
                 except RaceError:
                     continue
         self._scan.notes += [ImportNote(file.path, note) for note in notes]
+
+    def _check_sample(self, file: Found) -> None:
+        """Pass over a large data set without reading all of it."""
+        with file.path.open("rb") as stream:
+            text = decode(stream.read(_SAMPLE_BYTES))
+        if text.count("\n") > 10:
+            with suppress(BrokenJsonError):  # a document can only be judged whole
+                runs, _ = read_text(file.path, text[: text.rfind("\n") + 1], self._options)
+                if not any(map(_is_training_log, runs)):
+                    raise NotALogError
 
     def _import_log(self, log: TextLog, file: Found, *, several: bool, alone: bool) -> list[str]:
         catalogue, folder = self._scan.catalogue, log.path.parent
@@ -90,6 +105,7 @@ class TextScan:
             name, above = file.run_name(place)
             if log.run.name and (several or log.run.family or log.run.key):
                 name, above = log.run.name, folder if log.run.family else place
+                name = f"{place.name}/{name}" if name.isdecimal() else name
             target, difference = catalogue.new(source, name, above, log.started), Difference()
             if earlier:
                 notes.append(f"it does not continue the run {earlier[0].run.name!r}, so it became a new run")

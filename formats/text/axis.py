@@ -57,6 +57,17 @@ def is_index(name: str) -> bool:
     return name.strip().lower() in _INDICES
 
 
+def drop_totals(table: Table) -> None:
+    """Turn a counter's "3/10", as progress bars write it, into "3"."""
+    for name, column in table.columns.items():
+        if (
+            looks_like_step(name)
+            and column.cells
+            and re.fullmatch(r"\s*\d+ ?/ ?\d+\s*", str(column.cells[0]))
+        ):
+            column.cells = [str(cell).partition("/")[0] for cell in column.cells]
+
+
 def find_axis(
     table: Table, numbers: Mapping[str, Numbers], wanted: str | None, notes: list[str]
 ) -> Axis | None:

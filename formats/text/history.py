@@ -7,8 +7,8 @@ from typing import Any
 
 from ...errors import FormatError
 from ..json_text import TOO_DEEP
-from ..limits import MAX_NESTING
-from ..naming import Origin, scope_of
+from ..limits import MAX_NESTING, MAX_RUNS_IN_FILE
+from ..naming import Origin, looks_like_metric, scope_of
 from ..settings import flatten
 from .axis import looks_like_step
 from .model import TextRun
@@ -35,6 +35,12 @@ def read(source: Source) -> list[TextRun] | None:
     if not tables and isinstance(source.document, dict):  # JSON Lines, one line so far
         tables, config = [((), Table.of_records([(1, source.document)], "line"))], {}
     check_width(sum(len(table.columns) for _, table in tables))
+    if _are_alike(tables):
+        return [
+            replace(run, name="/".join(place), key=repr((place, run.key)), config=config | run.config)
+            for place, table in tables
+            for run in read_table(table, source.options, source.notes)
+        ]
     merged = TextRun([], config)
     for place, table in tables:
         runs = read_table(table, source.options, source.notes)
@@ -52,6 +58,17 @@ def read(source: Source) -> list[TextRun] | None:
     return [merged]
 
 
+def _are_alike(tables: list[tuple[Place, Table]]) -> bool:
+    """The same metrics under several names, such as folds or models, are several runs."""
+    places = {place for place, _ in tables if place and not any(map(scope_of, place))}
+    if not 1 < len(places) == len(tables) <= MAX_RUNS_IN_FILE:
+        return False
+    columns = tables[0][1].columns.keys()
+    return any(map(looks_like_metric, columns)) and all(
+        table.columns.keys() == columns for _, table in tables
+    )
+
+
 def _placed(tag: str, origin: Origin, place: Place) -> dict[str, Any]:
     scope = origin.scope or (scope_of(place[0]) if place else None)
     return {"tag": "/".join((*place, tag)), "origin": replace(origin, scope=scope)}
@@ -60,7 +77,14 @@ def _placed(tag: str, origin: Origin, place: Place) -> dict[str, Any]:
 def _tables(node: Any, place: Place, config: dict[str, Any], depth: int) -> Iterator[tuple[Place, Table]]:
     if depth > MAX_NESTING:
         raise FormatError(TOO_DEEP)
-    if _is_records(node):
+    if (
+        _is_records(node)
+        and node[0]
+        and all(_is_numbers(each) and len(each) > 1 for each in node[0].values())
+    ):
+        for number, history in enumerate(node):
+            yield from _tables(history, (*place, str(number)), config, depth + 1)
+    elif _is_records(node):
         yield place, Table.of_records(enumerate(node, 1), "entry")
     elif _is_numbers(node):
         yield from _column_tables({"value": node}, place)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import history, own_csv, tabular, tensorboard_download, trainer_state, wandb
+from . import history, monitor, own_csv, tabular, tensorboard_download, trainer_state, wandb
 from .model import NotALogError, Options, TextRun
 from .source import Source, parse
 
@@ -13,6 +13,7 @@ READERS: tuple[Callable[[Source], list[TextRun] | None], ...] = (
     trainer_state.read,
     tensorboard_download.read,
     wandb.read,
+    monitor.read,
     history.read,
     tabular.read,
 )

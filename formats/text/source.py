@@ -1,6 +1,5 @@
 """One text file, parsed as far as its syntax goes: a JSON document, or a table."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import FormatError
-from ..json_text import parse_json
+from ..json_text import BrokenJsonError, parse_json
 from .delimited import read_delimited
 from .model import Options
 from .table import Table
 
 _COMMENTS = re.compile(r"(?:\s*+(?:#|//)[^\n]*+\n)*+\s*")
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[]}])')
+_JSON_WORDS = {"None": "null", "True": "true", "False": "false", "nan": "NaN", "inf": "Infinity"}
+_PYTHON_WORD = re.compile(rf"(?:(?<=: )|(?<=: -))(?:{'|'.join(_JSON_WORDS)})(?=[,}}])")
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[\[{\]]|\[\s*[-\d][-+.\deE]*\s*[,\]]')
 
 
@@ -49,10 +50,12 @@ def parse(path: Path, text: str, options: Options) -> Source:
 
 
 def _parse_loosely(text: str) -> Any:
-    """Hand-written JSON often has a comma after its last item."""
+    """Hand-written JSON often has a comma after its last item, or is really a dictionary that was printed."""
+    if text.startswith("{'") and '"' not in text:
+        text = _PYTHON_WORD.sub(lambda match: _JSON_WORDS[match[0]], text.replace("'", '"'))
     try:
         return parse_json(text)
-    except FormatError:
+    except BrokenJsonError:
         if not re.search(r",\s*[]}]", text):
             raise
     return parse_json(_STRING_OR_LAST_COMMA.sub(lambda match: match[1] or " ", text))
@@ -61,7 +64,7 @@ def _parse_loosely(text: str) -> Any:
 def _has_object_lines(text: str) -> bool:
     """Whether one of the first lines is a whole object, and is not just part of a longer document."""
     for line in text.lstrip().split("\n", 10)[:10]:
-        if line.startswith("{") and line.rstrip().endswith("}") and not re.match(r"\{\s*'", line):
+        if line.startswith("{") and line.rstrip().endswith("}"):
             return True
         if line.strip() in ("{", "["):
             return False
@@ -77,10 +80,10 @@ def _object_lines(text: str, notes: list[str]) -> Iterator[tuple[int, dict[str, 
             continue
         try:
             record = _parse_loosely(line)
-        except FormatError as error:
-            if not isinstance(error.__context__, json.JSONDecodeError):
-                raise FormatError(f"line {number}: {error}") from None
+        except BrokenJsonError:
             record = None
+        except FormatError as error:
+            raise FormatError(f"line {number}: {error}") from None
         if isinstance(record, dict):
             yield number, record
         elif number == len(lines):

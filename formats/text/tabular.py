@@ -16,6 +16,7 @@ from .partition import NAME_COLUMNS, find_run_labels, find_scopes, group_rows
 from .source import Source
 from .table import Numbers, Table, check_width
 
+_CONFIG = "config/"  # Ray repeats the config in every row
 _LONGEST_SETTING = 1000
 
 
@@ -30,6 +31,7 @@ def read_table(table: Table, options: Options, notes: list[str]) -> list[TextRun
 class _Reading:
     def __init__(self, table: Table, options: Options, notes: list[str]) -> None:
         self.table, self.options, self.notes = table, options, notes
+        axes.drop_totals(table)
         self.numbers = table.numbers(options.decimal)
         found = axes.find_axis(table, self.numbers, options.step, notes)
         self.axis = found or axes.Axis(np.zeros(len(table.lines)))
@@ -47,7 +49,7 @@ class _Reading:
     def runs(self) -> list[TextRun]:
         groups = group_rows(len(self.table.lines), self.labels.values())
         owner = np.zeros(len(self.table.lines), np.int64)
-        epochs = axes.find_epochs(self.table, self.numbers)
+        epochs = self._epochs()
         runs = []
         counted = self.options.step is not None or bool(self.has_counter.any())
         for number, (labels, rows) in enumerate(groups.items()):
@@ -73,7 +75,19 @@ class _Reading:
         self._add_text(runs, owner)
         return [self._with_epochs(run) for run in runs if run.series]
 
+    def _epochs(self) -> Floats | None:
+        """None unless training goes on into a second epoch: a test after the first has its own steps."""
+        epochs = axes.find_epochs(self.table, self.numbers)
+        if epochs is None:
+            return None
+        second = int(np.argmax(epochs > epochs[0]))
+        measured = (numbers.rows for tag, numbers in self.metrics.items() if not axes.looks_like_step(tag))
+        return epochs if any(rows[0] < second <= rows[-1] for rows in measured) else None
+
     def _add(self, run: TextRun, tag: str, scope: str | None, rows: Ints, values: Floats) -> None:
+        if tag.startswith(_CONFIG) and (values == values[0]).all():
+            run.config[_setting_key(tag)] = as_setting(float(values[0]))
+            return
         steps = self.axis.steps[rows]
         if (stepless := np.isnan(steps)).any():
             counted = np.flatnonzero(~np.isnan(self.axis.steps))
@@ -144,7 +158,7 @@ class _Reading:
                 for each in cells.values()
             ):
                 for number, each in cells.items():
-                    runs[number].config[name] = each[0]
+                    runs[number].config[_setting_key(name)] = each[0]
             else:
                 skipped.append(repr(name[:40]))
         if skipped:
@@ -155,6 +169,10 @@ def are_about_as_long(series: list[TextSeries]) -> bool:
     """As where each row is an epoch, and unlike a loss a batch beside an accuracy an epoch."""
     lengths = [len(each.steps) for each in series]
     return min(lengths) >= 0.75 * max(lengths)
+
+
+def _setting_key(column: str) -> str:
+    return column.removeprefix(_CONFIG).replace("/", ".")
 
 
 def _new_run(labels: Mapping[str, str], *, first: bool, counted: bool) -> TextRun:

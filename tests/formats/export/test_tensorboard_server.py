@@ -17,7 +17,9 @@ from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
 import gradwatch
 
 # TensorBoard's own switch for starting without TensorFlow, which takes seconds to load.
-SERVER = "import sys; sys.modules['tensorboard.compat.notf'] = sys; from tensorboard.main import run_main; run_main()"
+SERVER = (
+    "import sys; sys.modules['tensorboard.compat.notf'] = sys; import tensorboard.main as m; m.run_main()"
+)
 NAMES = ("train/loss", "val/accuracy", "grad_norm/total", "gpu/0/utilization")
 
 

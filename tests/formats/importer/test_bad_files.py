@@ -100,8 +100,12 @@ def test_python_tags_in_yaml_are_never_constructed(tmp_path):
     gradwatch.import_logs(tmp_path / "a")
     assert not (tmp_path / "made").exists()
     assert gradwatch.open().run("a").config == {
-        "run": [f"{tmp_path}/made"], "args.lr": 0.1, "args.sizes": [1, 2], "act": "torch.nn.ReLU", "day": "2024-01-02"
-    }  # fmt: skip
+        "run": [f"{tmp_path}/made"],
+        "args.lr": 0.1,
+        "args.sizes": [1, 2],
+        "act": "torch.nn.ReLU",
+        "day": "2024-01-02",
+    }
 
 
 LAUGHS = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))

@@ -32,6 +32,8 @@ HISTORIES = {
         for n, row in enumerate(ROWS)
     ),
     "hand-written": '```json\n// best so far\n{"loss": [2.5, 1.5,],\n "val_loss": [3.5, 0.5],}\n```\n',
+    "printed dictionaries": "".join(f"{row | {'x': None}}\n" for row in ROWS),
+    "epochs out of a total": "Epoch,Train Loss,Val Loss\n0/2,2.5,3.5\n1/2,1.5,0.5\n",
     "pandas csv": FRAME.to_csv(),
 }
 MMCV = [
@@ -120,6 +122,33 @@ def test_stable_baselines_counts_timesteps_and_elapsed_seconds(tmp_path):
     assert load(tmp_path, BASELINES)["a"]["train/value_loss"] == [(4096, 0.5)]
     first, second = gradwatch.open().run("a").series("time/fps").times
     assert second - first == pytest.approx(3)
+
+
+def test_a_monitor_counts_environment_steps(tmp_path):
+    series = load(tmp_path, '#{"t_start": 1.5, "env_id": "CartPole-v1"}\nr,l,t\n7.5,20,0.5\n3,15,0.7\n')["a"]
+    assert series["rollout/ep_rew"] == [(20, 7.5), (35, 3)]
+
+
+def test_rays_config_in_every_row_is_a_config(tmp_path):
+    rows = [
+        {"timesteps_total": n, "score": 1, "config": {"model": {"width": 8}, "env": "Pong"}} for n in (4, 8)
+    ]
+    assert load(tmp_path, lines(rows)) == {"a": {"score": [(4, 1), (8, 1)]}}
+    assert gradwatch.open().run("a").config == {"model.width": 8, "env": "Pong"}
+
+
+def test_lightnings_test_keeps_its_own_step(tmp_path):
+    assert load(tmp_path, "epoch,step,train_loss,test_loss\n0,49,1,\n1,0,,2\n")["a"]["test/loss"] == [(0, 2)]
+
+
+@pytest.mark.parametrize(
+    ("document", "names"), [({"x": COLUMNS, "y": COLUMNS}, {"x", "y"}), ([COLUMNS] * 2, {"a/0", "a/1"})]
+)
+def test_several_histories_are_several_runs(tmp_path, document, names):
+    runs = load(tmp_path, json.dumps(document))
+    assert {name: set(series) for name, series in runs.items()} == {
+        n: {"train/loss", "val/loss"} for n in names
+    }
 
 
 def test_the_trainers_closing_mean_is_not_its_loss_curve(tmp_path):
