@@ -1,11 +1,11 @@
 """Appends to one run, inside one transaction. Both the trackers and the importers write through this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, bindparam, case, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from . import superseding
 from .catalog import lock_project, next_number
@@ -25,31 +25,32 @@ _this_run = runs.c.id == bindparam("run")
 _this_attempt = (attempts.c.run_id == bindparam("run"), attempts.c.number == bindparam("attempt"))
 _UPDATE_RUN = update(runs).where(_this_run)
 _UPDATE_ATTEMPT = update(attempts).where(*_this_attempt)
-_LOCK_RUN = select(runs.c.revision, runs.c.updated).where(_this_run).with_for_update()
+_LOCK_RUN = select(runs.c.revision, runs.c.updated, runs.c.last_step).where(_this_run).with_for_update()
 _READ_ATTEMPTS = select(attempts.c.number, attempts.c.first_step, attempts.c.last_step).where(
     attempts.c.run_id == bindparam("run")
 )
 _TAIL_SIZE = select(func.count(), func.coalesce(func.sum(tails.c["count"]), 0)).where(
     tails.c.run_id == bindparam("run")
 )
-_RAISE_LAST_STEP = _UPDATE_RUN.values(
-    last_step=case((runs.c.last_step > bindparam("step"), runs.c.last_step), else_=bindparam("step"))
-)
+_INSERT_TAIL = tails.insert()
 
 
 @dataclass
-class SeriesIndex:
-    """A run's series numbers. A live writer keeps one between transactions, to save reading them all."""
+class RunState:
+    """What a writer must know of its run. A live one keeps it between transactions, to save reading it."""
 
-    revision: int = -1
-    numbers: dict[str, int] = field(default_factory=dict)
-    attempts: dict[str, int | None] = field(default_factory=dict)
+    revision: int = -1  # that of the run when this was true
+    numbers: dict[str, int] = field(default_factory=dict)  # of the series
+    attempts: dict[str, int | None] = field(default_factory=dict)  # the latest to give each series a point
+    spans: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # each attempt's first and last step
+    tail_rows: int = 0
+    tail_points: int = 0
 
 
 class RunWriter:
     """Creates the run if it does not exist, and locks it until the transaction ends."""
 
-    def __init__(self, connection: Connection, run: NewRun, index: SeriesIndex | None = None) -> None:
+    def __init__(self, connection: Connection, run: NewRun, state: RunState | None = None) -> None:
         self.connection = connection
         self.run_id = run.id
         found = connection.execute(_LOCK_RUN, {"run": run.id}).first()
@@ -58,16 +59,14 @@ class RunWriter:
             found = connection.execute(_LOCK_RUN, {"run": run.id}).first()
         if found is None:
             self._create(run)
-        self._revision: int = found.revision if found else 0
-        self._updated: float = found.updated if found else run.created
-        self._index = index or SeriesIndex()
-        if self._index.revision != self._revision:
-            self._load_index()
-        self._index.revision = -1  # out of date, should the transaction fail
-        self._spans = {
-            row[0]: (row[1], row[2]) for row in connection.execute(_READ_ATTEMPTS, {"run": run.id})
-        }
+        self._revision, self._updated, self._last_step = found or (0, run.created, None)
+        self._state = state or RunState()
+        self.is_unchanged = self._state.revision == self._revision  # since `state` was last used
+        if not self.is_unchanged:
+            self._load_state()
+        self._state.revision = -1  # out of date, should the transaction fail
         self._unstored: list[tuple[int, Columns]] = []
+        self._attempt_edits: dict[int, dict[str, Any]] = {}
 
     def begin_attempt(
         self,
@@ -80,13 +79,13 @@ class RunWriter:
         same = select(attempts.c.number).where(attempts.c.run_id == self.run_id, attempts.c.token == token)
         number: int | None = self.connection.scalar(same)
         if number is None:
-            number = len(self._spans)
+            number = len(self._state.spans)
             row = {"run_id": self.run_id, "number": number, "token": token, "status": "running", "dropped": 0}
             times = {"started": started, "heartbeat": started}
             self.connection.execute(
                 attempts.insert(), {**row, **times, "process": process, "environment": environment or {}}
             )
-            self._spans[number] = (None, None)
+            self._state.spans[number] = (None, None)
             self._updated = max(self._updated, started)
             self.edit(trashed=None)
         return number
@@ -100,8 +99,7 @@ class RunWriter:
         if batch.config is not None:
             self.edit(config=dict(batch.config))
         if batch.rewind is not None:
-            self.seal()
-            superseding.rewind(self.connection, self.run_id, attempt, batch.rewind)
+            self._supersede(superseding.rewind, attempt, batch.rewind)
             self.update_attempt(attempt, rewound_to=batch.rewind)
         if len(batch.points):
             self._append_points(attempt, batch.points, supersede)
@@ -114,9 +112,8 @@ class RunWriter:
             self.connection.execute(facts.insert(), {"run_id": self.run_id, "name": name, "value": value})
         if batch.dropped is not None:
             self.update_attempt(attempt, dropped=batch.dropped)
-        if supersede and attempt < len(self._spans) - 1:
-            self.seal()
-            superseding.catch_up(self.connection, self.run_id, attempt)
+        if supersede and attempt < len(self._state.spans) - 1:
+            self._supersede(superseding.catch_up, attempt)
         if batch.ending:
             self.end_attempt(attempt, batch.ending)
 
@@ -124,7 +121,7 @@ class RunWriter:
         """Store points that are already superseded, as when an export is read back."""
         self._introduce(attempt, points, supersede=False)
         self.seal()
-        numbers = np.array([self._index.numbers.get(name, 0) for name in points.names], np.int64)
+        numbers = np.array([self._state.numbers.get(name, 0) for name in points.names], np.int64)
         columns = Columns(numbers[points.series], points.steps, points.times, points.values, points.stepping)
         insert_chunks(
             self.connection, self.run_id, attempt, columns.sorted_by_series().by_series(), superseded=True
@@ -141,37 +138,48 @@ class RunWriter:
         self.seal()
 
     def update_attempt(self, attempt: int, **values: Any) -> None:
-        self.connection.execute(_UPDATE_ATTEMPT, {"run": self.run_id, "attempt": attempt, **values})
+        """Set an attempt's columns. They are stored by `close`, in one statement."""
+        self._attempt_edits.setdefault(attempt, {}).update(values)
 
     def seal(self) -> None:
         unstored, self._unstored = self._unstored, []
         seal(self.connection, self.run_id, unstored)
+        self._state.tail_rows = self._state.tail_points = 0
 
     def close(self) -> int:
         """Store what is still in memory, and return the run's new revision. Call it before committing."""
-        if self._unstored:
-            rows, points = self.connection.execute(_TAIL_SIZE, {"run": self.run_id}).one()
-            if rows >= _MAX_TAIL_ROWS or self._is_due(points):
-                self.seal()
+        state = self._state
+        if self._unstored and (state.tail_rows >= _MAX_TAIL_ROWS or self._is_due(state.tail_points)):
+            self.seal()
         for attempt, columns in self._unstored:
             row = {"run_id": self.run_id, "attempt": attempt, "count": len(columns), "data": pack(columns)}
-            self.connection.execute(tails.insert(), row)
-        revision = self._revision + 1
-        self.edit(revision=revision, updated=self._updated)
+            self.connection.execute(_INSERT_TAIL, row)
+            state.tail_rows += 1
+            state.tail_points += len(columns)
+        for attempt, values in self._attempt_edits.items():
+            self.connection.execute(_UPDATE_ATTEMPT, {"run": self.run_id, "attempt": attempt, **values})
+        revision: int = self._revision + 1
+        self.edit(revision=revision, updated=self._updated, last_step=self._last_step)
         return revision
+
+    def _supersede(self, apply: Callable[..., bool], *arguments: Any) -> None:
+        self.seal()
+        if apply(self.connection, self.run_id, *arguments):
+            logged = (series.c.run_id == self.run_id, ~series.c.sampled)
+            self._last_step = self.connection.scalar(select(func.max(series.c.last_step)).where(*logged))
 
     def _is_due(self, stored_points: int) -> bool:
         # Sealing costs as much for a few points of a series as for many, so a wide run waits longer.
-        limit = min(max(_MAX_TAIL_POINTS, 1024 * len(self._index.numbers)), _MAX_TAIL_POINTS_WHEN_WIDE)
+        limit = min(max(_MAX_TAIL_POINTS, 1024 * len(self._state.numbers)), _MAX_TAIL_POINTS_WHEN_WIDE)
         return stored_points + sum(len(columns) for _, columns in self._unstored) >= limit
 
     def _append_points(self, attempt: int, points: Points, supersede: bool) -> None:
         present = np.flatnonzero(np.bincount(points.series)).tolist()
-        known = self._index.attempts
+        known = self._state.attempts
         if any(known.get(points.names[at]) != attempt for at in present):
             self._introduce(attempt, points, supersede)
         numbers = np.zeros(len(points.names), np.int64)
-        numbers[present] = [self._index.numbers[points.names[at]] for at in present]
+        numbers[present] = [self._state.numbers[points.names[at]] for at in present]
         columns = Columns(numbers[points.series], points.steps, points.times, points.values, points.stepping)
         self._unstored.append((attempt, columns))
         self._note(attempt, points.steps[points.stepping != Stepping.SAMPLED], float(points.times.max()))
@@ -184,20 +192,19 @@ class RunWriter:
         firsts = {
             points.names[at]: first for at, first in zip(present.tolist(), positions.tolist(), strict=True)
         }
-        self._add_series([name for name in firsts if name not in self._index.numbers])
+        self._add_series([name for name in firsts if name not in self._state.numbers])
         rows, starts = [], {}
         for name, first in firsts.items():
-            latest, number = self._index.attempts[name], self._index.numbers[name]
+            latest, number = self._state.attempts[name], self._state.numbers[name]
             if latest is None or latest < attempt:
-                self._index.attempts[name] = attempt
+                self._state.attempts[name] = attempt
                 sampled = bool(points.stepping[first] == Stepping.SAMPLED)
                 rows.append({"which": number, "attempt": attempt, "sampled": sampled})
                 if latest is not None and supersede:
                     starts[number] = int(points.steps[first])
         self._update_series(rows)
         if starts:
-            self.seal()
-            superseding.supersede_points(self.connection, self.run_id, attempt, starts)
+            self._supersede(superseding.supersede_points, attempt, starts)
 
     def _append_records(self, attempt: int, new: Sequence[Record], supersede: bool) -> None:
         if attempt and supersede:
@@ -210,7 +217,7 @@ class RunWriter:
         self._note(attempt, steps, max(record.time for record in new))
 
     def _define(self, definitions: Mapping[str, Mapping[str, Any]]) -> None:
-        self._add_series([name for name in definitions if name not in self._index.numbers])
+        self._add_series([name for name in definitions if name not in self._state.numbers])
         stored = select(series.c.name, series.c.number, series.c.meta).where(series.c.run_id == self.run_id)
         self._update_series(
             [
@@ -224,18 +231,18 @@ class RunWriter:
         self._updated = max(self._updated, time)
         if len(steps):
             low, high = int(steps.min()), int(steps.max())
-            self.connection.execute(_RAISE_LAST_STEP, {"run": self.run_id, "step": high})
-            first, last = self._spans[attempt]
+            self._last_step = high if self._last_step is None else max(self._last_step, high)
+            first, last = self._state.spans[attempt]
             span = (low, high) if first is None else (min(first, low), max(last, high))
-            self._spans[attempt] = span
+            self._state.spans[attempt] = span
             self.update_attempt(attempt, first_step=span[0], last_step=span[1])
 
     def _add_series(self, names: Sequence[str]) -> None:
         blank = {"run_id": self.run_id, "meta": {}, "sampled": False, **as_row(Summary())}
         rows = []
         for name in names:
-            number = self._index.numbers[name] = len(self._index.numbers)
-            self._index.attempts[name] = None
+            number = self._state.numbers[name] = len(self._state.numbers)
+            self._state.attempts[name] = None
             rows.append({**blank, "number": number, "name": name})
         if rows:
             self.connection.execute(series.insert(), rows)
@@ -245,13 +252,17 @@ class RunWriter:
             which = (series.c.run_id == self.run_id, series.c.number == bindparam("which"))
             self.connection.execute(update(series).where(*which), rows)
 
-    def _load_index(self) -> None:
+    def _load_state(self) -> None:
         stored = select(series.c.name, series.c.number, series.c.attempt).where(
             series.c.run_id == self.run_id
         )
         rows = self.connection.execute(stored).all()
-        self._index.numbers = {name: number for name, number, _ in rows}
-        self._index.attempts = {name: attempt for name, _, attempt in rows}
+        self._state.numbers = {name: number for name, number, _ in rows}
+        self._state.attempts = {name: attempt for name, _, attempt in rows}
+        spans = self.connection.execute(_READ_ATTEMPTS, {"run": self.run_id})
+        self._state.spans = {number: (first, last) for number, first, last in spans}
+        size = self.connection.execute(_TAIL_SIZE, {"run": self.run_id}).one()
+        self._state.tail_rows, self._state.tail_points = map(int, size)
 
     def _create(self, run: NewRun) -> None:
         names = {"id": run.id, "project": run.project, "name": run.name, "group_name": run.group}

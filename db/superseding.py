@@ -1,6 +1,7 @@
 """Marks the part of earlier attempts that a resume replaces. Nothing is deleted.
 
-Every function expects the earlier attempts' tails to be sealed.
+Every function expects the earlier attempts' tails to be sealed. Those that return a value say whether
+any point was superseded.
 """
 
 from collections import defaultdict
@@ -9,12 +10,12 @@ from collections.abc import Mapping
 from sqlalchemy import Connection, Row, func, select, update
 
 from .model import Record, Stepping, Summary
-from .schema import attempts, chunks, records, runs, series
+from .schema import attempts, chunks, records, series
 from .sealing import chunk_row, store_summaries, unpack_or_warn
 from .summaries import merge, summary_columns
 
 
-def rewind(connection: Connection, run_id: str, attempt: int, step: int) -> None:
+def rewind(connection: Connection, run_id: str, attempt: int, step: int) -> bool:
     """Supersede everything that earlier attempts stepped automatically, from `step` on."""
     connection.execute(
         update(records)
@@ -23,7 +24,7 @@ def rewind(connection: Connection, run_id: str, attempt: int, step: int) -> None
         .values(superseded=True)
     )
     numbers = connection.scalars(select(series.c.number).where(series.c.run_id == run_id))
-    supersede_points(connection, run_id, attempt, dict.fromkeys(numbers, step), keep_explicit=True)
+    return supersede_points(connection, run_id, attempt, dict.fromkeys(numbers, step), keep_explicit=True)
 
 
 def supersede_points(
@@ -33,10 +34,10 @@ def supersede_points(
     starts: Mapping[int, int],
     *,
     keep_explicit: bool = False,
-) -> None:
+) -> bool:
     """Supersede earlier attempts' points of each series number in `starts`, from its step on."""
     if not starts:
-        return
+        return False
     reaching = select(chunks.c.serial, chunks.c.series, chunks.c.attempt, chunks.c.last_step).where(
         chunks.c.run_id == run_id,
         chunks.c.attempt < attempt,
@@ -52,6 +53,7 @@ def supersede_points(
     }
     if changed:
         _summarise_again(connection, run_id, changed)
+    return bool(changed)
 
 
 def supersede_records(connection: Connection, run_id: str, attempt: int, new: Record) -> None:
@@ -65,20 +67,23 @@ def supersede_records(connection: Connection, run_id: str, attempt: int, new: Re
         connection.execute(update(records).where(*same, *earlier).values(superseded=True))
 
 
-def catch_up(connection: Connection, run_id: str, attempt: int) -> None:
+def catch_up(connection: Connection, run_id: str, attempt: int) -> bool:
     """Apply later attempts' resumes to `attempt`, whose journal arrived after they began."""
     later = select(attempts.c.number, attempts.c.rewound_to).where(
         attempts.c.run_id == run_id, attempts.c.number > attempt
     )
+    changed = False
     for number, rewound_to in connection.execute(later).all():
         if rewound_to is not None:
-            rewind(connection, run_id, number, rewound_to)
+            changed |= rewind(connection, run_id, number, rewound_to)
         firsts = (
             select(chunks.c.series, func.min(chunks.c.first_step))
             .where(chunks.c.run_id == run_id, chunks.c.attempt == number)
             .group_by(chunks.c.series)
         )
-        supersede_points(connection, run_id, number, {row[0]: row[1] for row in connection.execute(firsts)})
+        starts = {row[0]: row[1] for row in connection.execute(firsts)}
+        changed |= supersede_points(connection, run_id, number, starts)
+    return changed
 
 
 def _split(connection: Connection, run_id: str, chunk: Row[*tuple[int, ...]], step: int, keep: bool) -> bool:
@@ -107,5 +112,3 @@ def _summarise_again(connection: Connection, run_id: str, numbers: set[int]) -> 
         if number in numbers:
             parts[number].append(Summary(*fields))
     store_summaries(connection, run_id, {number: merge(parts[number]) for number in numbers})
-    last = select(func.max(series.c.last_step)).where(series.c.run_id == run_id, ~series.c.sampled)
-    connection.execute(update(runs).where(runs.c.id == run_id).values(last_step=last.scalar_subquery()))

@@ -21,7 +21,7 @@ from .timing import StepTimer
 from .values import PLAIN_TYPES, Pending, as_step, convert
 
 _DEVICE_WAIT = 10.0
-_AUTOMATIC, _EXPLICIT = int(Stepping.AUTOMATIC), int(Stepping.EXPLICIT)
+_are_plain = PLAIN_TYPES.issuperset
 _now = time.time
 
 
@@ -47,6 +47,7 @@ class Recorder:
         self._steps = StepCounter(earlier.next_step if earlier else 0, automatic=auto_step)
         self._timer = StepTimer(partial(self.write, stepping=Stepping.SAMPLED))
         self._names: set[str] = set()
+        self._latest_names: tuple[Any, ...] = (object(),)  # those of the last `log`
         self._meta: dict[str, dict[str, Any]] = {}
         self._flush_hooks: list[Callable[[], object]] = []
         self._finish_hooks: list[Callable[[], object]] = []
@@ -129,12 +130,14 @@ class Recorder:
         """The user's `log`. This is the hottest path of the tracker: plain numbers take no detour."""
         if step is not None and not (type(step) is int and 0 <= step <= MAX_STEP):
             step = as_step(step)
-        if type(values) is not dict or not (
-            PLAIN_TYPES.issuperset(map(type, values.values())) and self._names.issuperset(values)
-        ):
+        if type(values) is not dict or not _are_plain(map(type, numbers := values.values())):
             return self._log_any(values, step, time)
-        if not (names := tuple(values)):
-            return None
+        names = self._latest_names
+        if (given := tuple(values)) != names:
+            if not (given and self._names.issuperset(given)):
+                return self._log_any(values, step, time)
+            # From here on the same tuple stands for these names, and is recognised by identity.
+            names = self._latest_names = given
         steps = self._steps
         with self._lock:
             if self._step_hooks:
@@ -146,9 +149,8 @@ class Recorder:
             else:
                 self._stepped(before, at, now)
             if outlet := self._outlet:
-                stepping = _AUTOMATIC if step is None else _EXPLICIT
                 try:
-                    outlet.points(names, stepping, at, now if time is None else time, values.values())
+                    outlet.points(names, step is not None, at, time or now, numbers)
                 except struct.error:  # an integer past the range of a float, which `convert` names
                     steps.step = before
                     convert(values)
@@ -333,7 +335,7 @@ class Recorder:
         self._finishing = threading.RLock()
         self._ticker = Ticker(self._warnings)
         self._flush_hooks, self._finish_hooks, self._closed_hooks, self._step_hooks = [], [], [], []
-        self._timer = StepTimer(lambda values, step: None)  # timing is the parent's
+        self._timer = StepTimer(lambda values, step, time: None)  # timing is the parent's
         self._earlier = self._rewind_to = None
         self._early_sample = {}
 
@@ -346,7 +348,7 @@ class Recorder:
         with self._lock:
             if self._rewind_to is not None and not self.begun:
                 self._begin(self._rewind_to)
-            self._timer.flush(self._steps.step)
+            self._timer.flush(self._steps.step, _now())
         return complete
 
     def _log_any(self, values: Mapping[str, Any], step: int | None, time: float | None) -> None:

@@ -42,6 +42,7 @@ class Run:
         self._name = name
         self._peers = peers
         self._live = live
+        vars(self)["log"] = recorder.log  # what the method below does, with one call less
         self._watches = Watches(recorder)
         self._config = Config(config, recorder.configure)
 

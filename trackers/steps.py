@@ -8,12 +8,13 @@ _BACKWARD = (object(),)
 class StepCounter:
     """Not thread-safe: the recorder holds its lock."""
 
-    __slots__ = ("_after_backward", "_automatic", "_taken", "step")
+    __slots__ = ("_after_backward", "_alone", "_automatic", "_taken", "step")
 
     def __init__(self, step: int, *, automatic: bool) -> None:
         self.step = step
-        self._automatic = automatic
+        self._automatic = bool(automatic)
         self._taken: set[Hashable] = set()  # the names that have a point at `step`
+        self._alone: object = None  # the collection that `_taken` came from, if it was only one
         self._after_backward = False
 
     @property
@@ -24,25 +25,28 @@ class StepCounter:
     def assign(self, step: int) -> None:
         self.step = step
         self._taken.clear()
-        self._after_backward = False
+        self._alone, self._after_backward = None, False
 
     def place(self, names: Collection[Hashable]) -> int:
-        """The step for values that came without one."""
-        taken = self._taken
-        if self._automatic and not taken.isdisjoint(names):
-            self.step += 1
-            taken.clear()
-        taken.update(names)
+        """The step for values that came without one. `names` must not change afterwards."""
         self._after_backward = False
+        if names is self._alone:  # the usual loop, with one `log` a step, needs no work on the set
+            self.step += self._automatic
+            return self.step
+        if self._automatic and not self._taken.isdisjoint(names):
+            self.assign(self.step + 1)
+        self._take(names)
         return self.step
 
     def place_at(self, names: Collection[Hashable], step: int) -> int:
         """An explicit step moves the counter forward, never back."""
-        if step > self.step:
-            self.assign(step)
-        if step == self.step:
-            self._taken.update(names)
         self._after_backward = False
+        if step >= self.step and names is self._alone:
+            self.step = step
+        elif step >= self.step:
+            if step > self.step:
+                self.assign(step)
+            self._take(names)
         return step
 
     def place_backward(self) -> int:
@@ -51,3 +55,7 @@ class StepCounter:
             self.place(_BACKWARD)
             self._after_backward = True
         return self.step
+
+    def _take(self, names: Collection[Hashable]) -> None:
+        self._alone = None if self._taken else names
+        self._taken.update(names)

@@ -1,13 +1,16 @@
 """Makes the `time/` series from the moments at which the step changes."""
 
 import struct
-from collections.abc import Callable
+from typing import Protocol
 
 # Steps faster than this share a point, their mean, so that timing stays cheap in the tightest loop.
 _WINDOW = 0.01
+_HELD_FOR = 0.5  # seconds; points written together cost a real training step less than one each
 _FLOAT32 = struct.Struct("f")
 
-Emit = Callable[[dict[str, float], int], None]
+
+class Emit(Protocol):
+    def __call__(self, values: dict[str, float], step: int, *, time: float) -> None: ...
 
 
 class StepTimer:
@@ -19,6 +22,8 @@ class StepTimer:
         self.samples_seen = 0
         self.pauses = 0
         self._emit = emit
+        self._held: list[tuple[dict[str, float], int, float]] = []
+        self._emitted_at = 0.0
         self._from: tuple[int, float] | None = None  # the open window's boundary and time
         self._paused = self._wait = 0.0
         self._timed_input = False
@@ -87,9 +92,11 @@ class StepTimer:
                     values["time/data_wait"] = _rounded(self._wait / steps)
                 if self._window_samples:
                     values["time/samples_per_second"] = _rounded(self._window_samples / seconds)
-                self._emit(values | self._samples(early_samples), step)
+                self._held.append((values | self._samples(early_samples), step, now))
         elif first := self._samples(0):
-            self._emit(first, step)
+            self._held.append((first, step, now))
+        if now - self._emitted_at > _HELD_FOR:
+            self._release(now)
         self._open(boundary, now)
 
     def _open(self, boundary: int, now: float) -> None:
@@ -97,12 +104,18 @@ class StepTimer:
         self._paused = self._wait = 0.0
         self._window_samples = 0
 
-    def flush(self, step: int) -> None:
+    def flush(self, step: int, now: float) -> None:
         """Report the steps and samples that no point covers yet."""
         if self.latest:
             self.mark(*self.latest)
         if remaining := self._samples(0):
-            self._emit(remaining, step)
+            self._held.append((remaining, step, now))
+        self._release(now)
+
+    def _release(self, now: float) -> None:
+        held, self._held, self._emitted_at = self._held, [], now
+        for values, step, time in held:
+            self._emit(values, step, time=time)
 
     def _samples(self, early: int) -> dict[str, float]:
         seen = self.samples_seen - early

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, select, update
 
 from ..connection import Connector, MemoryConnector
 from ..model import Ending
-from ..run_writer import RunWriter, SeriesIndex
+from ..run_writer import RunState, RunWriter
 from ..schema import attempts, journals
 from .format import Header, Position
 from .reader import JournalReader
@@ -24,18 +24,20 @@ class Folding:
     def __init__(self, connector: Connector | MemoryConnector, header: Header, reader: JournalReader) -> None:
         self.position: Position | None = None  # as of the latest fold
         self.made_again = False  # the run had gone from the database, and was created anew
+        self._attempt = 0
         self._connector = connector
         self._header = header
         self._reader = reader
         self._key = {"run": header.run.id, "journal": header.token}
-        self._index = SeriesIndex()
+        self._state = RunState()
 
     def fold(self, heartbeat: float) -> bool:
         """Store the next stretch, and return whether more is waiting."""
         with self._connector.writing() as connection:
-            writer = RunWriter(connection, self._header.run, self._index)
-            stored = connection.execute(_READ_POSITION, self._key).first()
-            attempt, position = (stored[0], Position(*stored[1:])) if stored else self._register(writer)
+            writer = RunWriter(connection, self._header.run, self._state)
+            position = self.position if writer.is_unchanged else None
+            position = position or self._find_position(writer)
+            attempt = self._attempt
             stretch = self._reader.read(position)
             if stretch:
                 writer.append(attempt, stretch.batch)
@@ -45,8 +47,7 @@ class Folding:
             if not self._header.is_worker:
                 writer.update_attempt(attempt, heartbeat=heartbeat)
             revision = writer.close()
-        self.made_again |= stored is None and self.position is not None
-        self.position, self._index.revision = position, revision
+        self.position, self._state.revision = position, revision
         return bool(stretch and stretch.more)
 
     def end(self, ending: Ending) -> None:
@@ -67,15 +68,14 @@ class Folding:
         )
         return number
 
-    def _register(self, writer: RunWriter) -> tuple[int, Position]:
-        header = self._header
-        attempt = writer.begin_attempt(header.attempt, header.started, header.environment, header.process)
-        row = {
-            "run_id": header.run.id,
-            "token": header.token,
-            "attempt": attempt,
-            "segment": 0,
-            "folded_bytes": 0,
-        }
-        writer.connection.execute(journals.insert(), row)
-        return attempt, Position()
+    def _find_position(self, writer: RunWriter) -> Position:
+        if stored := writer.connection.execute(_READ_POSITION, self._key).first():
+            self._attempt = stored.attempt
+            return Position(stored.segment, stored.folded_bytes)
+        header, self.made_again = self._header, self.position is not None
+        self._attempt = writer.begin_attempt(
+            header.attempt, header.started, header.environment, header.process
+        )
+        row = {"run_id": header.run.id, "token": header.token, "attempt": self._attempt}
+        writer.connection.execute(journals.insert(), {**row, "segment": 0, "folded_bytes": 0})
+        return Position()

@@ -14,6 +14,9 @@ SEGMENT_BYTES = 32 * 2**20
 MAX_UNWRITTEN_BYTES = 32 * 2**20
 _MAX_LAYOUT_NAMES = 2**19  # in one segment, so that ever new combinations of names cannot fill the memory
 
+# Names, stepping, the function that packs an entry, the entry's size, and the layout's number.
+_Layout = tuple[tuple[str, ...], int, Callable[..., bytes], int, int]
+
 _log = logging.getLogger("gradwatch")
 
 
@@ -60,7 +63,8 @@ class JournalWriter:
         self._lock = lock
         self._standing: dict[Hashable, bytes] = {"header": pack_message(header.as_message())}
         self._segments: list[_Segment] = []
-        self._layouts: list[dict[tuple[str, ...], tuple[Callable[..., bytes], int, int]]] = []
+        self._layouts: list[dict[tuple[str, ...], _Layout]] = []
+        self._latest_layout: _Layout | None = None
         self._layout_count = self._layout_names = self._room = 0
         self._reported_dropped = 0
         self._warned = self._ended = False
@@ -69,14 +73,27 @@ class JournalWriter:
     def points(
         self, names: tuple[str, ...], stepping: int, step: int, time: float, values: Iterable[Any]
     ) -> None:
+        """Each `log` comes through here, so the usual case calls nothing but `pack` and `write`."""
         if self._room <= 0:
             self.begin_segment()
-        layout = self._layouts[stepping].get(names) or self._declare(names, stepping)
-        if layout is None:
-            self.dropped += len(names)
-            return
-        pack, size, number = layout
-        if not self._append(pack(size, number, step, time, *values)):
+        layout = self._latest_layout
+        if layout is None or layout[0] is not names or layout[1] != stepping:
+            layout = self._layouts[stepping].get(names) or self._declare(names, stepping)
+            if layout is None:
+                self.dropped += len(names)
+                return
+            self._latest_layout = (names, *layout[1:])
+        _, _, pack, size, number = layout
+        entry, segment = pack(size, number, step, time, *values), self._segments[-1]
+        if not segment.unwritten:
+            try:
+                if (written := os.write(segment.descriptor, entry)) < size:
+                    segment.unwritten += entry[written:]
+                self._room -= size
+                return
+            except OSError:
+                pass  # `_append` meets the same error, and deals with it
+        if not self._append(entry):
             self.dropped += len(names)
 
     def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
@@ -95,7 +112,7 @@ class JournalWriter:
         preamble = b"".join(self._standing.values())
         segment.unwritten += preamble
         self._write_out(segment)
-        self._layouts = [{}, {}, {}]
+        self._layouts, self._latest_layout = [{}, {}, {}], None
         self._layout_count = self._layout_names = 0
         self._room = SEGMENT_BYTES
         self._segments.append(segment)
@@ -157,19 +174,19 @@ class JournalWriter:
         for segment in self._segments:
             segment.close()
 
-    def _declare(self, names: tuple[str, ...], stepping: int) -> tuple[Callable[..., bytes], int, int] | None:
+    def _declare(self, names: tuple[str, ...], stepping: int) -> _Layout | None:
         if self._layout_names > _MAX_LAYOUT_NAMES:
             self.begin_segment()
         self._layout_count += 1
         self._layout_names += len(names) + 8
         number = self._layout_count
         if not self._append(
-            pack_message({"type": "layout", "number": number, "names": names, "stepping": stepping})
+            pack_message({"type": "layout", "number": number, "names": names, "stepping": int(stepping)})
         ):
             self._layout_names -= len(names) + 8
             return None
         entry = points_entry(len(names))
-        layout = self._layouts[stepping][names] = (entry.pack, entry.size, number)
+        layout = self._layouts[stepping][names] = (names, stepping, entry.pack, entry.size, number)
         return layout
 
     def _append(self, entry: bytes, essential: bool = False) -> bool:

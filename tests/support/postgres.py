@@ -30,7 +30,8 @@ def find_programs():
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, durable=False):
+        self.durable = durable
         self.programs = find_programs()
         self.folder = Path(tempfile.mkdtemp(prefix="gradwatch-postgres-"))
         self.user = {}
@@ -57,7 +58,7 @@ class Server:
         self.start()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync=off -c max_connections=200"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={self.durable} -c max_connections=200"
         self._run("pg_ctl", "-Ddata", "-llog", "-w", "-o", options, "start")
 
     def stop(self):
