@@ -20,7 +20,7 @@ from ..errors import GradwatchError
 from .live_history import LiveHistory
 from .recorder import Recorder
 
-_SHARE = 0.0025  # of a core, for the checks; taking the values in costs less again
+_SHARE = 0.003  # of a core
 _FREE_SECONDS = 0.03  # of checking, so that a young run's first checks come quickly
 _SOONEST = 0.5
 _CATCH_UP_WAIT = 2.0
@@ -66,6 +66,7 @@ class LiveFindings:
         self._pid = os.getpid()
         self._wake = threading.Event()
         self._calls: queue.SimpleQueue[Finding | None] = queue.SimpleQueue()
+        self._checker = threading.Thread(target=self._loop, name="gradwatch-findings", daemon=True)
         self._caller: threading.Thread | None = None
         if not recorder.enabled:
             return
@@ -73,7 +74,7 @@ class LiveFindings:
             recorder.fact(MUTED_FACT, sorted(self._mute))
         recorder.listen(self._hear)
         recorder.on_closed(self._close)
-        threading.Thread(target=self._loop, name="gradwatch-findings", daemon=True).start()
+        self._checker.start()
         if on_finding is not None:
             self._caller = threading.Thread(
                 target=self._call, args=(on_finding,), name="gradwatch-on-finding", daemon=True
@@ -93,17 +94,17 @@ class LiveFindings:
         self._wake.set()
 
     def _loop(self) -> None:
-        due = time.monotonic() + _SOONEST
+        due, accounted = time.monotonic() + _SOONEST, _FREE_SECONDS
         while not self._closed:
             self._wake.wait(max(due - time.monotonic(), 0))
             self._wake.clear()
             if self._take_in() or time.monotonic() >= due:
                 began = time.thread_time()
                 self._check()
-                spent = time.thread_time() - began
-                due = time.monotonic() + (
-                    _SOONEST if began < _FREE_SECONDS else max(_SOONEST, spent / _SHARE)
-                )
+                # Taking values in counts too, but must not put the checks off for ever.
+                ended = time.thread_time()
+                spent, accounted = min(ended - accounted, 3 * (ended - began)), max(ended, accounted)
+                due = time.monotonic() + max(_SOONEST, spent / _SHARE)
 
     def _take_in(self) -> bool:
         alarming = False
@@ -160,12 +161,15 @@ class LiveFindings:
                 )
 
     def _close(self) -> None:
+        if os.getpid() != self._pid:
+            return  # a forked child has none of the threads, and the lock may be held
         self._check(last=True)
         self._history = LiveHistory(None)  # a finished run may be kept for long
         self._wake.set()
         self._calls.put(None)
-        if self._caller and self._caller is not threading.current_thread():
-            self._caller.join(_CALLBACK_WAIT)  # an alert should leave before the process does
+        for thread in (self._checker, self._caller):
+            if thread and thread is not threading.current_thread():
+                thread.join(_CALLBACK_WAIT)  # an alert should leave before the process does
 
 
 @cache

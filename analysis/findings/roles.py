@@ -26,7 +26,7 @@ _REINFORCEMENT = _set(
     "reward rewards rew return returns episode episodes episodic rollout epsilon actor critic policy td"
     " dqn ppo replay q qf"
 )
-_REINFORCEMENT_SETTINGS = _set("replay epsilon episodes discount gae dqn ppo")
+_REINFORCEMENT_SETTINGS = _set("replay exploration greedy episodes discount gae dqn ppo")
 _ADVERSARIAL = _set("d g gen disc dis generator discriminator adv adversarial gan wasserstein")
 _RUN_TOGETHER = re.compile(r"(train|val|valid|test|eval|total|gen|disc|[dgq])?(loss|err(?=[dg]))([dg])?")
 
@@ -57,7 +57,7 @@ def assign_roles(
     losses = (defined or totals[:1] or parts or by_role.get("stand-in", [])[:1])[:_MOST]
 
     reinforcement = any(map(hints_at_reinforcement, own)) or any(
-        words_of(key) & _REINFORCEMENT_SETTINGS and "adam" not in key.lower() for key in config
+        words_of(key) & _REINFORCEMENT_SETTINGS for key in config
     )
     adversarial = any(words_of(name) & _ADVERSARIAL for name in (*losses, *parts))
     return Roles(

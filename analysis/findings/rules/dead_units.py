@@ -80,8 +80,8 @@ def _describe(history: History, model: Watched, path: str, least: float) -> Find
     if samples < needed or (history.last_step or 0) - step < _STEPS:
         return None
     message = (
-        f"At least {share:.0%} of the units of `{subject}` got no gradient in the "
-        f"{counted(samples, 'batch')} sampled since step {step:,}. "
+        f"{'All' if share == 1 else f'At least {share:.0%}'} of the units of `{subject}` got no gradient "
+        f"in the {counted(samples, 'batch')} sampled since step {step:,}. "
         "Lower the learning rate, check the layer's initial bias, or use a leaky ReLU."
     )
     title = f"Most units of {subject} are dead"

@@ -82,12 +82,16 @@ def _for_good(loss: Curve, patience: int) -> tuple[int, Severity] | None:
             over >= _BLOWN_UP or not _returning(loss[left:], start)
         ):
             return left, "error"
-    if heights.max() >= 2 * _ABOVE_START and over >= 0.8:
+    if heights.max() >= 2 * _ABOVE_START and over >= (0.8 if start > 0 else 1):
         left = _onset(loss, int((heights >= 2 * _ABOVE_START).argmax()))
         # A loss that had long been flat before one bad batch is stuck, and has not left anything.
         moved = left < 30 or loss[:left][-30:].level() < start - 0.2 * unit or over > 1.3
         if moved and lasted(left, 60) and not _returning(loss[left:], start - 0.2 * unit):
             return left, "error"
+    if over >= _ABOVE_START / 2 and scatter(loss) < 0.5:
+        left = _onset(loss, int((heights >= _ABOVE_START / 2).argmax()))
+        if lasted(left, 60) and not _returning(loss[left:], start):
+            return left, "warning"
     best = int(blocks.argmin())
     gain = start - blocks[best]
     if gain > max(0.4 * abs(start), 3 * tail.noise()) and low >= blocks[best] + _PROGRESS_LOST * gain:
@@ -114,7 +118,7 @@ def _onset(loss: Curve, high: int) -> int:
     before = loss[: max(high, 1)]
     width = max(1, min(len(before) // 4, 9))
     best = levels(before, width)[1].min()
-    calm = np.flatnonzero(before.values <= best + max(abs(best), 0.1 * (loss.values[0] - best)))
+    calm = np.flatnonzero(before.values <= best + max(best, 0.1 * (loss.values[0] - best), 0))
     return min(int(calm[-1]) + 1, high)
 
 

@@ -1,7 +1,7 @@
 """The loss jumped, and recovered."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..rule import Rule
 
 _LEAD = 16  # points before a spike, at least
 _AROUND = 64
+_PAST_START, _BELOW_START = 4.6, 14  # deviations, for a spike that does or does not reach the first loss
 _MOST_CANDIDATES = 24
 _SHAKEN = 10  # steps that a planned change may take to show
 
@@ -80,15 +81,10 @@ def _spike_at(loss: Curve, index: int, running: bool) -> _Spike | None:
     # A loss near 0 is all spikes, none of which matters beside what was gained.
     if height < max(0.25 * gain, 0.25 * abs(usual)):
         return None
-    if usual > 0 and before.values.min() >= 0:
-        # Small batches give losses with a long upper tail, which is only normal in the logarithm.
-        deviations = np.log(peak / usual) / max(scatter(before), 1e-9)
-    else:
-        deviations = height / max(before.noise(), 1e-12) / 2
-    if before.total > len(before):
-        deviations *= 3  # a reduced series goes from extreme to extreme
     past_start = height >= max(gain, abs(usual))
-    if deviations < (5 if past_start else 15) or height < 2 * (before[-32:].values.max() - usual):
+    if _deviations(loss, index, usual, peak) < (_PAST_START if past_start else _BELOW_START) or height < 2 * (
+        before[-32:].values.max() - usual
+    ):
         return None
     if len(after) < (10 if running else 3):
         return None
@@ -98,6 +94,18 @@ def _spike_at(loss: Curve, index: int, running: bool) -> _Spike | None:
         return None
     back = 1 + int(starts[calm.argmax()])
     return _Spike(loss.step(index), peak, usual, after.step(back), past_start)
+
+
+def _deviations(loss: Curve, index: int, usual: float, peak: float) -> float:
+    """Small batches give a long upper tail, which is only normal in the log of the height over a floor."""
+    around = loss[max(0, index - 4 * _AROUND) : index + _AROUND]
+    lowest = around.values.min()
+    floor = 0 if lowest >= 0 and usual > 0 else lowest - 0.001 * (usual - lowest) - 1e-12
+    raised = replace(around, values=around.values - floor)
+    before = raised[: min(index, 4 * _AROUND) - 2][-_AROUND:]
+    # Few points can look calm by chance, and a reduced series goes from extreme to extreme.
+    spread = max(scatter(before), scatter(raised), 1e-9) * (1 + 6 / len(before))
+    return float(np.log((peak - floor) / (usual - floor))) / spread * (3 if before.total > len(before) else 1)
 
 
 RULE = Rule(check, ("diverged",), lambda cause, symptom: 0 <= (symptom.step or 0) - (cause.step or 0) <= 15)

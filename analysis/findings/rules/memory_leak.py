@@ -16,6 +16,7 @@ _READINGS = 4
 _LEAST_BYTES, _LEAST_SHARE = 40e6, 0.03
 _LIVE_SECONDS = 300.0  # until then it may be a cache or a buffer that fills
 _FAR_OFF = 14 * 86400.0
+_NEARLY_FULL = "Memory has grown until it is nearly full"
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -44,7 +45,10 @@ def _leak(history: History, memory: Curve) -> Finding | None:
     # The whole run, and then its later part, in case the leak began late.
     for part in (memory, memory.share(0.25, 1), memory.share(0.6, 1)):
         if len(part) >= (_READINGS if part is memory else 8) and (rates := _steady_growth(part)):
-            return _describe(history, part, *rates)
+            # Memory that is freed now and then has been as high before.
+            earlier = memory.before(part.share(0.5, 1).steps[0]).values.max()
+            if memory.values[-1] - earlier >= 0.2 * rates[0] * part.span:
+                return _describe(history, part, *rates)
     return None
 
 
@@ -95,17 +99,16 @@ def _describe(history: History, memory: Curve, per_step: float, per_second: floa
         "detach() instead."
     )
     severity: Severity = "warning" if grave else "info"
-    return Finding(
-        "memory_leak", severity, memory.step(0), memory.name, message, "Memory keeps growing", (memory.name,)
-    )
+    title = _NEARLY_FULL if limit and memory.values[-1] >= 0.8 * limit else "Memory keeps growing"
+    return Finding("memory_leak", severity, memory.step(0), memory.name, message, title, (memory.name,))
 
 
 def _explains(cause: Finding, symptom: Finding) -> bool:
-    text = symptom.message.lower()
+    said = symptom.message.lower()
     return (
-        "memoryerror" in text
-        or "out of memory" in text
-        or (symptom.title == KILLED and cause.severity != "info")
+        "memoryerror" in said
+        or "out of memory" in said
+        or (symptom.title, cause.title) == (KILLED, _NEARLY_FULL)
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..curve import Curve, streak
 from ..finding import Finding, NotChecked
 from ..history import History
-from ..phrases import counted, number
+from ..phrases import number
 from ..rule import STUCK, Rule, follows
 from ..watched import Watched
 
@@ -47,10 +47,8 @@ def _in_loss(history: History, loss: Curve) -> Finding:
     step, before = _first(loss), loss.before(_first(loss))
     came = f", after {number(before.values[-1])} at step {before.step(-1):,}" if len(before) else ""
     count = history.series[loss.name].nonfinite
-    went = f"{counted(count, 'value')} in all {'is' if count == 1 else 'are'} not finite"
-    message = (
-        f"`{loss.name}` is {_what(loss, step)} at step {step:,}{came}; {went}. Look there for {_SOURCES}."
-    )
+    went = f"; {count:,} values in all are not finite" if count > 1 else ""
+    message = f"`{loss.name}` is {_what(loss, step)} at step {step:,}{came}{went}. Look there for {_SOURCES}."
     series = (loss.name, *(model.series("grad_norm") for model in history.watched))
     return Finding("non_finite", "error", step, loss.name, message, f"{loss.name} is not finite", series)
 

@@ -52,7 +52,7 @@ def _stuck(loss: Curve, validation_is_flat: bool) -> bool:
         return False  # too noisy to tell
     # Some losses make all their gains in the first few steps, and some lose them again.
     lowest = min(part.mean() for part in loss.parts(5))
-    if max(opening(loss), first.mean()) - lowest > 0.25 * size + 3 * last.noise():
+    if max(opening(loss), first.mean()) - lowest > 0.25 * size + 3 * first.noise():
         return False
     if first.mean() < 0:  # its zero means nothing, and so neither does its size
         return drop <= 3 * error
