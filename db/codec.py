@@ -37,7 +37,16 @@ class Columns:
         return len(self.steps)
 
     def __getitem__(self, which: slice | NDArray[Any]) -> Self:
-        return type(self)(*(column[which] for column in vars(self).values()))
+        return type(self)(
+            self.series[which], self.steps[which], self.times[which], self.values[which], self.stepping[which]
+        )
+
+    def is_in_order(self) -> bool:
+        return not np.count_nonzero(self.steps[1:] < self.steps[:-1])
+
+    def in_order(self) -> Self:
+        """Sort by step, keeping the order logged within each."""
+        return self if self.is_in_order() else self[np.argsort(self.steps, kind="stable")]
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -79,7 +88,7 @@ def pack(columns: Columns) -> bytes:
         is_narrow = np.array_equal(narrow.astype(np.float64).view(np.int64), bits)
         microseconds = np.rint(columns.times * 1e6).astype(np.int64)
     stored_values = narrow.view(np.int32) if is_narrow else bits
-    table = np.stack([columns.series, columns.steps, microseconds, stored_values, columns.stepping])
+    table = np.array([columns.series, columns.steps, microseconds, stored_values, columns.stepping], np.int64)
     first = table[:, 0].astype("<i8").tobytes()
     differences = np.subtract(table[:, 1:], table[:, :-1])
     # Zigzag: small differences of either sign get high bytes of zero, and planes of zeros are left out.

@@ -7,6 +7,7 @@ from .codec import Columns
 from .model import Floats, Ints
 
 MIN_POINTS = 7  # the two ends, the two extremes, NaN and both infinities
+OUTLINE_STRETCH = 512
 
 # A point that also stands for those dropped before it: `count` finite values with that `mean`.
 WEIGHTED = np.dtype([("step", "<i8"), ("time", "<f8"), ("value", "<f8"), ("mean", "<f8"), ("count", "<i8")])
@@ -19,6 +20,24 @@ def weigh(columns: Columns) -> Weighted:
     points["step"], points["time"] = columns.steps, columns.times
     points["value"] = points["mean"] = columns.values
     points["count"] = np.isfinite(columns.values)
+    return points
+
+
+def outline(columns: Columns) -> Weighted:
+    """A chunk's ends, and the extremes of each stretch. This is `reduce`, made cheap for the usual chunk."""
+    values = columns.values
+    starts = range(0, len(values), OUTLINE_STRETCH)
+    if not np.isfinite(values).all():
+        return reduce(weigh(columns), MIN_POINTS + 2 * len(starts))[1]
+    kept = {0, len(values) - 1}
+    for start in starts:
+        stretch = values[start : start + OUTLINE_STRETCH]
+        kept.update((start + int(stretch.argmin()), start + int(stretch.argmax())))
+    keep = np.array([-1, *sorted(kept)])
+    points, spans = weigh(columns[keep[1:]]), keep[:-1] + 1
+    points["count"] = counts = keep[1:] - keep[:-1]
+    with np.errstate(all="ignore"):
+        points["mean"] = np.add.reduceat(values, spans) / counts
     return points
 
 

@@ -43,6 +43,7 @@ class RunState:
     numbers: dict[str, int] = field(default_factory=dict)  # of the series
     attempts: dict[str, int | None] = field(default_factory=dict)  # the latest to give each series a point
     spans: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # each attempt's first and last step
+    lookup: tuple[tuple[str, ...], int, Ints] | None = None  # the latest result of `_numbers_of`
     tail_rows: int = 0
     tail_points: int = 0
 
@@ -174,20 +175,27 @@ class RunWriter:
         return stored_points + sum(len(columns) for _, columns in self._unstored) >= limit
 
     def _append_points(self, attempt: int, points: Points, supersede: bool) -> None:
-        present = np.flatnonzero(np.bincount(points.series)).tolist()
-        known = self._state.attempts
-        if any(known.get(points.names[at]) != attempt for at in present):
+        which = self._numbers_of(attempt, points.names)[points.series]
+        if which.min() < 0:
             self._introduce(attempt, points, supersede)
-        numbers = np.zeros(len(points.names), np.int64)
-        numbers[present] = [self._state.numbers[points.names[at]] for at in present]
-        columns = Columns(numbers[points.series], points.steps, points.times, points.values, points.stepping)
+            which = np.array([self._state.numbers.get(name, -1) for name in points.names])[points.series]
+        columns = Columns(which, points.steps, points.times, points.values, points.stepping)
         self._unstored.append((attempt, columns))
         self._note(attempt, points.steps[points.stepping != Stepping.SAMPLED], float(points.times.max()))
         if self._is_due(0):
             self.seal()
 
+    def _numbers_of(self, attempt: int, names: Sequence[str]) -> Ints:
+        """Each name's series number, or -1 where this attempt has not given it a point yet."""
+        state = self._state
+        if not (state.lookup and state.lookup[0] is names and state.lookup[1] == attempt):
+            numbers = [state.numbers[name] if state.attempts.get(name) == attempt else -1 for name in names]
+            state.lookup = (tuple(names), attempt, np.array(numbers, np.int64))
+        return state.lookup[2]
+
     def _introduce(self, attempt: int, points: Points, supersede: bool) -> None:
         """Deal with the series that get their first point of this attempt."""
+        self._state.lookup = None
         present, positions = np.unique(points.series, return_index=True)
         firsts = {
             points.names[at]: first for at, first in zip(present.tolist(), positions.tolist(), strict=True)
@@ -257,6 +265,7 @@ class RunWriter:
             series.c.run_id == self.run_id
         )
         rows = self.connection.execute(stored).all()
+        self._state.lookup = None
         self._state.numbers = {name: number for name, number, _ in rows}
         self._state.attempts = {name: attempt for name, _, attempt in rows}
         spans = self.connection.execute(_READ_ATTEMPTS, {"run": self.run_id})

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from . import envelope
@@ -15,9 +14,8 @@ from .schema import chunks, series, tails
 from .summaries import as_row, merge, summarise, summary_columns
 
 CHUNK_POINTS = 4096
-OUTLINE_POINTS = 18
 # A shorter chunk has no outline, and is rewritten with the points that follow it.
-_SETTLED_POINTS = 1024
+_SETTLED_POINTS = 480
 
 _log = logging.getLogger("gradwatch")
 
@@ -55,11 +53,7 @@ def insert_chunks(
 
 
 def chunk_row(run_id: str, attempt: int, columns: Columns, *, superseded: bool = False) -> dict[str, Any]:
-    outline = None
-    if len(columns) >= _SETTLED_POINTS:
-        in_order = (columns.steps[1:] >= columns.steps[:-1]).all()
-        ordered = columns if in_order else columns[np.argsort(columns.steps, kind="stable")]
-        outline = envelope.reduce(envelope.weigh(ordered), OUTLINE_POINTS)[1].tobytes()
+    outline = envelope.outline(columns.in_order()).tobytes() if len(columns) >= _SETTLED_POINTS else None
     return {
         "run_id": run_id,
         "series": int(columns.series[0]),

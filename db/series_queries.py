@@ -14,7 +14,7 @@ from .codec import Columns, CorruptDataError, unpack_json
 from .limits import MAX_STEP
 from .model import Record, Series, Stepping, Summary
 from .schema import chunks, records, series, tails
-from .sealing import CHUNK_POINTS, OUTLINE_POINTS, unpack_or_warn
+from .sealing import unpack_or_warn
 from .summaries import merge, summarise, summary_columns
 from .tail_cache import TailCache
 
@@ -116,7 +116,7 @@ def read_series(
     outlines: Sequence[Any] = ()
     if max_points and not superseded:
         # Outlines serve once they alone hold as many points as were asked for.
-        enough = max_points * CHUNK_POINTS / OUTLINE_POINTS
+        enough = max_points * envelope.OUTLINE_STRETCH / 2
         if sealed >= enough and (steps == (None, None) or (connection.scalar(_COUNT, where) or 0) >= enough):
             outlines = connection.execute(_OUTLINES, where).all()
     query = _ALL_DATA if superseded else _DATA_WITHOUT_OUTLINE if outlines else _DATA

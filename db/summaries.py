@@ -1,5 +1,6 @@
 """Computes and merges the summaries kept for each chunk and each series."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,6 +25,12 @@ def as_row(summary: Summary) -> dict[str, Any]:
 def summarise(columns: Columns) -> Summary:
     """Summarise one or more points of one series."""
     steps, values = columns.steps, columns.values
+    if columns.is_in_order():  # the usual case, in a few cheap calls; `argmin` stops at a NaN
+        lowest, highest = values.argmin(), values.argmax()
+        low, high = values.item(lowest), values.item(highest)
+        if math.isfinite(low) and math.isfinite(high):
+            ends = (steps.item(0), steps.item(-1), values.item(-1))
+            return Summary(len(steps), 0, *ends, low, steps.item(lowest), high, steps.item(highest))
     last = len(steps) - 1 - int(steps[::-1].argmax())
     span = (int(steps.min()), int(steps[last]), float(values[last]))
     finite = np.isfinite(values)

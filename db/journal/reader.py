@@ -58,6 +58,7 @@ class JournalReader:
 
     def _forget_layouts(self) -> None:
         self._names: dict[str, int] = {}
+        self._name_list: tuple[str, ...] = ()  # one object while it does not change, which saves look-ups
         self._layouts: dict[int, tuple[Any, int]] = {}  # number -> (indices into the names, stepping)
 
     def _decode(self, start: Position, limit: int) -> Stretch | None:
@@ -118,10 +119,12 @@ class JournalReader:
             positions, which, counts = positions[sound], which[sound], counts[sound]
         if not len(positions):
             return Batch().points
+        if len(self._name_list) != len(self._names):
+            self._name_list = tuple(self._names)
         within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         all_indices = np.concatenate([indices for indices, _ in layouts])
         return Points(
-            names=tuple(self._names),
+            names=self._name_list,
             series=all_indices[np.repeat((np.cumsum(widths) - widths)[which], counts) + within],
             steps=np.repeat(words.view("<i8")[positions + 1], counts),
             times=np.repeat(words.view("<f8")[positions + 2], counts),

@@ -1,0 +1,109 @@
+"""Logging, starting, size on disk, reading and the tracker's memory."""
+
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+
+from .peers import GRADWATCH, new_folder, on_postgres, peers
+from .report import print_table
+
+REPEATS = 3
+
+
+def medians(results):
+    return {key: statistics.median(result[key] for result in results) for key in results[0]}
+
+
+def written(tracker, scratch, **work):
+    """Write, and check by reading back."""
+    folder = new_folder(scratch)
+    result = tracker.run("write", folder, **work)
+    tracker.run("read", folder, steps=work["steps"], series=work["series"])
+    return result | {"folder": folder}
+
+
+def log(scratch, server):
+    rows = []
+    for tracker in (GRADWATCH, on_postgres(server), *peers()):
+        # The slow ones would take many minutes over the larger size, and cannot be the best.
+        is_quick = tracker.driver in ("gradwatch", "trackio")
+        empty = medians(
+            [tracker.run("write", new_folder(scratch), steps=0, series=10) for _ in range(REPEATS)]
+        )
+        row = [tracker.label]
+        for steps in (5_000, 50_000) if is_quick else (5_000,):
+            results = [
+                written(tracker, scratch, steps=steps, series=10) for _ in range(REPEATS if is_quick else 1)
+            ]
+            result = medians([{key: found[key] for key in ("call", "cpu")} for found in results])
+            # W&B's service is counted when it ends, start-up included, which is taken off again.
+            cpu = result["cpu"] - (empty["cpu"] if tracker.driver == "wandb" else 0)
+            row += [result["call"] * 1e6, cpu / steps * 1e6]
+        rows.append([*row, *[None] * (5 - len(row)), empty["start"], empty["added"] / 1e6])
+    header = ["", "µs in the caller", "µs of CPU", "the caller, 50,000 steps", "CPU, 50,000 steps"]
+    print_table("Logging ten floats a step, 5,000 steps", [*header, "import and start, s", "MB added"], rows)
+
+
+def paced(scratch, server):
+    rows = []
+    for tracker in (GRADWATCH, on_postgres(server)):
+        results = [written(tracker, scratch, steps=1_400, series=series, pace=20) for series in (10, 2_000)]
+        results.append(written(tracker, scratch, steps=200, series=20_000, pace=20))
+        rows.append([tracker.label, *(result["background"] * 100 for result in results)])
+    header = ["", "10 series", "2,000 series", "20,000 series"]
+    print_table("Background work at 20 steps a second, % of a core", header, rows)
+
+
+def size(scratch, server):
+    def stored_bytes(tracker, folder):
+        if url := tracker.environment.get("BENCHMARK_URL"):
+            with psycopg.connect(url, autocommit=True) as connection:
+                connection.execute("VACUUM FULL")
+                return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0]
+        # Diagnostic logs (W&B's, RocksDB's) are not counted against a tracker.
+        files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
+        return sum(path.stat().st_size for path in files if not path.name.startswith(("debug", "LOG")))
+
+    def measure(tracker):
+        folder = new_folder(scratch)
+        tracker.run("write", folder, steps=0, series=10)
+        empty = stored_bytes(tracker, folder)
+        folder = written(tracker, scratch, steps=4_000, series=10, pace=20)["folder"]
+        return [tracker.label, (stored_bytes(tracker, folder) - empty) / 40_000, empty / 1e3]
+
+    trackers = (GRADWATCH, on_postgres(server), *peers()[1:])
+    with ThreadPoolExecutor(len(trackers)) as pool:  # they mostly sleep
+        rows = list(pool.map(measure, trackers))
+    print_table(
+        "Size: ten float32 random walks at 20 steps a second", ["", "bytes a point", "kB when empty"], rows
+    )
+
+
+def read(scratch, server):
+    rows = []
+    for tracker in (GRADWATCH, on_postgres(server), *peers()):
+        if tracker.driver == "wandb":
+            continue  # it cannot be read offline
+        row = [tracker.label, None, None]
+        for column, steps in enumerate(
+            (100_000, 1_000_000) if tracker.driver == "gradwatch" else (100_000,), 1
+        ):
+            folder = new_folder(scratch)
+            tracker.run("write", folder, steps=steps, series=1)
+            row[column] = (
+                medians([tracker.run("read", folder, steps=steps, series=1) for _ in range(REPEATS)])["read"]
+                * 1e3
+            )
+        rows.append(row)
+    print_table("Reading one series in a new process, ms", ["", "100,000 points", "1,000,000 points"], rows)
+
+
+def memory(scratch, server):
+    rows = []
+    for points in (10**7, 10**8):
+        sizes = GRADWATCH.run("memory", new_folder(scratch), points=points)["sizes"]
+        rows.append([f"{points:,} points", *(sizes[at] / 1e6 for at in (0, 4, 9)), max(sizes) / 1e6])
+    print_table(
+        "The tracker's process, logging flat out, MB", ["", "at 10%", "at 50%", "at the end", "most"], rows
+    )
