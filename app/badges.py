@@ -7,7 +7,7 @@ from markupsafe import Markup
 from ..health import Health
 from ..run_view import RunView
 from ..wording import shorten
-from .markup import address, join, link, tag
+from .markup import address, join, tag
 from .palette import run_colour
 
 
@@ -16,7 +16,9 @@ def dot(colour: str) -> Markup:
 
 
 def run_link(run: RunView) -> Markup:
-    return tag("span.run", dot(run_colour(run)), link(address("run", run=run.id), run.name, title=run.name))
+    style = "keep-end" if "/" in run.name or run.name[-1:].isdigit() else ""
+    name = tag(f"a.link.{style}", tag("bdi", run.name), href=address("run", run=run.id), title=run.name)
+    return tag("span.run", dot(run_colour(run)), name)
 
 
 def status(run: RunView) -> Markup:

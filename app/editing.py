@@ -1,6 +1,7 @@
 """Renaming, tagging, annotating and deleting runs. A read-only database refuses these itself."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import streamlit as st
 
@@ -62,7 +63,9 @@ def _attempt(source: Source, edit: Callable[[], None]) -> None:
 
 def _save(runs: Sequence[RunView], key: str, shared: Sequence[str], group: str | None) -> None:
     """Change only what the user changed: the other fields may differ between the runs."""
-    form = {field: st.session_state.get(f"{field}-{key}") for field in ("name", "tags", "group", "notes")}
+    form: dict[str, Any] = {
+        field: st.session_state.get(f"{field}-{key}") for field in ("name", "tags", "group", "notes")
+    }
     for run in runs:
         if form["name"] not in (None, run.name):
             run.rename(form["name"])

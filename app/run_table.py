@@ -149,7 +149,7 @@ def _metric_columns(name: str, summaries: Mapping[str, Summaries], whole: bool) 
         def cell(run: RunView) -> Markup:
             own = found[run.id]
             text = ABSENT if own is None else measured(own.value)
-            step = tag("small.at", own and f"@{own.step:,}") if at == "best" else None
+            step = tag("small.at", f"@{own.step:,}" if own else "") if at == "best" else None
             return join(tag("b", text) if own and own.value == top else text, step)
 
         return Column(name, at, cell, f"{at}:{name}", "-" if direction == "max" else "", "number")

@@ -15,12 +15,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from ..errors import GradwatchError
-from ..transfer import ImportReport, LogFollower
 from .assets import asset_routes
 from .guard import Access, Guard, host_name, is_loopback
 from .routes import data_routes
 from .source import Source
-from .streamlit_options import OPTIONS
+from .streamlit_options import configure
 
 DEFAULT_PORT = 8501
 
@@ -75,15 +74,16 @@ def serve(
 
 def _application(source: Source, access: Access) -> ASGIApp:
     import streamlit as st
-    from streamlit.web.bootstrap import load_config_options
 
     from .site import render
 
-    load_config_options({**OPTIONS, "server.address": access.host, "server.port": access.port})
+    configure(access.host, access.port)
     return Guard(st.App(partial(render, source), routes=[*data_routes(source), *asset_routes()]), access)
 
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> None:
+    from ..transfer import ImportReport, LogFollower  # it loads TensorBoard's readers, which takes a while
+
     follower = LogFollower(logdir, db=db)
     announced: set[str] = set()
 

@@ -1,5 +1,6 @@
 """Streamlit's settings. They win over any config file or environment variable of the user's."""
 
+from contextlib import suppress
 from typing import Any
 
 # Each as light and dark. They match static/styles/theme.css.
@@ -12,7 +13,7 @@ _COLOURS = {
     "sidebar.backgroundColor": ("#ffffff", "#171b22"),
 }
 
-OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, Any] = {
     "browser.gatherUsageStats": False,
     # The guard checks Host and Origin. Streamlit's own check would look up this machine's external address.
     "server.enableCORS": False,
@@ -37,3 +38,16 @@ OPTIONS: dict[str, Any] = {
     **{f"theme.light.{key}": light for key, (light, _) in _COLOURS.items()},
     **{f"theme.dark.{key}": dark for key, (_, dark) in _COLOURS.items()},
 }
+
+
+def configure(host: str, port: int) -> None:
+    """Call before the app is made."""
+    from streamlit.web.bootstrap import load_config_options
+
+    load_config_options({**_OPTIONS, "server.address": host, "server.port": port})
+    # Streamlit parses the metadata of every installed package in search of components, a third of the
+    # start-up in a training environment. The dashboard uses none, and there is no option to turn it off.
+    with suppress(ImportError):
+        from streamlit.components.v2.component_manager import BidiComponentManager
+
+        BidiComponentManager.discover_and_register_components = lambda *_, **__: None  # type: ignore[method-assign]

@@ -10,7 +10,6 @@ from ...grouping import differing_keys
 from ...health import Health, health_of
 from ...results import metric_names, summaries_of
 from ...run_view import RunView
-from ...transfer import csv_text
 from ...wording import plural
 from .. import markup
 from ..editing import edit_buttons, undo_bar
@@ -127,6 +126,8 @@ def _actions(
 
 
 def _csv(runs: Sequence[RunView]) -> str:
+    from ...transfer import csv_text  # slow to import, and seldom needed
+
     summaries = summaries_of(runs, diagnostics=False)
     metrics = metric_names(summaries.values())
     keys = list(

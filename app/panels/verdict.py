@@ -107,13 +107,20 @@ def _group_table(
     for result in groups:
         estimate, test = result.estimate, tests.get(result.group)
         own = next((sampling[run.id] for run in result.group.runs if run.id in sampling), None)
-        spread: Content = interval(estimate and estimate.interval)
+        spread: Content = interval(estimate.interval if estimate else None)
         if estimate and estimate.n == 1 and own:
             spread = [interval(own), tag("small", " validation set")]
-        mean = measured(estimate and estimate.mean)
+        mean = measured(estimate.mean if estimate else None)
         change = number(test.value, 3, signed=True) if test else ABSENT
         rows.append(
-            [_label(result), str(len(result.values)), mean, spread, change, number(test and test.p_value, 3)]
+            [
+                _label(result),
+                str(len(result.values)),
+                mean,
+                spread,
+                change,
+                number(test.p_value if test else None, 3),
+            ]
         )
     header = ("Group", "n", "Mean", "95% interval", "Difference", "p")
     note = "“Validation set” is the sampling interval of that set's size (Wilson). It leaves seed noise out."

@@ -11,7 +11,6 @@ from ...errors import GradwatchError, LimitError
 from ...layer_map import layer_map
 from ...run_view import RunView
 from ...timeline import elapsed, values_at
-from ...transfer import points_csv
 from ...verdicts import interval_quantiles
 from ..source import Source
 from .endpoint import Fields
@@ -134,6 +133,8 @@ def heatmap(source: Source, fields: Fields) -> Response:
 
 def points(source: Source, fields: Fields) -> Response:
     """Every point of some series, as CSV."""
+    from ...transfer import points_csv  # slow to import, and seldom needed
+
     runs = source.find(fields.items("runs", str, MAX_RUNS))
     pieces = points_csv(runs, set(fields.items("names", str, MAX_NAMES)))
     return StreamingResponse(pieces, media_type="text/csv")

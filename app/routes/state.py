@@ -45,7 +45,7 @@ def state(source: Source, fields: Fields) -> Response:
             {**_row(run), "settings": _settings(run, keys), "resumes": _resumes(source, run)} for run in runs
         ],
         "charts": source.memo(
-            "charts", list(contents.items()), lambda: [vars(s) for s in chart_specs(contents)]
+            ("charts", *contents), list(contents.items()), lambda: [vars(s) for s in chart_specs(contents)]
         ),
         "revisions": {run.id: run.revision for run in runs},
     }

@@ -76,7 +76,7 @@ def test_with_no_known_direction_nothing_is_called_best_or_better(add):
     add("b", {"temperature": [9.0, 2.0]})
     assert compare().results()[a].value == 1.0
     assert compare().verdicts()[0].better is None
-    with pytest.raises(gradwatch.GradwatchError, match="run.define"):
+    with pytest.raises(gradwatch.GradwatchError, match=r"run\.define"):
         compare().time_to(5)
 
 

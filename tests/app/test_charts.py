@@ -42,6 +42,11 @@ def site(tmp_path_factory):
     broken = falling(300)
     broken[[200, 250]] = math.nan, math.inf
     writer.add("broken", "nan", {"train/loss": broken})
+    writer.add(
+        "scales", "apart", {"train/loss": np.linspace(0.03, 0.007, 6), "val/loss": np.linspace(0.9, 1.5, 6)}
+    )
+    writer.add("diverging", "calm", {"train/loss": falling(300)})
+    writer.add("diverging", "wild", {"train/loss": np.geomspace(2, 1e9, 300)})
     writer.close()
     for first, value in ((0, 1.0), (60, 2.0)):
         with gradwatch.start("resumed", name="resumed", db=db, resume=True) as run:
@@ -120,6 +125,14 @@ def test_a_spike_in_a_million_steps_is_marked_and_zooms_to_its_step(site, page):
     expect(chart.readout().locator("b")).to_have_text("37.25")
     page.get_by_role("button", name="Reset zoom").click()
     eventually(lambda: chart.layout("xaxis.range")[1] > 999_000)
+
+
+def test_the_y_axis_leaves_out_a_diverged_run_but_no_series_that_is_merely_larger(site, page):
+    page.goto(f"{site.url}?project=scales")
+    assert Chart(page, "*/loss").layout("yaxis.range")[1] > 1.5
+    page.get_by_label("Project").select_option("diverging")
+    expect(page.get_by_role("button", name="cut off")).to_be_visible()
+    assert Chart(page, "*/loss").layout("yaxis.range")[1] < 10
 
 
 def test_non_finite_values_and_findings_are_marked_where_they_happened(site, page):

@@ -21,7 +21,8 @@ from torch.utils.tensorboard import SummaryWriter
 torch.manual_seed(0)
 x, y, model = torch.tensor(x), torch.tensor(y), torch.nn.Linear(3, 3)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-with gradwatch.start("both", name="torch", config={"lr": 0.5, "batch": 50}) as run, SummaryWriter("logs/old") as old:
+config = {"lr": 0.5, "batch": 50}
+with gradwatch.start("both", name="torch", config=config) as run, SummaryWriter("logs/old") as old:
     run.watch(model, optimizer)
     for epoch in range(4):
         for batch in torch.arange(200).split(50):

@@ -12,7 +12,7 @@ from support.dashboard_data import Writer
 import gradwatch
 from gradwatch.db.model import Record
 
-MARKUP = '<img src="http://example.invalid/a.png" onerror="alert(1)">![x](http://example.invalid/b.png) **b** :red[c] $x$'
+MARKUP = '<img src="//example.invalid/a" onerror="alert(1)">![x](//example.invalid/b) **b** :red[c] $x$'
 LONG = ("名前 اسم 🙂 " * 40)[:299] + "."
 RUN_TABS = ("Overview", "Layers", "Validation", "Time", "Samples", "Details")
 COMPARE_TABS = ("Overview", "Curves", "Classes", "Samples", "Sweep", "Config")

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 from playwright.sync_api import sync_playwright
@@ -113,7 +113,7 @@ class Chart:
 
     def traces(self, role="values", **meta):
         found = self.plot.evaluate(
-            "(plot) => plot.data.map((t) => ({...t.meta, x: [...t.x], y: [...t.y], line: t.line, marker: t.marker}))"
+            "(p) => p.data.map(({meta, x, y, line, marker}) => ({...meta, x: [...x], y: [...y], line, marker}))"
         )
         return [trace for trace in found if all(trace.get(k) == v for k, v in {"role": role, **meta}.items())]
 
@@ -133,6 +133,8 @@ class Chart:
         self.page.mouse.move(*self.position(end), steps=3)
         self.page.mouse.up()
         self.page.wait_for_url(lambda url: url != before and "zoom=" in url)
+        zoom = [float(end) for end in parse_qs(urlsplit(self.page.url).query)["zoom"][0].split(":")[-2:]]
+        eventually(lambda: self.layout("xaxis.range") == zoom)
 
     def readout(self):
         return self.card.locator(".gw-readout")

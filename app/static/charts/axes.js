@@ -45,28 +45,22 @@ export function padded(lo, hi, log, padding) {
 
 /**
  * The range of the y values, without those so far out that they would flatten the rest.
- * @param {number[][]} curves the finite values in view of each curve, in order
+ * @param {{values: number[], series: number}[]} curves each with its finite values in view, in order
  * @returns {[number, number]}
  */
 export function rangeWithoutOutliers(curves) {
-  const cores = curves.map((values) => {
+  const cores = curves.map(({ values, series }) => {
     const sorted = Float64Array.from(values).sort();
     const trim = Math.max(Math.floor(sorted.length * 0.05), sorted.length > SPARSE / 4 ? 1 : 0);
     const [lo, hi] = [sorted[trim], sorted[sorted.length - 1 - trim]];
-    return { lo, hi, size: Math.max(hi - lo, Math.abs(lo), Math.abs(hi)), first: values[0] };
+    return { lo, hi, size: Math.max(hi - lo, Math.abs(lo), Math.abs(hi)), first: values[0], series };
   });
-  // A diverged run is an outlier as a whole. Flat curves, such as a constant 0, set no standard for that.
-  const sizes = Float64Array.from(
-    cores.filter((core) => core.hi > core.lo),
-    (core) => core.size,
-  ).sort();
-  const usual = sizes[(sizes.length - 1) >> 1] ?? Number.POSITIVE_INFINITY;
-  const tame = cores.filter((core) => core.size <= 30 * usual);
+  const tame = [...Map.groupBy(cores, (core) => core.series).values()].flatMap(withoutDiverged);
   let lo = Math.min(...tame.map((core) => core.lo));
   let hi = Math.max(...tame.map((core) => core.hi));
   const span = hi - lo || Number.POSITIVE_INFINITY;
   const [floor, ceiling] = [lo - 2 * span, hi + 2 * span];
-  for (const values of curves) {
+  for (const { values } of curves) {
     for (const value of values) {
       if (value >= floor && value <= ceiling) [lo, hi] = [Math.min(lo, value), Math.max(hi, value)];
     }
@@ -78,6 +72,20 @@ export function rangeWithoutOutliers(curves) {
     }
   }
   return [lo, hi];
+}
+
+/**
+ * A diverged run is an outlier as a whole. Of two runs, either may just be on another scale, so there it
+ * must also have left its own start.
+ * @template {{lo: number, hi: number, size: number, first: number}} Core
+ * @param {Core[]} cores of one series
+ */
+function withoutDiverged(cores) {
+  // Flat curves, such as a constant 0, set no standard.
+  const sizes = cores.filter((core) => core.hi > core.lo).map((core) => core.size);
+  const usual = sizes.sort((a, b) => a - b)[(sizes.length - 1) >> 1] ?? Number.POSITIVE_INFINITY;
+  const standard = (/** @type {Core} */ core) => Math.max(usual, cores.length > 2 ? 0 : Math.abs(core.first));
+  return cores.filter((core) => core.size <= 30 * standard(core));
 }
 
 const CLOCK_STRIDES = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];

@@ -7,6 +7,8 @@ import { downloads } from "./downloads.js";
 
 /** @typedef {{x: import("./axes.js").Scale, left: number, top: number, width: number, height: number}} Area */
 
+const RETRY_MS = 3000;
+
 /** Subclasses provide `load`, `draw` and `describe`. */
 export class Card {
   visible = false;
@@ -107,9 +109,8 @@ export class Card {
       try {
         await this.grid.inTurn(() => this.load());
         if (!this.#dragging) await this.draw();
-        this.failed = false;
       } catch (error) {
-        this.failed = true;
+        setTimeout(() => this.refresh(), RETRY_MS);
         if (!this.area) this.say(`This chart could not be loaded. ${/** @type {Error} */ (error).message}`);
       }
     }

@@ -75,7 +75,9 @@ export class Feed extends EventTarget {
 
   /** The ids of the chosen runs, ahead of the server's answer. */
   get chosen() {
-    return /** @type {string[]} */ (this.fixed ?? this.view.state.show ?? this.#followed ?? []);
+    const { show } = this.view.state;
+    const allGone = show?.length > 0 && show.length === this.missing && this.#asked.includes(show[0]);
+    return /** @type {string[]} */ (this.fixed ?? (allGone ? null : show) ?? this.runs.map((run) => run.id));
   }
 
   #question() {

@@ -132,13 +132,8 @@ export class LineCard extends Card {
   #annotate({ cut, nonfinite }) {
     const onclick = () => this.grid.view.override(this.spec.key, { outliers: true });
     const title = "Triangles mark points beyond the y axis. Click to make room for them.";
-    const failed = this.runs.flatMap((run) =>
-      this.spec.series.map((name) => this.#points.get(run.id, name)?.error),
-    );
-    const error = failed.find(Boolean);
     fill(
       this.notes,
-      error && el("span.gw-chip.gw-error", { title: error }, "unreadable"),
       nonfinite > 0 && el("span.gw-chip.gw-error", { title: "Crosses mark NaN and infinity." }, "NaN/∞"),
       cut > 0 && el("button.gw-chip", { type: "button", title, onclick }, "▲ cut off"),
     );

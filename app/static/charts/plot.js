@@ -47,13 +47,13 @@ function yScale(lines, x, { ylog, outliers, ymin, ymax }) {
       (line.band ? [line.band.low, line.band.high] : [line.y]).map((values) => {
         // A zoom may fall between two points of a sparse series, whose line still crosses the view.
         const inside = inView(line, values, 0);
-        return inside.length > 1 ? inside : inView(line, values, 1);
+        return { values: inside.length > 1 ? inside : inView(line, values, 1), series: line.style };
       }),
     )
-    .filter((values) => values.length);
+    .filter(({ values }) => values.length);
   const all = [
-    Math.min(...curves.map((values) => Math.min(...values))),
-    Math.max(...curves.map((values) => Math.max(...values))),
+    Math.min(...curves.map(({ values }) => Math.min(...values))),
+    Math.max(...curves.map(({ values }) => Math.max(...values))),
   ];
   const [lo, hi] = (outliers || !curves.length ? all : rangeWithoutOutliers(curves)).map((v) =>
     ylog ? 10 ** v : v,

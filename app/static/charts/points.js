@@ -15,7 +15,6 @@ import { postForColumns } from "../base/server.js";
  * @property {any} cursor lets the server send only what came after
  * @property {number} total points in the whole series
  * @property {boolean} reduced
- * @property {string} [error]
  * @property {{columns: Columns, steps: number[], stale?: boolean}} [detail]
  * @property {Columns} [superseded]
  */

@@ -102,7 +102,11 @@ export class RunList {
       const only = { type: "button", title: "Show only this run", onclick: () => this.#choose([run.id]) };
       fill(
         row.details,
-        el("a.gw-link", { href, title: run.name }, run.name),
+        el(
+          `a.gw-link${/\/|\d$/.test(run.name) ? ".gw-keep-end" : ""}`,
+          { href, title: run.name },
+          el("bdi", {}, run.name),
+        ),
         el("button.gw-text-button", only, "only"),
         el(`span.gw-status.gw-${run.status}`, { title: run.status }, run.status),
         health &&
