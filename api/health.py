@@ -75,7 +75,7 @@ def health_of(runs: Iterable["RunView"], seconds: float | None = None) -> dict[s
     by_store: dict[Store, list[RunView]] = {}
     for run in runs:
         by_store.setdefault(run._store, []).append(run)
-    found = {}
+    found: dict[str, Health] = {}
     for store, own in by_store.items():
         with _lock:
             known = _verdicts.setdefault(store, {})

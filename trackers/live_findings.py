@@ -55,7 +55,7 @@ class LiveFindings:
         """`earlier` is the database of a run that is resumed."""
         self._mute = check_arguments(on_finding, mute)
         self._recorder = recorder
-        self._history = LiveHistory(earlier and partial(_read_earlier, earlier, recorder.run_id))
+        self._history = LiveHistory(partial(_read_earlier, earlier, recorder.run_id) if earlier else None)
         self._resumed = earlier is not None
         self._lock = threading.RLock()  # a signal handler may finish the run inside `findings`
         self._heard: queue.SimpleQueue[Batch] = queue.SimpleQueue()

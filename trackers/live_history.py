@@ -149,10 +149,9 @@ class LiveHistory:
             self._numbers.update(zip(new, range(len(self._names), len(self._names) + len(new)), strict=True))
             self._names += new
             self._use = np.append(self._use, np.array([self._use_of(name) for name in new], np.int8))
-            self._last, self._nonfinite, self._seen = (
-                np.append(column, np.zeros(len(new), column.dtype))
-                for column in (self._last, self._nonfinite, self._seen)
-            )
+            self._last = np.append(self._last, np.zeros(len(new)))
+            self._nonfinite = np.append(self._nonfinite, np.zeros(len(new), np.int64))
+            self._seen = np.append(self._seen, np.zeros(len(new), np.bool_))
         return np.array([self._numbers[name] for name in names], np.int64)
 
     def _use_of(self, name: str) -> int:

@@ -84,7 +84,7 @@ class LayerSamples:
         rank[order] = np.arange(len(numbers)) - np.repeat(counts.cumsum() - counts, counts)
         keep = (rank < _FIRST_SAMPLES) | (rank >= counts[numbers] - _LAST_SAMPLES) | (rank % 2 == 1)
         self._parts, self._points = [(numbers[keep], steps[keep], values[keep])], int(keep.sum())
-        self._limit = max(_LAYER_POINTS, 3 * (_FIRST_SAMPLES + _LAST_SAMPLES) * np.count_nonzero(counts))
+        self._limit = max(_LAYER_POINTS, 3 * (_FIRST_SAMPLES + _LAST_SAMPLES) * int(np.count_nonzero(counts)))
 
 
 def _reduced(curve: Curve) -> Curve:

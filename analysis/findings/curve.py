@@ -45,7 +45,8 @@ class Curve:
         return len(self.steps)
 
     def __getitem__(self, which: slice | NDArray[np.bool_] | Ints) -> "Curve":
-        return Curve(self.name, *(column[which] for column in self._columns()))
+        steps, values, times, means, counts = self._columns()
+        return Curve(self.name, steps[which], values[which], times[which], means[which], counts[which])
 
     def followed_by(self, *later: "Curve") -> "Curve":
         columns = zip(*(curve._columns() for curve in (self, *later)), strict=True)

@@ -66,7 +66,8 @@ def find_watched(names: Collection[str], records: Mapping[str, Sequence[Note]]) 
     tables, states = records.get("parameters", ()), records.get("gradient_state", ())
     norms = [name.removeprefix("grad_norm/") for name in names if name.startswith("grad_norm/")]
     wholes = [norm.rpartition("/") for norm in norms if norm.endswith(("total", "unclipped"))]
-    scopes = [note.data.get("scope") for note in (*tables, *states)]
+    idle = [note for note in records.get("evidence", ()) if note.name == "optimizer_idle"]
+    scopes = [note.data.get("scope") for note in (*tables, *states, *idle)]
     scopes += [scope or None for scope, _, last in wholes if last in ("total", "unclipped")]
     found = []
     for scope in dict.fromkeys(scopes):

@@ -82,7 +82,10 @@ def _describe(history: History, model: Watched, path: str, least: float) -> Find
     message = (
         f"{'All' if share == 1 else f'At least {share:.0%}'} of the units of `{subject}` got no gradient "
         f"in the {counted(samples, 'batch')} sampled since step {step:,}. "
-        "Lower the learning rate, check the layer's initial bias, or use a leaky ReLU."
+    ) + (
+        "Check the layer's initial bias and the scale of its inputs, or use a leaky ReLU."
+        if samples == len(shares)
+        else "Lower the learning rate or use a leaky ReLU; units also die where there is nothing to learn."
     )
     title = f"Most units of {subject} are dead"
     return Finding("dead_units", "warning", step, subject, message, title, (shares.name,))

@@ -12,15 +12,13 @@ from ..rule import STUCK, Rule
 from ..watched import Watched, is_bias, layer_of
 
 _SPENT = 1e-5  # of a learning rate's peak
-_LIVE_STEPS = 20
+_LIVE_STEPS = 100
 _LIVE_PASSES = 256  # backward passes with no step, which may still be accumulation
 
 
 def check(history: History) -> Iterator[Finding]:
     idle = history.evidence("optimizer_idle")
-    models = [
-        model for model in history.watched if model.tables or model.series("update_ratio") in history.series
-    ]
+    models = history.watched
     for model in models:
         found = _never_stepped(history, model) or _not_held(history, model) or _standing(history, model)
         if found:
@@ -34,7 +32,8 @@ def _never_stepped(history: History, model: Watched) -> Finding | None:
     if not notes:
         return None
     data = notes[-1].data
-    if len(history.curve(model.series("grad_norm")).since(notes[-1].step + 1)) or data["weights_changed"]:
+    stepped = len(history.curve(model.series("grad_norm")).since(notes[-1].step + 1))
+    if stepped or any(note.data["weights_changed"] for note in notes[-2:]):
         return None
     # Where backward passes cannot be counted, or there were none, each logged loss should have had one.
     passes, since = data["backward_passes"], data["since"]
@@ -64,12 +63,9 @@ def _never_stepped(history: History, model: Watched) -> Finding | None:
 
 def _not_held(history: History, model: Watched) -> Finding | None:
     norms = {path: history.series.get(model.series("grad_norm", path)) for path in model.unheld}
-    moved = {
-        path for path in norms if (r := history.series.get(model.series("update_ratio", path))) and r.last
-    }
     # In TensorFlow the tracker sees only the gradients that the optimizer is given.
     unseen = set(norms) - set(model.states[-1].data["missing"]) if model.states else set()
-    paths = [p for p, norm in norms.items() if (norm.last > 0 if norm else p in unseen) and p not in moved]
+    paths = [p for p, norm in norms.items() if (norm.last > 0 if norm else p in unseen)]
     if not paths:
         return None
     step = model.tables[-1].step
@@ -78,7 +74,10 @@ def _not_held(history: History, model: Watched) -> Finding | None:
         if row is None or row["optimizer"] or not row["trainable"]:
             break
         step = table.step
-    if history.running and (history.last_step or 0) - step < _LIVE_STEPS:
+    weights = history.curve(model.series("weight_norm", paths[0])).since(step).values[-3:]
+    if (weights != weights[:1]).any():
+        return None  # an optimizer that is not watched has them
+    if history.running and len(weights) < 2 and (history.last_step or 0) - step < _LIVE_STEPS:
         return None
     # An optimizer that was given only the last layers trains a head on a fixed backbone.
     meant = _leading(model, model.unheld) and not model.strays
@@ -99,14 +98,14 @@ def _not_held(history: History, model: Watched) -> Finding | None:
 def _standing(history: History, model: Watched) -> Finding | None:
     """The optimizer steps, and moves nothing."""
     fed = {
-        path: ratio.last
+        path: update.last
         for path in model.trainable
-        if (ratio := history.series.get(model.series("update_ratio", path)))
+        if (update := history.series.get(model.series("update_ratio", path)))
         and (norm := history.series.get(model.series("grad_norm", path)))
         and norm.last > 0
         and not is_bias(path)
     }
-    if not (still := [path for path, ratio in fed.items() if ratio == 0]):
+    if not (still := [path for path, last in fed.items() if last == 0]):
         return None
     ratio = history.curve(model.series("update_ratio", still[0]))
     samples = streak(ratio.values == 0)

@@ -14,6 +14,8 @@ from ..rule import Rule
 _PARTS = 6
 _POINTS = 30
 _TRACES = 16
+_COMPUTING = 10.0  # percent of a core
+_SOMEWHAT = "Steps are getting slower"
 _GRADUAL, _SUDDEN = 2.0, 10.0  # a busy neighbour or an unfrozen backbone slows steps a few times, at once
 
 
@@ -58,11 +60,14 @@ def _slowing(history: History, times: Curve) -> Finding | None:
     if factor < (_GRADUAL if lasted >= 3 else 2 * _GRADUAL):
         return None
     # Larger batches keep the throughput, and a busy machine takes away the process's share of a core.
-    if _fall(history, "time/samples_per_second", parts, default=factor) < 0.9 * np.sqrt(factor):
+    speed, cpu = (_early_and_late(history, name, parts) for name in ("time/samples_per_second", "system/cpu"))
+    if speed and speed[0] < 0.9 * np.sqrt(factor) * speed[1]:
         return None
-    if factor < _SUDDEN / 2 and _fall(history, "system/cpu", parts, default=1) > np.sqrt(factor):
+    if cpu and factor < _SUDDEN / 2 and cpu[0] > max(np.sqrt(factor) * cpu[1], _COMPUTING):
         return None
-    gradual = (rises > 0.07).sum() >= 4 - (factor >= _SUDDEN / 2) and rises.min() > -0.05
+    gradual = (
+        (rises > 0.07).sum() >= 4 - (factor >= 1.5 * _GRADUAL) and rises.min() > -0.1 and rises.max() < 0.7
+    )
     if not gradual and (factor < _SUDDEN / 2 or levels[-2] < levels[-1] / 2):
         return None
     clear = gradual or (factor >= _SUDDEN and not any(len(model.tables) > 1 for model in history.watched))
@@ -75,15 +80,18 @@ def _slowing(history: History, times: Curve) -> Finding | None:
         "operations added to a graph, or a function that is traced again for each new shape or number."
     )
     step = times.step(min(last_quick + 1, len(times) - 1))
-    return Finding("slowdown", severity, step, times.name, message, "Steps are getting slower", (times.name,))
+    title = _SOMEWHAT if factor < _SUDDEN / 2 else "Steps have become many times slower"
+    return Finding("slowdown", severity, step, times.name, message, title, (times.name,))
 
 
-def _fall(history: History, name: str, parts: list[Curve], default: float) -> float:
-    """How many times higher a series was early in the run than late."""
+def _early_and_late(history: History, name: str, parts: list[Curve]) -> tuple[float, float] | None:
     curve = history.curve(name).finite
     curve = curve[curve.times > parts[0].times[0]]
     early, late = curve.before(parts[1].steps[-1] + 1), curve.since(parts[-1].steps[0])
-    return early.level() / late.level() if len(early) and len(late) and late.level() else default
+    return (early.level(), late.level()) if len(early) and len(late) else None
 
 
-RULE = Rule(check, ("memory_leak", "gpu_idle"), lambda cause, _: cause.severity != "info")
+# A graph that grows takes memory as well. Where steps are only somewhat slower, either may be the cause.
+RULE = Rule(
+    check, ("memory_leak", "gpu_idle"), lambda cause, _: cause.severity != "info" and cause.title != _SOMEWHAT
+)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..curve import median
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import duration, size
 from ..rule import Rule
@@ -46,7 +46,7 @@ def check(history: History) -> Iterator[Finding]:
         f"{duration(usual)}. The process is alive and {'busy' if busy else 'idle'}{holding}. "
         "Look for a hung loader worker, a rank that waits for the others, or a run that was never finished."
     )
-    severity = "warning" if quiet >= (_BUSY_SECONDS if busy else _IDLE_SECONDS) else "info"
+    severity: Severity = "warning" if quiet >= (_BUSY_SECONDS if busy else _IDLE_SECONDS) else "info"
     yield Finding(
         "stalled", severity, step, None, message, "The run has stalled", ("system/cpu", "time/step")
     )

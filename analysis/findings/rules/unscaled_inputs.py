@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from ..finding import Finding, NotChecked
+from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import number
 from ..rule import STUCK, Rule
@@ -29,7 +29,7 @@ def check(history: History) -> Iterator[Finding]:
             f"{number(data['mean'])} and a standard deviation of {number(data['std'])}, and reach "
             f"{number(data['max_abs'])}. Scale each feature to a mean of about 0 and a deviation of about 1."
         )
-        severity = "warning" if scale >= _LARGE else "info"
+        severity: Severity = "warning" if scale >= _LARGE else "info"
         yield Finding(
             "unscaled_inputs",
             severity,

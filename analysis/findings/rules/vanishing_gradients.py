@@ -43,6 +43,8 @@ def _vanishing(history: History, model: Watched, paths: list[str]) -> Finding | 
     shares = norms / norms[len(norms) // 2 :].max(axis=0)
     # A slope, not a cliff: one zero-initialised or tiny layer also starves all that is before it.
     sloping = ((shares > 3 * shares[0]) & (shares < 0.05)).any(axis=0)
+    # Exactly 0 is a cut, unless it is the end of a slope that has underflowed.
+    sloping &= (shares[0] > 0) | ((shares > 0) & (shares < _VANISHED**2)).any(axis=0)
     starved, faint = (shares[0] < _VANISHED) & sloping, (shares[0] < _FAINT) & sloping
     if not (starved.any() or faint.mean() >= 0.5):
         return None

@@ -57,15 +57,17 @@ def tapes_kept(trial: Trial) -> None:
 @case("slowdown", ("mlp", "regression"))
 def operations_added_to_the_graph(trial: Trial) -> None:
     t = Training(trial)
-    x, y = t.draw(240)
+    x, y = t.draw(60)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         inputs, targets = (tf.compat.v1.placeholder(a.dtype, a.shape[1:]) for a in (x, y))
         weights = tf.Variable(tf.zeros((x.shape[-1], t.data.outputs)))
-        loss = t.criterion(targets, tf.matmul(inputs, weights))
+        wanted = targets if t.data.task == "regression" else tf.one_hot(targets, t.data.outputs)
+        loss = tf.reduce_mean((tf.matmul(inputs, weights) - wanted) ** 2)
         session.run(weights.initializer)
         trial.expect("time/step")
         for batch in zip(x, y, strict=True):
-            descend = weights.assign_sub(0.1 * tf.gradients(loss, weights)[0])  # belongs before the loop
+            descend = tf.compat.v1.train.AdamOptimizer(0.01).minimize(loss)  # belongs before the loop
+            session.run(tf.compat.v1.variables_initializer(tf.compat.v1.global_variables()[-4:]))
             value, _ = session.run([loss, descend], dict(zip((inputs, targets), batch, strict=True)))
             t.run.log({"train/loss": value})
 

@@ -121,14 +121,14 @@ def graph_that_grows_each_step(trial: Trial) -> None:
     carried = [scale]
 
     def update(loss: Tensor) -> None:
-        for _ in range(4):  # a state that is carried over without detach()
+        for _ in range(12):  # a state that is carried over without detach()
             carried[0] = carried[0] * 0.999
         t.optimizer.zero_grad()
         torch.autograd.backward(loss + 0 * carried[0], retain_graph=True)
         t.optimizer.step()
 
     trial.expect("time/step")
-    t.fit(500, update=update)
+    t.fit(400, update=update)
 
 
 @case("input_bound")

@@ -31,6 +31,12 @@ def test_a_layer_outside_the_optimizer_is_an_error_unless_it_is_the_backbone():
     assert kinds(series, [table("a", "b", "head", unheld=["a", "b", "head"])]) == []  # updates by hand
 
 
+def test_a_layer_that_an_unwatched_optimizer_moves_is_updated():
+    series, layers = training(a=1, head=1), [table("a", "head", unheld=["head"])]
+    assert kinds(series | sampled("weight_norm", head=np.linspace(1, 2, 8)), layers) == []
+    assert kinds(series | sampled("weight_norm", head=1), layers) == ["not_updated"]
+
+
 def test_a_schedule_that_runs_out_early_is_found_where_it_did():
     series = training(a=1) | sampled("update_ratio", a=[1e-3] * 3 + [0] * 5)
     series |= {"optim/lr": np.maximum(1 - np.arange(400) / 120, 0)}
