@@ -23,7 +23,7 @@ SECTION_ORDER = (
     "gpu",
     "system",
 )
-LEADING = ("loss", "accuracy", "f1", "perplexity")
+LEADING = ("loss", "accuracy", "f1", "perplexity", "grad_norm/unclipped")
 CROWD = 48  # a section of more series than this is taken to hold one for each layer
 
 # A validation pass gives a dozen metrics. These would push the gradients off the first screen.
@@ -149,5 +149,5 @@ def _note(name: str, metas: Sequence[Meta], runs: Iterable[Contents]) -> str:
             notes.append(text if all(holds) else f"{text} in some runs")
     if name.startswith("grad_norm/") and name.endswith("/total"):
         when = {run.clipping for run in runs if name in run.meta} & {"before", "after"}
-        notes += [f"{' or '.join(sorted(map(str, when), reverse=True))} any clipping"] if when else []
+        notes += [f"{' or '.join(sorted(map(str, when), reverse=True))} clipping"] if when else []
     return "; ".join(notes)

@@ -25,11 +25,14 @@ def details(run: RunView) -> None:
         if attempt.error
     )
     html(_attempts(attempts), errors)
+    environment = {"run id": run.id, **flatten(attempts[-1].environment)}
+    if isinstance(memory := environment.get("hardware.memory"), int):
+        environment["hardware.memory"] = f"{memory / 2**30:.1f} GiB"
     left, right = st.columns(2)
     with left:
         html(_settings("Config", run.config))
     with right:
-        html(_settings("Environment", {"run id": run.id, **flatten(attempts[-1].environment)}))
+        html(_settings("Environment", environment))
     html(_parameters(run))
 
 

@@ -60,7 +60,10 @@ def _result(found: Mapping[str, Result], run: str, baseline: str, goal: str | No
     parts: list[Content] = [measured(own.value), tag("small", f" @{own.step:,}") if at == "best" else None]
     if run != baseline and baseline in found and (change := own.value - found[baseline].value) == change:
         tone = {True: "better", False: "worse", None: ""}[is_better(change, goal)]
-        parts += [" ", tag(f"small.{tone}", number(change, 2, signed=True), title=tone or None)]
+        parts += [
+            " ",
+            tag(f"small.{tone}", number(change, 2, signed=True) if change else "=", title=tone or None),
+        ]
     return parts
 
 

@@ -60,7 +60,8 @@ def _histograms(run: RunView, layer: str) -> None:
     for name in recorded:
         kind, _, path = name.partition("/")
         subjects.setdefault(path if kind in ("weights", "gradients") and path else name, []).append(name)
-    subject = chosen("histogram", subjects, layer if layer in subjects else None)
+    first = layer if layer in subjects else min(subjects, key=lambda each: each.endswith("bias"))
+    subject = chosen("histogram", subjects, first)
     options = {each: each for each in [*list(subjects)[:MOST_NAMES], subject]}
     html(markup.controls(markup.heading("Histograms"), markup.select("Of", "histogram", options, subject)))
     for index, (column, name) in enumerate(zip(st.columns(2), subjects[subject][::-1], strict=False)):
@@ -91,7 +92,7 @@ def _ridges(key: str, name: str, records: Sequence[Record], colour: str) -> None
                 "x": [float(edges[0]), *centres.tolist(), float(edges[-1])],
                 "y": [-row, *heights.round(3).tolist(), -row],
                 "fill": "toself",
-                "fillcolor": "--gw-card",
+                "fillcolor": f"{colour}/0.25",
                 "line": {"color": colour, "width": 1.2},
                 "hoveron": "points",
                 "hoverinfo": "text",
@@ -110,5 +111,8 @@ def _ridges(key: str, name: str, records: Sequence[Record], colour: str) -> None
         return
     rows = range(0, len(records), len(records) // 6 + 1)
     ticks = {"tickvals": [-row for row in rows], "ticktext": [f"{records[row].step:,}" for row in rows]}
-    layout = {"yaxis": {**ticks, "title": {"text": "step"}}, "xaxis": {"exponentformat": "e"}}
+    layout = {
+        "yaxis": {**ticks, "showline": False, "title": {"text": "step"}},
+        "xaxis": {"exponentformat": "e"},
+    }
     figure(key, name, data, layout)

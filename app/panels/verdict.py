@@ -15,6 +15,7 @@ from .. import badges, markup
 from ..elements import chosen, grid, html
 from ..markup import Content, heading, tag
 from ..palette import run_colour
+from ..routes.series import MAX_RUNS
 from .choices import metric_choice
 from .differences import MOST_COLUMNS, config_table, metric_table
 
@@ -45,7 +46,7 @@ def overview(comparison: Comparison) -> None:
             )
         )
     with right:
-        grid("metric", comparison.runs[: 2 * MOST_COLUMNS], series=[metric], view={})
+        _curves(groups[:MOST_GROUPS], metric)
     left, right = st.columns([11, 9]) if len(comparison.runs) <= 2 else (st.container(), st.container())
     with left:
         html(metric_table(comparison))
@@ -57,6 +58,15 @@ def overview(comparison: Comparison) -> None:
                 tag("div", _time_to_target(comparison, metric)),
             )
         )
+
+
+def _curves(groups: Sequence[GroupResult], metric: str) -> None:
+    """A line for each group, with the range of its runs as a band."""
+    labels = {run: each.group.label for each in groups for run in each.group.runs}
+    # Runs that share a name but no setting must not be averaged, so they keep a line each.
+    banded = len(labels) > len(groups) == len(set(labels.values()))
+    by_id = {run.id: label for run, label in labels.items()} if banded else None
+    grid("metric", list(labels)[:MAX_RUNS], series=[metric], groups=by_id)
 
 
 def _verdicts(groups: Sequence[GroupResult], verdicts: Sequence[Verdict]) -> Markup:

@@ -82,7 +82,7 @@ def test_smoothing_is_unbiased_spares_sparse_series_and_needs_no_round_trip(site
     eventually(lambda: np.allclose(chart.traces("smoothed", owner=site.ids[0])[0]["y"], expected, rtol=1e-12))
     (raw,) = chart.traces(owner=site.ids[0], series="train/loss")
     assert raw["y"] == LOSSES[0].tolist()
-    assert raw["line"]["color"].endswith("0.2)")
+    assert raw["line"]["color"].endswith("0.25)")
     assert chart.traces("smoothed", series="val/loss") == []
 
     page.get_by_role("button", name="Log y").click()

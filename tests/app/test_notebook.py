@@ -76,8 +76,9 @@ def test_the_dashboard_shows_inline_and_behind_a_path_prefix_and_ends_with_the_k
 
     deep_link = proxied.locator("body").evaluate("() => location.href")
     assert deep_link.startswith(f"{jupyter.url}proxy/")
-    page.goto(deep_link)
-    expect(page.locator("[data-chart='*/loss'] .point")).to_have_count(1)
+    tab = page.context.new_page()
+    tab.goto(deep_link)
+    expect(tab.locator("[data-chart='*/loss'] .point")).to_have_count(1)
 
     servers = [child for child in jupyter.process.children(recursive=True) if "--port=0" in child.cmdline()]
     assert len(servers) == 2

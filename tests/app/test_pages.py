@@ -117,6 +117,8 @@ def test_two_settings_are_tested_against_seed_noise_as_scipy_does(site, page):
             f"{low:.4f} to {high:.4f}",
         ]
     expect(page.locator(".gw-notice:visible")).to_have_count(0)
+    (mean,) = Chart(page, "*/accuracy").traces("mean", owner="size=large")
+    assert mean["y"] == pytest.approx([0.5, np.mean(ACCURACIES["large"])])
     page.get_by_label("Group", exact=True).select_option("seed")
     eventually(
         lambda: [row[:2] for row in rows(page, "Groups")] == [[f"seed={seed}", "2"] for seed in range(3)]

@@ -113,7 +113,8 @@ class Chart:
 
     def traces(self, role="values", **meta):
         found = self.plot.evaluate(
-            "(p) => p.data.map(({meta, x, y, line, marker}) => ({...meta, x: [...x], y: [...y], line, marker}))"
+            "(p) => p.data.map(({meta, x, y, line, marker}) =>"
+            " ({...meta, x: [...x], y: [...y], line, marker}))"
         )
         return [trace for trace in found if all(trace.get(k) == v for k, v in {"role": role, **meta}.items())]
 

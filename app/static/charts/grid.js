@@ -6,7 +6,8 @@ import { post } from "../base/server.js";
 import { sharedFeed } from "./feed.js";
 import { HeatmapCard } from "./heatmap-card.js";
 import { LineCard } from "./line-card.js";
-import { chosenCharts, sectionsFor } from "./sections.js";
+import { groupsOf } from "./lines.js";
+import { chartsOf, sectionsFor } from "./sections.js";
 import { toolbar } from "./toolbar.js";
 import { forgetPage, pageView, View } from "./view.js";
 
@@ -18,6 +19,7 @@ import { forgetPage, pageView, View } from "./view.js";
  * @property {string[]} [sections] show these alone
  * @property {string[]} [series] show these alone, as evidence: with no toolbar, and apart from the URL
  * @property {Record<string, any>} [view] where the evidence starts
+ * @property {Record<string, string>} [groups] a label for each run, to show groups in their place
  * @property {string} [layer] to outline in heat maps
  */
 
@@ -69,8 +71,16 @@ export class Grid {
     return [...new Set(this.feed.runs.flatMap((run) => Object.keys(run.settings)))].sort();
   }
 
-  get groupKey() {
-    return this.groupKeys.includes(this.view.state.group) ? this.view.state.group : "";
+  /** Empty while each run has its own line. */
+  get groups() {
+    const { groups } = this.props;
+    if (groups) return groupsOf(this.feed.runs, (run) => groups[run.id]);
+    const key = this.view.state.group;
+    if (!this.groupKeys.includes(key)) return [];
+    return groupsOf(
+      this.feed.runs,
+      (run) => `${key.replace(/^config:/, "")} = ${run.settings[key] ?? "(not set)"}`,
+    );
   }
 
   /** @param {Props} props */
@@ -141,7 +151,7 @@ export class Grid {
   #layOut() {
     const { feed, view, props } = this;
     const all = props.series
-      ? [{ name: "", charts: chosenCharts(feed.charts, props.series) }]
+      ? [{ name: "", charts: chartsOf(feed.charts, props.series) }]
       : sectionsFor(feed.charts, /** @type {any} */ (view.state), props.sections);
     const sections = all.slice(0, this.#limits.get(null) ?? PAGE);
     /** @type {Set<string>} */
@@ -242,7 +252,7 @@ export class Grid {
   }
 
   async #fetchQuantiles() {
-    const wanted = () => this.groupKey && this.view.state.band === "interval";
+    const wanted = () => this.groups.length > 0 && this.view.state.band === "interval";
     if (!wanted()) this.quantiles = null;
     else if (!this.quantiles) {
       this.#quantiles ??= post("quantiles", {}).then((response) => response.json());

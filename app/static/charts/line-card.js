@@ -6,7 +6,7 @@ import { valueAt, xAxis } from "./axes.js";
 import { Card } from "./card.js";
 import { chartControls } from "./controls.js";
 import { stepsWithin } from "./curves.js";
-import { groupLines, groupsOf, marksFor, runLines } from "./lines.js";
+import { groupLines, marksFor, runLines } from "./lines.js";
 import { linePlot } from "./plot.js";
 import { Points } from "./points.js";
 import { snap, valueTable } from "./readout.js";
@@ -69,15 +69,15 @@ export class LineCard extends Card {
     const { clientWidth: width, clientHeight: height } = this.body;
     if (!width || (this.#otherSeries && this.#otherSeries !== this.#other)) return;
     const { superseded } = view.state;
-    const group = this.grid.groupKey;
+    const { groups } = this.grid;
     const findings = runs.map((run) => feed.health[run.id]?.findings ?? []);
-    const inputs = [spec, settings, zoom, runs, findings, group, quantiles, superseded, width, height];
+    const inputs = [spec, settings, zoom, runs, findings, groups, quantiles, superseded, width, height];
     const signature = JSON.stringify([this.#version, currentTheme(), inputs]);
     if (signature === this.#drawn) return;
     this.#drawn = signature;
 
     const lines = runLines(spec, runs, this.#points, { ...settings, superseded });
-    this.#lines = group ? groupLines(lines, groupsOf(runs, group), quantiles) : lines;
+    this.#lines = groups.length ? groupLines(lines, groups, quantiles) : lines;
     this.#marks = marksFor(lines, feed, settings.x);
     const figure = linePlot({ spec, lines: this.#lines, marks: this.#marks, settings, zoom, width, height });
     this.#y = figure.y;

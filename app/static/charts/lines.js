@@ -19,6 +19,8 @@ import { finest } from "./points.js";
 
 /** @typedef {{x: number, kind: string, colour: string, text: string}} Mark */
 
+const VALIDATION = /^(val|valid|validation|eval|test|train_eval)\//;
+
 /**
  * @param {import("./feed.js").ChartSpec} spec
  * @param {import("./feed.js").Run[]} runs
@@ -42,7 +44,10 @@ export function runLines(spec, runs, points, settings) {
         steps: columns.steps,
       });
       const columns = finest(held);
-      const smoothable = settings.smooth > 0 && spec.noisy && held.total >= SPARSE;
+      // A validation pass now and then is a result, however many there are of them.
+      const passes =
+        VALIDATION.test(name) && columns.steps[columns.steps.length - 1] - columns.steps[0] > 2 * held.total;
+      const smoothable = settings.smooth > 0 && spec.noisy && held.total >= SPARSE && !passes;
       /** @type {Line[]} */
       const lines = [
         { ...line(columns), smoothed: smoothable ? smooth(columns, settings.smooth) : undefined },
@@ -54,14 +59,16 @@ export function runLines(spec, runs, points, settings) {
 }
 
 /**
- * Runs by their value of `key`. A group takes the colour of its first run.
+ * Runs with the same label form a group, which takes the colour of its first run.
  * @param {import("./feed.js").Run[]} runs
- * @param {string} key
+ * @param {(run: import("./feed.js").Run) => string} labelOf
  */
-export function groupsOf(runs, key) {
-  const name = key.replace(/^config:/, "");
-  const groups = Map.groupBy(runs, (run) => `${name} = ${run.settings[key] ?? "(not set)"}`);
-  return [...groups].map(([label, members]) => ({ label, members, colour: members[0].colour }));
+export function groupsOf(runs, labelOf) {
+  return [...Map.groupBy(runs, labelOf)].map(([label, members]) => ({
+    label,
+    members,
+    colour: members[0].colour,
+  }));
 }
 
 /**

@@ -67,8 +67,9 @@ function yScale(lines, x, { ylog, outliers, ymin, ymax }) {
  * @param {Line} line
  * @param {string[]} series
  * @param {Scale} x
+ * @param {number} faint the opacity of a raw curve behind a smoothed one
  */
-function traces(line, series, x) {
+function traces(line, series, x, faint) {
   const finite = (/** @type {Float64Array} */ values) =>
     values.map((v) => (Number.isFinite(v) ? v : Number.NaN));
   const suffix =
@@ -110,7 +111,7 @@ function traces(line, series, x) {
   }
   if (!line.smoothed) return [trace("values", line.y, main, { ...dots, showlegend: true })];
   return [
-    trace("values", line.y, { color: colour(line.colour, dots ? 0.45 : 0.2), width: 1 }, { ...dots }),
+    trace("values", line.y, { color: colour(line.colour, dots ? 0.45 : faint), width: 1 }, { ...dots }),
     trace("smoothed", line.smoothed, main, { showlegend: true }),
   ];
 }
@@ -164,7 +165,8 @@ export function linePlot({ spec, lines, marks, settings, zoom, width, height }) 
     symbols.push({ x: at, share: 0, symbol: SYMBOLS[kind] ?? "diamond", colour: own });
   }
   // Faint raw curves go behind every smoothed one.
-  const data = lines.flatMap((line) => traces(line, spec.series, x));
+  const faint = lines.filter((line) => line.smoothed).length > 4 ? 0.13 : 0.25;
+  const data = lines.flatMap((line) => traces(line, spec.series, x, faint));
   data.sort((/** @type {any} */ a, /** @type {any} */ b) => Number(a.showlegend) - Number(b.showlegend));
   if (symbols.length) {
     data.push({

@@ -46,9 +46,21 @@ function find(charts, key) {
  * @param {ChartSpec[]} charts
  * @param {string[]} keys
  */
-export function chosenCharts(charts, keys) {
+function chosenCharts(charts, keys) {
   const found = keys.flatMap((key) => find(charts, key) ?? []);
   return [...new Map(found.map((chart) => [chart.key, chart])).values()];
+}
+
+/**
+ * Charts of these series and no others.
+ * @param {ChartSpec[]} charts
+ * @param {string[]} names
+ */
+export function chartsOf(charts, names) {
+  return chosenCharts(charts, names).map((chart) => {
+    const series = chart.series.filter((name) => names.includes(name));
+    return { ...chart, series, title: series.length > 1 ? chart.title : series[0] };
+  });
 }
 
 /**

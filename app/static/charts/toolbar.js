@@ -3,7 +3,6 @@
 import { dot, el, fill } from "../base/dom.js";
 import { shorten } from "../base/format.js";
 import { choice, scaleToggles, smoothing, toggle, xChoice } from "./controls.js";
-import { groupsOf } from "./lines.js";
 
 /**
  * @param {import("./grid.js").Grid} grid
@@ -52,7 +51,7 @@ export function toolbar(grid) {
     group.hidden = !grid.groupKeys.length;
     superseded.hidden = !feed.runs.some((run) => run.resumes.length);
     reset.hidden = !view.state.zoom;
-    const groups = grid.groupKey ? groupsOf(feed.runs, grid.groupKey) : [];
+    const { groups } = grid;
     const entries = groups.map(({ label, members, colour }) =>
       el(
         "span.gw-run",

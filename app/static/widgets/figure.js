@@ -5,13 +5,19 @@ import { el, fill } from "../base/dom.js";
 import { baseAxis, baseLayout, CONFIG, loadPlotly } from "../base/plotly.js";
 import { colour } from "../base/theme.js";
 
+/** @param {string} value a variable, and perhaps an opacity after a slash */
+function tinted(value) {
+  const [variable, opacity = 1] = value.split("/");
+  return colour(variable, Number(opacity));
+}
+
 /**
  * @param {any} value
  * @param {boolean} [isColour] whether it lies under a key that holds colours
  * @returns {any}
  */
 function themed(value, isColour = false) {
-  if (typeof value === "string") return isColour && value.startsWith("--gw-") ? colour(value) : value;
+  if (typeof value === "string") return isColour && value.startsWith("--gw-") ? tinted(value) : value;
   if (Array.isArray(value)) return value.map((item) => themed(item, isColour));
   if (value === null || typeof value !== "object") return value;
   return Object.fromEntries(
