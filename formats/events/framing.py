@@ -20,7 +20,6 @@ from ..limits import MAX_RECORD_BYTES
 
 HEADER_BYTES = 12
 BLOCK_BYTES = 2 * 2**20
-_NEAR = 4096
 _OVERHEAD = HEADER_BYTES + 4
 _MASK_DELTA = 0xA282EAD8
 _ALL_ONES = 0xFFFFFFFF
@@ -62,19 +61,16 @@ def starts_with_record(head: bytes) -> bool:
 def read_blocks(file: BinaryIO, offset: int = 0, block_bytes: int = BLOCK_BYTES) -> Iterator[Block | Damage]:
     """Read from `offset` to the file's present end, holding one block or one large record at a time."""
     size = os.fstat(file.fileno()).st_size
-    span = block_bytes
     while offset < size:
         file.seek(offset)
-        data = file.read(min(span, size - offset))
-        span = min(2 * span, block_bytes)
+        data = file.read(min(block_bytes, size - offset))
         if len(data) < HEADER_BYTES:
             yield _truncated(offset)
             return
         if not starts_with_record(data):
             found = _next_header(file, offset, size, block_bytes)
-            lost = "nothing after it can be read" if found is None else f"{found - offset:,} bytes skipped"
-            yield Damage(offset, f"corrupt record at byte {offset} (bad length checksum); {lost}", found)
-            offset, span = found or size, _NEAR  # a file damaged all over must not cost a block a fault
+            yield _bad_header(offset, found, found)
+            offset = found or size
             continue
         length = int.from_bytes(data[:8], "little")
         end = offset + length + _OVERHEAD
@@ -98,6 +94,13 @@ def _truncated(offset: int) -> Damage:
     return Damage(offset, f"truncated inside the record at byte {offset}; the records before it were read")
 
 
+def _bad_header(offset: int, next_record: int | None, end: int | None) -> Damage:
+    lost = (
+        "nothing after it can be read" if next_record is None else f"{next_record - offset:,} bytes skipped"
+    )
+    return Damage(offset, f"corrupt record at byte {offset} (bad length checksum); {lost}", end)
+
+
 def _bad_payload(offset: int, end: int) -> Damage:
     return Damage(offset, f"corrupt record at byte {offset} (bad data checksum); it was skipped", end)
 
@@ -112,18 +115,18 @@ def _large_record(file: BinaryIO, offset: int, length: int) -> Iterator[Block | 
 
 
 def _chain(data: bytes) -> tuple[Ints, Ints]:
-    """The whole records that follow one another from the start of `data`, which holds at least one."""
+    """The whole records from the start of `data`, which holds at least one. Damage leaves gaps."""
     heads, lengths = _headers(data)
     ends = heads + lengths + _OVERHEAD
-    following = np.searchsorted(heads, ends).clip(max=len(heads) - 1)
-    linked = (heads[following] == ends) & (ends[following] <= len(data))
-    # The next header found is the next record, except at damage and where a payload itself holds records.
-    breaks = np.flatnonzero(~linked | (following != np.arange(1, len(heads) + 1)))
+    following = np.searchsorted(heads, ends)
+    has_next = np.append(ends <= len(data), False)[following]
+    # The next header found is the next record's, except where a payload itself holds records.
+    breaks = np.flatnonzero(~has_next | (following != np.arange(1, len(heads) + 1)))
     pieces, first = [], 0
     while True:
         last = int(breaks[np.searchsorted(breaks, first)])
         pieces.append(np.arange(first, last + 1))
-        if not linked[last]:
+        if not has_next[last]:
             chosen = np.concatenate(pieces)
             return heads[chosen], lengths[chosen]
         first = int(following[last])
@@ -146,20 +149,19 @@ def _headers(data: bytes) -> tuple[Ints, Ints]:
 
 
 def _next_header(file: BinaryIO, offset: int, size: int, block_bytes: int) -> int | None:
-    offset, span = offset + 1, _NEAR
-    while offset + HEADER_BYTES <= size:
-        file.seek(offset)
-        heads, _ = _headers(file.read(span + HEADER_BYTES))
+    for start in range(offset + 1, size, block_bytes):
+        file.seek(start)
+        heads, _ = _headers(file.read(block_bytes + HEADER_BYTES))
         if len(heads):
-            return offset + int(heads[0])
-        offset, span = offset + span, min(2 * span, block_bytes)
+            return start + int(heads[0])
     return None
 
 
 def _checked(data: bytes, offset: int, heads: Ints, lengths: Ints, end: int) -> Iterator[Block | Damage]:
     starts = heads + HEADER_BYTES
     stops = starts + lengths
-    if _all_sound(data[: end - offset], np.concatenate((heads + 8, stops))):
+    gapless = (stops[:-1] + 4 == heads[1:]).all()
+    if gapless and _all_sound(data[: end - offset], np.concatenate((heads + 8, stops))):
         yield Block(data, offset, starts, lengths, end)
         return
     spans = zip(starts.tolist(), stops.tolist(), strict=True)
@@ -167,6 +169,8 @@ def _checked(data: bytes, offset: int, heads: Ints, lengths: Ints, end: int) -> 
     yield Block(data, offset, starts[sound], lengths[sound], end)
     for head in heads[~sound].tolist():
         yield _bad_payload(offset + head, end)
+    for before in np.flatnonzero(stops[:-1] + 4 != heads[1:]).tolist():
+        yield _bad_header(offset + int(stops[before]) + 4, offset + int(heads[before + 1]), end)
 
 
 def _all_sound(data: bytes, checksums: Ints) -> bool:

@@ -51,7 +51,7 @@ def kind_of(path: Path) -> Kind:
         return Kind.EVENTS if b"brain.Event" in head[:64] or is_named_as_events(path) else Kind.BINARY
     text = decode(head)
     if not text.strip():
-        return Kind.EMPTY
+        return Kind.EMPTY if len(head) < _HEAD_BYTES else Kind.TEXT
     if text.startswith("version https://git-lfs"):
         return Kind.LFS_POINTER
     if re.search(r"[\x00-\x08]", text[:4096]):

@@ -36,7 +36,9 @@ def find_run_labels(
 ) -> dict[str, Labels]:
     """The columns that tell runs apart: known by name, or by explaining why the steps repeat."""
     named = (column for column in map(table.find, _RUN_COLUMNS) if column and column not in spent)
-    labels = {column: text for column in named if _is_label(text := table.text(column), table)}
+    labels: dict[str, Labels] = {
+        column: text for column in named if _is_label(text := table.text(column), table)
+    }
     if axis.column is None:
         return labels
     tags = table.find(*NAME_COLUMNS) if table.find("value") else None

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -18,6 +19,7 @@ from ...formats.naming import Origin, assign_names
 from ..run import Run
 from ..starting import start
 
+_FLUSH_SECONDS = 2.0  # the longest that `flush` waits for the database, and the least between two waits
 _WATCHED_NAMES = ("optim/lr", "grad_norm/total")
 
 
@@ -72,6 +74,7 @@ class SummaryWriter(_TorchWriter):
         self._names: dict[str, str] = {}
         self._hparams: dict[str, Any] = {}
         self._trials = 0
+        self._next_flush = 0.0
         base: Any = super()
         base.__init__(log_dir, comment, purge_step, max_queue, flush_secs, filename_suffix)
         self._place: dict[str, Any] = {"project": project, "db": db}
@@ -138,6 +141,13 @@ class SummaryWriter(_TorchWriter):
             name = f"{self._run.name}/{run_name or f'trial-{self._trials}'}"
             with start(name=name, config={**self._run.config, **hparam_dict}, **self._place) as trial:
                 self._log(metric_dict, global_step, None, trial)
+
+    def flush(self) -> None:
+        """Values are safe in the journal at once, so a loop that flushes at every step need not wait."""
+        self._torch.flush()
+        if time.monotonic() >= self._next_flush and not self._run._recorder.finished:
+            delivered = self._run.flush(_FLUSH_SECONDS)
+            self._next_flush = time.monotonic() + (_FLUSH_SECONDS if delivered else 600)
 
     def close(self) -> None:
         """Finish the run. As with PyTorch's writer, adding more afterwards opens it again."""

@@ -108,6 +108,13 @@ def test_any_flipped_byte_costs_its_own_record_and_is_reported_with_its_offset(t
         assert [f"corrupt record at byte {start} " in damage.message for damage in reader.damage] == [True]
 
 
+def test_a_file_damaged_all_over_gives_every_sound_record(tmp_path):
+    path = write_events(tmp_path)
+    append(path, b"".join(framed(event) + b"junk" for event in curve("x", range(500))))
+    found, reader = read(path)
+    assert (found, reader.damage_count) == ([("x", step, step) for step in range(500)], 500)
+
+
 def test_records_inside_a_payload_are_not_mistaken_for_the_files_own(tmp_path):
     graph = Event(graph_def=framed(*curve("inner", range(30))))
     found, reader = read(write_events(tmp_path, scalar("x", 1, 1), graph, scalar("x", 2, 2)))

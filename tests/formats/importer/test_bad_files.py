@@ -123,6 +123,14 @@ def test_bad_settings_cost_only_the_config(tmp_path, text, cause):
     assert stored() == {"a": {"x": [(0, 1)]}}
 
 
+def test_paths_in_another_encoding_are_imported_once(tmp_path):
+    path = write_events(tmp_path / "logs" / os.fsdecode(b"caf\xe9"), scalar("x", 0, 1))
+    path.rename(path.with_name(path.name + os.fsdecode(b"\xff")))
+    for _ in range(2):
+        gradwatch.import_logs(tmp_path / "logs")
+    assert list(stored().values()) == [{"x": [(0, 1)]}]
+
+
 def test_a_name_cannot_drive_the_terminal(tmp_path):
     append(write_events(tmp_path / "logs/\x1b[2Ja", scalar("x", 0, 1)), b"cut")
     text = "".join(gradwatch.import_logs(tmp_path / "logs").lines())
