@@ -44,15 +44,17 @@ def import_logs(
     db: Address = None,
     step: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    align: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> ImportReport:
     """Read event files, text logs and exports, from files or folders, adding only what is new.
 
     New runs go to `project`; without one, to an export's own project, or else to "default". `step` names a
-    text log's step column and `decimal` its decimal mark, where the file leaves them open. `progress` is
-    called with the bytes done and in all. A bad file does not raise: it becomes one of the report's notes.
+    text log's step column and `decimal` its decimal mark, where the file leaves them open. `align` puts
+    evaluation rows that count their own batches at the training step before them. `progress` is called
+    with the bytes done and in all. A bad file does not raise: it becomes one of the report's notes.
     """
-    store, importer = _open(paths, project, db, step, decimal, following=False)
+    store, importer = _open(paths, project, db, Options(step, decimal, align), following=False)
     with closing(store):
         return importer.scan(progress)
 
@@ -67,8 +69,9 @@ class LogFollower:
         db: Address = None,
         step: str | None = None,
         decimal: Literal[".", ","] | None = None,
+        align: bool = False,
     ) -> None:
-        self._store, self._importer = _open(paths, project, db, step, decimal, following=True)
+        self._store, self._importer = _open(paths, project, db, Options(step, decimal, align), following=True)
         self._noted: set[ImportNote | Path] = set()
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
@@ -166,18 +169,17 @@ def _open(
     paths: Sequence[PathLike],
     project: str | None,
     db: Address,
-    step: str | None,
-    decimal: Literal[".", ","] | None,
+    options: Options,
     *,
     following: bool,
 ) -> tuple[Store, Importer]:
     roots = check_paths(paths)
-    if decimal not in (None, ".", ","):
-        raise GradwatchError(f"decimal must be '.' or ',', but got {decimal!r}.")
+    if options.decimal not in (None, ".", ","):
+        raise GradwatchError(f"decimal must be '.' or ',', but got {options.decimal!r}.")
     try:
         project = None if project is None else check_name(project, "project")
     except ValueError as error:
         raise GradwatchError(str(error)) from None
     store = Store(db, create=True)
     store.check()
-    return store, Importer(store, roots, project, Options(step, decimal), following=following)
+    return store, Importer(store, roots, project, options, following=following)

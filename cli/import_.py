@@ -24,13 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="a text log's decimal mark: . or ,"
     )
+    parser.add_argument(
+        "--align", action="store_true", help="put evaluation rows that all have one step at the training step"
+    )
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     from ..transfer import LogFollower, import_logs
 
-    options = {"project": args.project, "db": args.db, "step": args.step, "decimal": args.decimal}
+    options = {key: getattr(args, key) for key in ("project", "db", "step", "decimal", "align")}
     if args.follow:
         follower = LogFollower(*args.paths, **options)
         for stop in (signal.SIGINT, signal.SIGTERM):  # a shell's background job starts with SIGINT ignored

@@ -105,7 +105,7 @@ def find_axis(
 
 
 def straighten(
-    axis: Axis, rows: Ints, epochs: Floats | None, scopes: Mapping[int, str], notes: list[str]
+    axis: Axis, rows: Ints, epochs: Floats | None, scopes: Mapping[int, str], notes: list[str], *, align: bool
 ) -> None:
     """Mend, in one run's rows, the counters that are not the training step."""
     if axis.column is None or _bare(axis.column) not in _COUNTERS:
@@ -123,9 +123,16 @@ def straighten(
     joined = epochs is not None and _join_epochs(axis.steps, train, epochs[train])
     if joined:
         notes.append(f"{axis.column!r} starts again in each epoch, so steps were counted on; {literal}")
-    if len(others) and (joined or (stale[0] and _is_constant(axis.steps[others]))):
+    if not (len(others) and (joined or (stale[0] and _is_constant(axis.steps[others])))):
+        return
+    if joined or align:
         axis.steps[others] = axis.steps[anchors]
-        notes.append(f"evaluation rows were placed at the training step before them; {literal}")
+        notes.append("evaluation rows were placed at the training step before them")
+    else:
+        notes.append(
+            f"every evaluation row has {axis.column!r} {axis.steps[others[0]]:.0f}, which may count its own "
+            "batches; --align puts each at the training step before it"
+        )
 
 
 def find_times(table: Table, numbers: Mapping[str, Numbers]) -> tuple[str | None, Floats | None]:

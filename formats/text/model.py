@@ -20,6 +20,7 @@ class Options:
 
     step: str | None = None  # the column that counts steps
     decimal: Decimal | None = None
+    align: bool = False  # move evaluation rows that count their own batches to the training step
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ class _Reading:
         counted = self.options.step is not None or bool(self.has_counter.any())
         for number, (labels, rows) in enumerate(groups.items()):
             owner[rows] = number
-            if self.options.step is None:
-                axes.straighten(self.axis, rows, epochs, self.scopes, self.notes)
+            if self.options.step is None or self.options.align:
+                axes.straighten(self.axis, rows, epochs, self.scopes, self.notes, align=self.options.align)
             named = dict(zip(self.labels, labels, strict=True))
             runs.append(_new_run(named, first=not number, counted=counted))
         scope_names = sorted(set(self.scopes.values()))

@@ -71,12 +71,14 @@ def test_lists_of_other_lengths_do_not_borrow_the_counter(tmp_path):
     assert "axis" not in gradwatch.open().run("a").meta("train/batch_loss")
 
 
-def test_validation_rows_that_count_their_own_batches_sit_at_the_training_step(tmp_path):
-    series = load(tmp_path, lines(MMCV))["a"]
+def test_validation_rows_that_count_their_own_batches_are_moved_on_request(tmp_path):
+    series = load(tmp_path, lines(MMCV), align=True)["a"]
     assert (series["val/miou"], len(series["optim/lr"])) == ([(100, 0.25), (200, 0.75)], 4)
     assert gradwatch.open().run("a").config == {"seed": 7, "exp_name": "a.py"}
-    literal = load(tmp_path, lines(MMCV), step="iter", db=tmp_path / "other.db")["a"]
+    literal = load(tmp_path, lines(MMCV), db=tmp_path / "other.db")["a"]
     assert literal["val/miou"] == [(25, 0.25), (25, 0.75)]
+    (note,) = gradwatch.import_logs(tmp_path / "a.log", db=tmp_path / "third.db").notes
+    assert "--align" in note.message
 
 
 def test_rows_without_the_step_follow_the_one_before(tmp_path):
