@@ -82,11 +82,16 @@ def _for_good(loss: Curve, patience: int) -> tuple[int, Severity] | None:
             over >= _BLOWN_UP or not _returning(loss[left:], start)
         ):
             return left, "error"
-    if heights.max() >= 2 * _ABOVE_START and over >= (0.8 if start > 0 else 1):
-        left = _onset(loss, int((heights >= 2 * _ABOVE_START).argmax()))
+    blow = _ABOVE_START * (0.8 if scatter(loss) < 0.1 else 2)
+    if heights.max() >= blow and over >= (0.8 if start > 0 else 1):
+        left = _onset(loss, int((heights >= blow).argmax()))
         # A loss that had long been flat before one bad batch is stuck, and has not left anything.
         moved = left < 30 or loss[:left][-30:].level() < start - 0.2 * unit or over > 1.3
-        if moved and lasted(left, 60) and not _returning(loss[left:], start - 0.2 * unit):
+        if (
+            moved
+            and lasted(left, 30 if heights.max() >= 100 else 60)
+            and not _returning(loss[left:], start - 0.2 * unit)
+        ):
             return left, "error"
     if over >= _ABOVE_START / 2 and scatter(loss) < 0.5:
         left = _onset(loss, int((heights >= _ABOVE_START / 2).argmax()))

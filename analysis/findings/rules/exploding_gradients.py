@@ -8,13 +8,15 @@ from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import number
-from ..rule import STUCK, Rule
+from ..rule import STUCK, Rule, follows
 from ..watched import Watched
 
 _GROWTH = 1000.0  # times the usual norm
 _RECURRENT_GROWTH = 50.0
 _LARGE = 1000.0  # times the loss, or times 1 where that is smaller
 _LEAST = 20.0
+_LIVE_STEPS = 100
+_IN_RECURRENCE = "Gradients exploded through the recurrence"
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -47,10 +49,12 @@ def _first_burst(history: History, model: Watched, norm: Curve) -> int | None:
     sure = (over_loss >= 100 * _LARGE) | (burst & overflowed)
     if model.recurrent:
         # Here the loss blows up along with the gradient, and clipping is the remedy all the same.
-        sure |= (over_loss >= _LARGE) | ((growth >= 10 * _RECURRENT_GROWTH) & (over_loss >= 1))
+        sure |= (over_loss >= _LARGE / 10) | ((growth >= 10 * _RECURRENT_GROWTH) & (over_loss >= 1))
         sure[-1] |= overflowed and over_loss[-1] >= _LEAST
         burst |= (growth >= _RECURRENT_GROWTH) & (over_loss >= 3)
     hits = np.flatnonzero((burst | sure) & (norm.values >= _LEAST))
+    if history.running and len(hits) and not hits[0] and len(norm) < _LIVE_STEPS and not overflowed:
+        return None  # it is too early to see whether the loss falls all the same
     return int(hits[0]) if len(hits) >= 3 or sure[hits].any() else None
 
 
@@ -70,8 +74,20 @@ def _describe(history: History, model: Watched, norm: Curve, first: int) -> Find
         f"{f'It is largest in `{subject}`. ' if path else ''}{remedy}"
     )
     series = (norm.name, *history.roles.losses)
-    severity: Severity = "info" if clipped else "warning"
-    return Finding("exploding_gradients", severity, step, subject, message, "Gradients exploded", series)
+    severity: Severity = "info" if clipped or (not first and _learns(history)) else "warning"
+    shape = next((row.get("shape", ()) for row in model.parameters if row["path"] == path), ())
+    # A gated cell's recurrent matrix is three or four times as long as it is wide.
+    ungated = path in model.recurrent and len(shape) == 2 and shape[0] == shape[1]
+    title = _IN_RECURRENCE if ungated else "Gradients exploded"
+    return Finding("exploding_gradients", severity, step, subject, message, title, series)
+
+
+def _learns(history: History) -> bool:
+    """Then a gradient that was always large has only another scale, as that of a sum logged as a mean."""
+    losses = [history.curve(name).finite for name in history.roles.losses[:1]]
+    return any(
+        len(c) >= 10 and c.share(0.8, 1).level() < c.values[0] - 0.3 * abs(c.values[0]) for c in losses
+    )
 
 
 def _largest(history: History, model: Watched, step: int) -> str | None:
@@ -84,4 +100,11 @@ def _largest(history: History, model: Watched, step: int) -> str | None:
     return max(peaks, key=lambda path: peaks[path], default=None)
 
 
-RULE = Rule(check, ("diverged", "non_finite", "loss_spike", "vanishing_gradients", "dead_units", *STUCK))
+def _explains(cause: Finding, symptom: Finding) -> bool:
+    # An ungated recurrence is unstable by itself, whether the loss or the gradient shows it first.
+    return cause.severity != "info" and (cause.title == _IN_RECURRENCE or follows(cause, symptom))
+
+
+RULE = Rule(
+    check, ("diverged", "non_finite", "loss_spike", "vanishing_gradients", "dead_units", *STUCK), _explains
+)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
@@ -12,7 +14,7 @@ from ..rule import Rule
 
 _PASSES_AFTER = 3
 _RISE, _SLIGHT_RISE = 0.2, 0.08  # of the best value
-_OF_THE_START = 0.05  # near 0, a loss can double and mean nothing
+_OF_THE_START = 0.075  # near 0, a loss can double and mean nothing
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -38,9 +40,11 @@ def _turn(history: History, train: Curve, held: Curve) -> Finding | None:
         return None
     recent = after[-max(_PASSES_AFTER, len(after) // 4) :]
     # One lucky pass must not make all the others look bad.
-    low = held[best - 1 : best + 2].level() if len(held) >= 8 and best else held.values[best]
+    low = np.sort(held.values)[:2].mean() if len(held) >= 8 and best else held.values[best]
     level = recent.level()
     rise = level - low
+    if best >= 2 and np.ptp(held.values[[best - 2, best - 1, best + 1, -1]]) < rise / 2:
+        return None  # level on both sides of it
     if rise <= max(_SLIGHT_RISE * abs(low), 2.5 * after.noise()) or recent.values.min() <= low:
         return None
     then, now = _training_loss(history, train, held, best)

@@ -13,6 +13,7 @@ from ..rule import Rule
 
 _PARTS = 6
 _POINTS = 30
+_STEADY_SECONDS = 30.0
 _TRACES = 16
 _COMPUTING = 10.0  # percent of a core
 _SOMEWHAT = "Steps are getting slower"
@@ -63,7 +64,7 @@ def _slowing(history: History, times: Curve) -> Finding | None:
     speed, cpu = (_early_and_late(history, name, parts) for name in ("time/samples_per_second", "system/cpu"))
     if speed and speed[0] < 0.9 * np.sqrt(factor) * speed[1]:
         return None
-    if cpu and factor < _SUDDEN / 2 and cpu[0] > max(np.sqrt(factor) * cpu[1], _COMPUTING):
+    if cpu and factor < _SUDDEN / 2 and cpu[0] > max(factor * cpu[1] / _GRADUAL, 1.3 * cpu[1], _COMPUTING):
         return None
     gradual = (
         (rises > 0.07).sum() >= 4 - (factor >= 1.5 * _GRADUAL) and rises.min() > -0.1 and rises.max() < 0.7
@@ -71,6 +72,8 @@ def _slowing(history: History, times: Curve) -> Finding | None:
     if not gradual and (factor < _SUDDEN / 2 or levels[-2] < levels[-1] / 2):
         return None
     clear = gradual or (factor >= _SUDDEN and not any(len(model.tables) > 1 for model in history.watched))
+    if lasted < _STEADY_SECONDS and factor < _SUDDEN / 2 and rises.min() < 0.1:
+        clear = False  # the load of a shared machine drifts like this
     # An episode that counts as a step gets longer as the agent gets better, and learning may start late.
     severity: Severity = "warning" if clear and not history.roles.reinforcement else "info"
     last_quick = int(np.cumsum(np.where(times.means > 1.5 * quick, -1, 1)).argmax())
