@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 import gradwatch
 
@@ -76,7 +77,7 @@ def same_weights(one, other):
 
 def attached_hooks(model, *optimizers):
     registry = torch.nn.modules.module
-    found = [registry._global_forward_pre_hooks, registry._global_forward_hooks]
+    found = [registry._global_forward_pre_hooks, registry._global_forward_hooks, _global_optimizer_pre_hooks]
     for optimizer in optimizers:
         found += [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
     for layer in model.modules():

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
 from ..gradients.names import scoped
 from ..gradients.reporter import Reporter
 from .explicit import resolve, variable_of
 from .forward import ModeProbe
 from .gauge import Gauge, Step
-from .optimizers import discover, held, with_inner
+from .optimizers import discover, held, uncompiled, with_inner
 from .shards import in_job
 from .tree import Tree, layers, unwrapped
 from .watcher import Watcher
@@ -35,6 +37,7 @@ class WatchedModels:
         self._watchers: list[Watcher] = []
         self._loose: Gauge | None = None  # for gradients that belong to no watched model
         self._mode_probes: dict[str, ModeProbe] = {}
+        self._any_step: RemovableHandle | None = None
         self._recorder.on_flush(self._flush)
         self._recorder.on_finish(self._close)
         self._recorder.every(_POLL_SECONDS, self._poll)
@@ -130,6 +133,16 @@ class WatchedModels:
         elif groups and (model := watcher.model()) is not None:
             self._start(watcher.reporter, model, groups)
 
+    def expect_optimizer(self) -> None:
+        """Look at every optimizer's steps: the tensors with backward hooks may be frozen or replaced."""
+        if self._any_step is None and self._recorder.enabled and not self._recorder.finished:
+            self._any_step = register_optimizer_step_pre_hook(uncompiled(self._before_any_step))
+
+    def _before_any_step(self, optimizer: Optimizer, *_: Any) -> None:
+        with self._recorder.guard("finding the optimizer"):
+            for watcher in self._active():
+                watcher.meet(optimizer)
+
     def reinstate(self, watcher: Watcher) -> None:
         """Give a scope of its own to a model that trains on after another has taken its name."""
         stem = scoped(watcher.reporter.scope, type(watcher.model()).__name__.lower())
@@ -156,6 +169,8 @@ class WatchedModels:
         self._watchers = [*(other for other in self._watchers if not other.closed), watcher]
         if groups:
             watcher.attach(groups[0])
+        else:
+            self.expect_optimizer()
         return [watcher]
 
     def _make_room(self, reporter: Reporter, model: Any, optimizers: list[Optimizer]) -> Reporter:
@@ -195,6 +210,8 @@ class WatchedModels:
                 self._loose.settle({})
 
     def _close(self) -> None:
+        if self._any_step is not None:
+            self._any_step.remove()
         for probe in self._mode_probes.values():
             probe.stop()
         for watcher in self._watchers:

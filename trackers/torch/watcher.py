@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -53,6 +54,7 @@ class Watcher:
         self._held: set[int] = set()
         self._quick = QuickTotal({}, {})
         self._hooks: StepHooks | None = None
+        self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._searched = False
         self._stepping = False
         self._backward = BackwardHooks(self._on_backward)
@@ -133,11 +135,25 @@ class Watcher:
                 if self._checks.has_begun() and not (self._tensors or self.closed or self.tree.sharded):
                     self.refresh(self._recorder.step)
                 self._checks.flush()
+                self._check_rebinding()
 
     def poll(self) -> None:
         """Make the checks that no hook would prompt. Runs in the background."""
         if not (self.closed or self.displaced):
             self._checks.poll()
+            self._check_rebinding()
+
+    def meet(self, optimizer: Optimizer) -> None:
+        """Take up an optimizer that is about to step, if no backward pass has led to it."""
+        if self.optimizers() or (self._hooks is None and self._searched) or optimizer in self._strangers:
+            return
+        if self.tree.is_rebuilt():
+            self.refresh(self._recorder.step)
+        if held([optimizer]) & self.tree.ids():
+            self._searched, self.search_again = True, False
+            self._models.find_optimizers(self)
+        if not self.optimizers():
+            self._strangers.add(optimizer)
 
     def close(self) -> None:
         """Stop watching, and leave nothing attached."""
@@ -161,6 +177,20 @@ class Watcher:
         # A container made only for the call to `watch` goes at once, while its layers train on.
         if not self.optimizers() and (self.displaced or self.model() is None):
             self._release()
+        elif not self.optimizers():
+            self._models.expect_optimizer()
+
+    def _check_rebinding(self) -> None:
+        """With no optimizer, steps are heard through hooks on the tensors, which new ones do not have."""
+        with suppress(RuntimeError):  # the training's thread is changing the model at this moment
+            if self._hooks is not None or not self._searched or not self.tree.is_rebuilt():
+                return
+            if (now := Tree(self.model()).ids()) and now.isdisjoint(map(id, self._backward.tensors)):
+                self._recorder.warn_once(
+                    f"rebound {self.reporter.scope}",
+                    "The watched tensors were replaced by new ones, whose gradients are not recorded. Update "
+                    "them in place, or call run.log_gradients() at each step instead of run.watch().",
+                )
 
     def _on_backward(self, tensor: Tensor) -> None:
         with self._recorder.guard("following a backward pass"):
