@@ -41,6 +41,15 @@ def from_process_group() -> tuple[int, int] | None:
     return None
 
 
+def count_collectives() -> int | None:
+    """Give the number of operations on the default process group so far, if there is one and it tells."""
+    distributed: Any = sys.modules.get("torch.distributed")
+    try:
+        return int(distributed.group.WORLD._get_sequence_number_for_group())
+    except (AttributeError, ValueError, RuntimeError):
+        return None
+
+
 def _from_launcher() -> tuple[int, int] | None:
     pairs = [("RANK", "WORLD_SIZE")]
     # Several tasks under srun or mpirun are as often a sweep as one job, and taking a sweep for a job would

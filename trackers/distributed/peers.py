@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .board import Board, BoardError
-from .job import Job, find_job, from_process_group
+from .job import Job, count_collectives, find_job, from_process_group
 from .meeting import FINISHED, Meeting, ticks
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ _ANNOUNCE_SECONDS = 0.5
 # Rank 0 concludes that it tracks alone once its run is this old and no other rank has spoken up.
 _GRACE_SECONDS = 10.0
 _LEAST_GRACE_SECONDS = 2.0
+_COLLECTIVES_OF_TRAINING = 3  # a barrier or two around `start` prove nothing
 _IDENTITY_SECONDS = 30.0
 
 # Ranks never talk in `start`, so each one's n-th start in a project is taken to be the same run.
@@ -49,6 +50,7 @@ class Peers:
         self._job = find_job()
         self.rank = self._job.rank if self._job else 0
         self._started = time.monotonic()
+        self._collectives_before = count_collectives()
         self._lock = threading.Lock()
         self._announced = self._waited = False
         self._passes: Counter[str] = Counter()
@@ -152,6 +154,11 @@ class Peers:
     def _alone(self) -> bool:
         """On rank 0: has no other rank started this run? Only the first answer takes any time."""
         grace = max(_GRACE_SECONDS - (time.monotonic() - self._started), _LEAST_GRACE_SECONDS)
+        collectives = (count_collectives() or 0) - (self._collectives_before or 0)
+        if self._recorder.begun and collectives >= _COLLECTIVES_OF_TRAINING:
+            # The others have trained along, so they are past the line that starts a run. With the process
+            # group up, that announced them at once; before it, their background thread has to.
+            grace = _LEAST_GRACE_SECONDS if self._collectives_before is None else 0
         for waited in ticks():
             if self._board.has("company"):
                 return False

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -109,6 +110,31 @@ def rank_zero_alone():
         peers._GRACE_SECONDS = peers._LEAST_GRACE_SECONDS = 60
         return counts
     return None
+
+
+def trained_alone():
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 3))
+    run = gradwatch.start("trained_alone") if RANK == 0 else None
+    looks = iter([0.001, 1, 1000])  # the seconds waited, at each look for company
+    for _ in range(3):
+        model(OUTPUTS[:4].float()).sum().backward()
+        if run:
+            run.log({"train/loss": 1})
+    if run is None:
+        return None
+    with run, mock.patch.object(peers, "ticks", lambda: looks):
+        return [one_pass(run, slice(100))["count"], len(list(looks))]
+
+
+def trained_together():
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 3))
+    time.sleep(RANK)
+    with gradwatch.start("trained_together") as run:
+        for _ in range(3):
+            model(OUTPUTS[:4].float()).sum().backward()
+            run.log({"train/loss": 1})
+        time.sleep(RANK)
+        return one_pass(run, slice(RANK, 10, 2))["count"]
 
 
 def local_pass():

@@ -19,7 +19,7 @@ PROGRAM = Path(__file__).with_name("ranks_program.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pytorch_distributed.py"
 SCENES = """before_the_group uneven_shards padded_shards collective_in_flight disabled_rank late_rank_zero
 rank_zero_alone local_pass missing_rank slow_rank finished_rank failing_rank disagreeing_ranks
-nan_on_one_rank"""
+nan_on_one_rank trained_alone trained_together"""
 OUTPUTS, TARGETS = make_set("multiclass", count=40_000, width=3)
 
 
@@ -106,6 +106,11 @@ def test_start_does_not_wait_for_rank_zero(job):
 def test_rank_zero_may_track_alone(job):
     assert job.rank_zero_alone == [[100, 100], None]
     assert len(job.db.runs("rank_zero_alone")[0].series("val/accuracy")) == 2
+
+
+def test_after_training_rank_zero_knows_without_waiting_whether_it_tracks_alone(job):
+    assert job.trained_alone == [[100, 2], None]  # it looked once
+    assert job.trained_together == [10, 10]
 
 
 def test_a_local_pass_needs_no_other_rank_and_upsets_no_later_one(job):
