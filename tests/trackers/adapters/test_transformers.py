@@ -1,5 +1,7 @@
 """`TransformersCallback` under the real `Trainer`."""
 
+import os
+
 import pytest
 import torch
 from support.torch_runs import gradient_norm, same_weights, steps, stored, values
@@ -64,6 +66,8 @@ def test_fine_tuning_a_pretrained_model(tmp_path):
         tokenizer = AutoTokenizer.from_pretrained(PRETRAINED)
         model = AutoModelForSequenceClassification.from_pretrained(PRETRAINED)
     except OSError as error:
+        if os.environ.get("CI"):
+            raise
         pytest.skip(f"{PRETRAINED} cannot be downloaded: {error}")
     texts = ["a fine film", "a dull film", "I loved it", "I hated it"]
     data = [

@@ -1,5 +1,6 @@
 """The PyTorch, Lightning and Transformers examples run, and learn."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -65,7 +66,7 @@ def test_transformers_example_learns(example):
     try:
         view = example("transformers_trainer")
     except OSError as error:
-        if "all-MiniLM" not in str(error) and "connect" not in str(error):
+        if os.environ.get("CI") or ("all-MiniLM" not in str(error) and "connect" not in str(error)):
             raise
         pytest.skip(f"the pretrained model cannot be downloaded: {error}")
     assert_learns(view, range(1, 10))
