@@ -60,7 +60,8 @@ class RunWriter:
             found = connection.execute(_LOCK_RUN, {"run": run.id}).first()
         if found is None:
             self._create(run)
-        self._revision, self._updated, self._last_step = found or (0, run.created, None)
+        stored: Sequence[Any] = found or (0, run.created, None)
+        self._revision, self._updated, self._last_step = stored
         self._state = state or RunState()
         self.is_unchanged = self._state.revision == self._revision  # since `state` was last used
         if not self.is_unchanged:

@@ -24,7 +24,7 @@ _VOCABULARY_TOKENS = frozenset({
     "audio", "blank", "boi", "bos", "class", "cls", "delimiter", "end", "eod", "eoi", "eos", "eot", "first",
     "image", "instance", "last", "mask", "max", "min", "next", "oov", "pad", "padding", "per", "placeholder",
     "initializer", "prefix", "sep", "separator", "sos", "special", "start", "stop", "suffix", "unk",
-    "unknown", "video",
+    "unknown", "video", "n", "num", "d", "dim",
 })  # fmt: skip
 _SECRET_SECTIONS = frozenset({"secrets", "credentials", "passwords"})
 

@@ -142,6 +142,9 @@ def read_series(
     flags = np.repeat([gone for _, gone, _ in parts], [len(columns) for _, _, columns in parts])
     columns = Columns.join([*(columns for _, _, columns in parts), Columns.join([])])  # always a copy
     order = _step_order(columns.steps)
+    if flags.any():  # a rewind moves what it supersedes to later chunks, so their order is not the one logged
+        attempts = np.repeat([place[0] for place, _, _ in parts], [len(c) for _, _, c in parts])
+        order = np.lexsort((columns.times, attempts, columns.steps))
     columns, flags = columns[order], flags[order]
     if max_points and len(columns) > max_points:
         return _reduced(name, envelope.weigh(columns), flags, max_points)

@@ -208,6 +208,11 @@ class Store:
         """Remove runs for good, and give their space back."""
         with self.connector.writing() as connection:
             catalog.delete_runs(connection, run_ids)
+        # A journal that is kept in case its writer comes back would make the run again at the next reading.
+        gone = set(run_ids)
+        for journal in left_overs(self.location.journal_folders):
+            if journal.header.run.id in gone and journal.is_abandoned():
+                journal.files.delete()
         self.connector.give_space_back()
 
     def empty_trash(self, older_than: float) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -19,8 +20,9 @@ class Batches(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         # Starting a loader's workers is part of the wait for its first batch.
         began = time.perf_counter()
+        sizes = _loader_sizes(self._source)
         for batch in self._source:
-            self._loaded(time.perf_counter() - began, count_samples(batch))
+            self._loaded(time.perf_counter() - began, next(sizes, None) or count_samples(batch))
             yield batch
             began = time.perf_counter()
 
@@ -33,6 +35,18 @@ class Batches(Generic[T]):
 
     def __bool__(self) -> bool:
         return True
+
+
+def _loader_sizes(source: Any) -> Iterator[int]:
+    """A DataLoader knows its batches' sizes, even as lists of images, or with time on the first axis."""
+    batcher: Any = getattr(source, "batch_sampler", None)
+    if type(batcher).__name__ != "BatchSampler" or not hasattr(batcher.sampler, "__len__"):
+        return iter(())
+    try:
+        whole, rest = divmod(len(batcher.sampler), batcher.batch_size)
+    except Exception:  # noqa: BLE001  # a sampler is any object of the user's
+        return iter(())
+    return chain(repeat(batcher.batch_size, whole), [rest])
 
 
 def count_samples(batch: Any, depth: int = 0) -> int | None:

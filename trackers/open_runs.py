@@ -1,6 +1,7 @@
 """Closes the runs that are still open when the process ends, each with the status that fits."""
 
 import atexit
+import inspect
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from ..db.model import Ending
+from .exit_calls import ExitCalls, stack
 
 _SIGTERM_WAIT = 5.0  # schedulers send SIGKILL soon after
 _MAX_ERROR_LENGTH = 2**16
@@ -19,6 +21,7 @@ _MAX_ERROR_LENGTH = 2**16
 
 class OpenRun(Protocol):
     run_id: str
+    enabled: bool
 
     def finish(self, ending: Ending, timeout: float | None = None) -> bool: ...
 
@@ -27,20 +30,39 @@ class OpenRun(Protocol):
 
 class _State:
     def __init__(self) -> None:
-        self.runs: dict[OpenRun, BaseException | None] = {}  # each with the last uncaught error before it
+        # Each with the marks of the last uncaught error before it, and of the one being handled at its start.
+        self.runs: dict[OpenRun, tuple[object, object]] = {}
         self.terminated: set[OpenRun] = set()
         self.previous_handler: Any = None  # not None while ours is in the chain
         self.exit_hooked = False
 
 
+def _note_handler() -> None:
+    """A SIGTERM handler that has replaced ours shows only by being on the stack."""
+    code = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
+    if code and any(frame.f_code is code and signal.SIGTERM in _arguments(frame) for frame in stack()):
+        _state.terminated.update(_state.runs)
+
+
+def _arguments(frame: FrameType) -> list[int]:
+    """The whole numbers that a function was called with: one handler may serve several signals."""
+    names, rest, _, values = inspect.getargvalues(frame)
+    given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
+    return [value for value in given if isinstance(value, int)]
+
+
 _state = _State()
+_exit_calls = ExitCalls(_note_handler)
 
 
 def add(run: OpenRun) -> None:
-    _state.runs[run] = getattr(sys, "last_value", None)
+    _state.runs[run] = (_mark(getattr(sys, "last_value", None)), _mark(sys.exception()))
     if not _state.exit_hooked:
         _state.exit_hooked = True
         _hook_exit()
+    if not run.enabled:
+        return  # no status to store, and with a handler a rank that hangs in a collective outlives SIGTERM
+    _exit_calls.watch()
     # An ignored SIGTERM stays ignored, and a handler that was set from C (None) cannot be chained.
     handler = signal.getsignal(signal.SIGTERM)
     if _state.previous_handler is None and handler not in (signal.SIG_IGN, None, _on_sigterm):
@@ -53,6 +75,7 @@ def remove(run: OpenRun) -> None:
     _state.runs.pop(run, None)
     _state.terminated.discard(run)
     if not _state.runs:
+        _exit_calls.stop()
         _restore_handler()
 
 
@@ -65,6 +88,7 @@ def finish_run(run_id: str) -> None:
 def ending_of(run: OpenRun, error: BaseException | None) -> Ending:
     """How a run ends that is left by `error`, or by none."""
     now = time.time()
+    _note_handler()
     if isinstance(error, SystemExit) and run not in _state.terminated:
         if error.code in (0, None):
             return Ending("finished", now)
@@ -77,6 +101,20 @@ def ending_of(run: OpenRun, error: BaseException | None) -> Ending:
     if error is None or isinstance(error, GeneratorExit):
         return Ending("finished", now)
     return Ending("failed", now, "".join(traceback.format_exception(error))[-_MAX_ERROR_LENGTH:])
+
+
+def own_error(run: OpenRun, error: BaseException | None) -> BaseException | None:
+    """`error`, unless it came before the run, or only says that the data has run out."""
+    foreign = _mark(error) in _state.runs.get(run, ()) or isinstance(error, StopIteration)
+    return None if foreign else error
+
+
+def _mark(error: BaseException | None) -> object:
+    """Tells an error from later ones. Keeping the error would keep its frames, and their GPU memory."""
+    trace = error.__traceback__ if error else None
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    return id(error), type(error), trace and (id(trace), trace.tb_frame.f_code, trace.tb_lasti)
 
 
 def _hook_exit() -> None:
@@ -93,8 +131,9 @@ def _hook_exit() -> None:
 def _at_exit(error: BaseException | None = None) -> None:
     # The interpreter leaves an uncaught exception here. At a prompt, one does not end the program.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    for run, earlier in list(_state.runs.items()):
-        run.finish(ending_of(run, error or (None if uncaught is earlier else uncaught)))
+    exit_call = _exit_calls.final()
+    for run, (earlier, _) in list(_state.runs.items()):
+        run.finish(ending_of(run, error or (None if _mark(uncaught) == earlier else uncaught) or exit_call))
     if type(uncaught) is KeyboardInterrupt:
         # CPython exits by SIGINT only if the last source text that it ran ended in this exception, and
         # SQLAlchemy compiles and runs text of its own. This puts the exit status back.
@@ -134,6 +173,7 @@ def _after_fork_in_child() -> None:
     _state.terminated.clear()
     for run in runs:
         run.become_worker()
+    _exit_calls.stop()
     _restore_handler()
 
 

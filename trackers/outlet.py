@@ -102,7 +102,8 @@ class MainOutlet(Outlet):
     def close(self, ending: Ending, timeout: float | None) -> bool:
         with self.lock:
             delivery, journal = self._delivery, self._journal
-            assert delivery and journal
+            if delivery is None or journal is None:  # a signal's handler has closed it meanwhile
+                return super().close(ending, timeout)
             journal.retry(final=True)
             journal.message({"type": "ending", **vars(ending)}, standing="ending")
             journal.end()

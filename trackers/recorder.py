@@ -14,7 +14,7 @@ from ..errors import LimitError
 from . import open_runs
 from .guard import Guard, Warnings
 from .outlet import Outlet, WorkerAddress
-from .resuming import Earlier
+from .resuming import Earlier, Rewind
 from .steps import StepCounter
 from .ticker import Ticker
 from .timing import StepTimer
@@ -54,11 +54,11 @@ class Recorder:
         self._closed_hooks: list[Callable[[], object]] = []
         self._step_hooks: list[Callable[[], object]] = []
         self._finishing = threading.RLock()
+        self._ending: Ending | None = None
         self._result: bool | None = None
         self._earlier = earlier
         self.begun = False  # whether this attempt has had its first step
-        self._rewind_to: int | None = None
-        self._samples_restored = False
+        self._rewind = Rewind()
         self._early_sample: dict[str, float] = {}
 
     # Steps
@@ -77,7 +77,7 @@ class Recorder:
             if self.begun:
                 self._timer.assigned(old, step, _now())
             else:
-                self._rewind_to = step  # applied at the first step, so the last assignment counts
+                self._rewind.assigned(step, self._timer.samples_seen)
 
     def claim(self, key: Hashable) -> int:
         """The step for something that counts as a name under the step rules, such as an optimizer's step."""
@@ -97,6 +97,8 @@ class Recorder:
     def claim_backward(self) -> int:
         with self._lock:
             before = self.step
+            if self._timer.pauses:
+                return before  # an attack or a saliency map during validation is no iteration
             return self._stepped(before, self._steps.place_backward(), _now())
 
     def before_steps(self, hook: Callable[[], object]) -> None:
@@ -116,13 +118,20 @@ class Recorder:
                 self._step_hooks[:0] = hooks
 
     def state(self) -> dict[str, int]:
+        """`step` is the first that has no point yet. A counter that only the user moves is kept as well."""
         self.catch_up()
-        return {"step": self._steps.next_unused, "samples_seen": self._timer.samples_seen}
+        state = {"step": self._steps.next_unused, "samples_seen": self._timer.samples_seen}
+        return state if self._steps.automatic else state | {"counter": self._steps.step}
 
-    def restore_samples(self, samples_seen: int) -> None:
+    def restore(self, step: int, counter: int, samples_seen: int | None) -> None:
+        """Go on from a checkpoint. Unlike an assignment, this rewinds even after the first step."""
         with self._lock:
-            self._samples_restored = True
-            self._timer.restore(samples_seen)
+            self.step = counter
+            self._rewind.loaded(step, has_samples=samples_seen is not None)
+            if samples_seen is not None:
+                self._timer.restore(samples_seen)
+            if self.begun:
+                self._send_rewind()
 
     # Values
 
@@ -305,9 +314,12 @@ class Recorder:
     def finish(self, ending: Ending, timeout: float | None = None) -> bool:
         with self._finishing:
             if self.finished:
+                if self._result is None and self._outlet and self._ending:
+                    # A signal's handler has interrupted this very method, and the process may not return.
+                    return self._outlet.close(self._ending, timeout)
                 return bool(self._result)
             complete = self._gather(timeout)
-            self.finished = True
+            self._ending, self.finished = self._ending or ending, True
             try:
                 while self._finish_hooks:
                     with self.guard("detaching from the training"):
@@ -336,7 +348,7 @@ class Recorder:
         self._ticker = Ticker(self._warnings)
         self._flush_hooks, self._finish_hooks, self._closed_hooks, self._step_hooks = [], [], [], []
         self._timer = StepTimer(lambda values, step, time: None)  # timing is the parent's
-        self._earlier = self._rewind_to = None
+        self._earlier, self._rewind = None, Rewind()
         self._early_sample = {}
 
     def _gather(self, timeout: float | None) -> bool:
@@ -346,8 +358,8 @@ class Recorder:
                 hook()
         complete = self._ticker.collect(_DEVICE_WAIT if timeout is None else timeout)
         with self._lock:
-            if self._rewind_to is not None and not self.begun:
-                self._begin(self._rewind_to)
+            if self._rewind.step is not None and not self.begun:
+                self._begin(self._steps.step)
             self._timer.flush(self._steps.step, _now())
         return complete
 
@@ -386,16 +398,17 @@ class Recorder:
 
     def _begin(self, step: int) -> None:
         self.begun = True
-        if earlier := self._earlier:
-            if self._rewind_to is not None:
-                self._send({"type": "rewind", "step": self._rewind_to}, standing="rewind")
-            if not self._samples_restored:
-                start = earlier.next_step if self._rewind_to is None else self._rewind_to
-                self._timer.restore(earlier.samples_before(start))
+        self._send_rewind()
+        if self._earlier and (samples := self._rewind.samples_before(self._earlier)) is not None:
+            self._timer.restore(samples)
         self._timer.begin(max(step, self._steps.step), _now())
 
+    def _send_rewind(self) -> None:
+        if (step := self._rewind.settle()) is not None and self._earlier:
+            self._send({"type": "rewind", "step": step}, standing="rewind")
+
     def _check_alignment(self, names: list[Any], step: int) -> None:
-        if self._earlier and self._rewind_to is None and self.watching:
+        if self._earlier and self._rewind.step is None and self.watching:
             last_steps = self._earlier.last_steps
             if name := next((name for name in names if last_steps.get(name, step - 1) >= step), None):
                 self.warn_once(

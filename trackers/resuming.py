@@ -34,6 +34,44 @@ class Earlier:
         return round(float(np.interp(step - 1, seen.steps, seen.values)))
 
 
+class Rewind:
+    """Where an attempt goes on from. Its first step settles that, so until then the last word counts."""
+
+    def __init__(self) -> None:
+        self._assigned: int | None = None
+        self._loaded: int | None = None
+        self._settled: int | None = None
+        self._counted_from: int | None = None  # the step of the first sample that this attempt counted
+        self._samples_then = 0
+        self._samples_restored = False
+
+    @property
+    def step(self) -> int | None:
+        """Earlier attempts are superseded from this step on. None if there is no rewind."""
+        return min((s for s in (self._assigned, self._loaded, self._settled) if s is not None), default=None)
+
+    def assigned(self, step: int, samples_seen: int) -> None:
+        # A loop that logs rarely goes through whole iterations, and counts their samples, before it does.
+        iterating = self._assigned == step - 1 and samples_seen > self._samples_then
+        if not iterating and step != self._assigned:
+            self._counted_from = step
+        self._assigned, self._samples_then = step, samples_seen
+
+    def loaded(self, step: int, *, has_samples: bool) -> None:
+        self._assigned, self._loaded = None, step
+        self._samples_restored |= has_samples
+
+    def settle(self) -> int | None:
+        self._settled = self.step
+        return self._settled
+
+    def samples_before(self, earlier: Earlier) -> int | None:
+        """The samples seen before this attempt's own. None where a checkpoint has said so."""
+        if self._samples_restored:
+            return None
+        return earlier.samples_before(earlier.next_step if self._counted_from is None else self._counted_from)
+
+
 def find_earlier(store: Store, project: str, name: str | None, resume: bool | str) -> Earlier | None:
     """None where `resume=True` finds no run of that name, and one is to be started."""
     deadline = time.monotonic() + _WAIT_FOR_DATABASE

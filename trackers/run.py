@@ -198,9 +198,9 @@ class Run:
             raise ValueError(
                 f"load_state_dict() needs what run.state_dict() returned, but got {state!r:.60}."
             )
-        self.step = state["step"]
-        if "samples_seen" in state:
-            self._recorder.restore_samples(as_step(state["samples_seen"]))
+        step = as_step(state["step"])
+        samples_seen = as_step(state["samples_seen"]) if "samples_seen" in state else None
+        self._recorder.restore(step, as_step(state.get("counter", step)), samples_seen)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Return whether everything has reached the database, after a bounded wait (`timeout` seconds)."""
@@ -211,7 +211,8 @@ class Run:
 
         Called from an `except` or `finally` block, it takes its status from the exception being handled.
         """
-        return self._recorder.finish(open_runs.ending_of(self._recorder, sys.exception()), timeout)
+        error = open_runs.own_error(self._recorder, sys.exception())
+        return self._recorder.finish(open_runs.ending_of(self._recorder, error), timeout)
 
     def __enter__(self) -> Self:
         return self

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from ..analysis.findings import Finding
@@ -119,8 +119,11 @@ def _carry_over(store: Store, earlier: Earlier, new: NewRun) -> NewRun:
     old = earlier.info
     tags, group = list(dict.fromkeys([*old.tags, *new.tags])), new.group or old.group
     if (tags, group) != (list(old.tags), old.group):
-        with Warnings().guard("updating the resumed run's tags and group"):
-            Store(store.location).edit([old.id], tags=tags, group_name=group)
+        with (
+            Warnings().guard("updating the resumed run's tags and group"),
+            closing(Store(store.location)) as patient,
+        ):
+            patient.edit([old.id], tags=tags, group_name=group)
     return NewRun(old.id, old.project, old.name, old.created, group, tags)
 
 

@@ -8,11 +8,11 @@ _BACKWARD = (object(),)
 class StepCounter:
     """Not thread-safe: the recorder holds its lock."""
 
-    __slots__ = ("_after_backward", "_alone", "_automatic", "_taken", "step")
+    __slots__ = ("_after_backward", "_alone", "_taken", "automatic", "step")
 
     def __init__(self, step: int, *, automatic: bool) -> None:
         self.step = step
-        self._automatic = bool(automatic)
+        self.automatic = bool(automatic)
         self._taken: set[Hashable] = set()  # the names that have a point at `step`
         self._alone: object = None  # the collection that `_taken` came from, if it was only one
         self._after_backward = False
@@ -31,9 +31,9 @@ class StepCounter:
         """The step for values that came without one. `names` must not change afterwards."""
         self._after_backward = False
         if names is self._alone:  # the usual loop, with one `log` a step, needs no work on the set
-            self.step += self._automatic
+            self.step += self.automatic
             return self.step
-        if self._automatic and not self._taken.isdisjoint(names):
+        if self.automatic and not self._taken.isdisjoint(names):
             self.assign(self.step + 1)
         self._take(names)
         return self.step

@@ -32,6 +32,7 @@ class StepTimer:
         self._last_load = (0.0, 0.0, 0)  # its end, its length and its samples
         self._assigned_at = 0.0
         self._first = False
+        self._seen_when_assigned: tuple[object, int] = (None, 0)  # a `latest`, and the samples up to it
 
     def loaded(self, seconds: float | None, samples: int | None, now: float) -> None:
         if self.pauses:
@@ -44,8 +45,7 @@ class StepTimer:
         self._last_load = (now, seconds or 0.0, samples or 0)
 
     def paused(self, began: float, ended: float) -> None:
-        if self.latest:
-            self.mark(*self.latest)  # the steps before the pause
+        self._mark_latest()  # the steps before the pause
         if self._from:
             self._paused += ended - max(began, self._from[1])
 
@@ -79,6 +79,7 @@ class StepTimer:
             self.mark(old, new, now, early)
         else:
             self.latest = (old, new, now)
+            self._seen_when_assigned = (self.latest, self.samples_seen - early)
 
     def mark(self, step: int, boundary: int, now: float, early_samples: int = 0) -> None:
         """Close the window, with its points at `step`, and open the next."""
@@ -99,6 +100,11 @@ class StepTimer:
             self._release(now)
         self._open(boundary, now)
 
+    def _mark_latest(self) -> None:
+        if latest := self.latest:
+            assigned, seen = self._seen_when_assigned
+            self.mark(*latest, self.samples_seen - seen if assigned is latest else 0)
+
     def _open(self, boundary: int, now: float) -> None:
         self._from, self.due, self.latest = (boundary, now), now + _WINDOW, None
         self._paused = self._wait = 0.0
@@ -106,8 +112,7 @@ class StepTimer:
 
     def flush(self, step: int, now: float) -> None:
         """Report the steps and samples that no point covers yet."""
-        if self.latest:
-            self.mark(*self.latest)
+        self._mark_latest()
         if remaining := self._samples(0):
             self._held.append((remaining, step, now))
         self._release(now)

@@ -54,7 +54,7 @@ def convert(values: Mapping[Any, Any]) -> Converted:
     converted = Converted(list(flat))
     torch_tensors, other_tensors = {}, {}
     for name, value in flat.items():
-        if isinstance(value, Real | Decimal | np.bool_):
+        if isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
             converted.numbers[name] = _to_float(name, value)
         elif hasattr(value, "is_cpu") and hasattr(value, "numel"):  # PyTorch
             _check_scalar(name, value, value.shape, is_real=not (value.is_complex() or value.is_meta))
@@ -134,6 +134,8 @@ def _snapshot(name: str, value: Any) -> Any:
     _check_scalar(
         name, value, value.shape, is_real=kind.startswith(("float", "bfloat", "int", "uint", "bool"))
     )
+    if hasattr(value, "mask") and hasattr(value, "filled"):
+        return value.astype(float).filled(np.nan)  # a masked value, such as the mean of nothing, is not 0
     if hasattr(value, "assign"):  # a variable; Keras's has a backend's variable as its value
         value = value if hasattr(value, "read_value") else value.value
         return value.read_value() if hasattr(value, "read_value") else value

@@ -7,7 +7,7 @@ push_to_hub_token use_auth_token password db.password db_pass client_secret aws_
 private_key credentials secrets.github headers.Authorization slack_webhook_url wandb_key PGPASSWORD"""
 PLAIN_KEYS = """max_tokens tokenizer pad_token_id pad_token eos_token tokens_per_step token_dropout num_tokens
 use_cls_token key label_key sort_key key_dim num_key_value_heads keys monkey forward_pass author secret_name
-api_key_file average_tokens_across_devices lr"""
+api_key_file average_tokens_across_devices lr n_token d_token"""
 
 
 @pytest.mark.parametrize("key", SECRET_KEYS.split())

@@ -1,13 +1,16 @@
 """How real processes end, and what is left of their runs."""
 
 import signal
+import sys
 import time
+import weakref
 
 import pytest
 from support.programs import launch, run_program, wait_until
 
 import gradwatch
 from gradwatch.db import catalog
+from gradwatch.db.journal import recovery
 
 ELSEWHERE = """
 from gradwatch.db import liveness
@@ -35,7 +38,8 @@ def test_each_ending_gives_its_status_and_keeps_the_exit_code(opening, ending, s
     ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # a background job inherits "ignore"
     result = run_program(f"{ctrl_c}\n{opening}\n    run.log({{'x': 1}})\n    {ending}")
     assert result.returncode == code, result.stderr
-    assert "gradwatch:" not in result.stderr
+    said = [line[:25] for line in result.stderr.splitlines() if "gradwatch:" in line]
+    assert said == (["gradwatch: error, crashed"] if status == "failed" else [])  # the finding, and no more
     assert list(db_path.parent.glob("*-journals/*")) == []
     run = only_run()
     assert (run.status, run.series("x").values.tolist()) == (status, [1])
@@ -52,9 +56,87 @@ def test_finish_in_a_finally_block_knows_of_the_exception():
     assert (only_run().status, "KeyError: 'batch'" in only_run().error) == ("failed", True)
 
 
-def test_a_failing_exit_status_fails_the_run():
-    assert run_program("with gradwatch.start(): sys.exit(3)").returncode == 3
-    assert only_run().status == "failed"
+def test_finish_ignores_an_exception_that_is_not_the_runs():
+    try:
+        raise FileNotFoundError("no checkpoint, so train from scratch")
+    except FileNotFoundError:
+        gradwatch.start().finish()
+    run = gradwatch.start()
+    try:
+        next(iter([]))
+    except StopIteration:
+        run.finish()
+    assert [run.status for run in gradwatch.open().runs()] == ["finished"] * 2
+
+
+@pytest.mark.parametrize("program", ["with gradwatch.start(): sys.exit(3)", "gradwatch.start(); sys.exit(3)"])
+def test_a_failing_exit_status_fails_the_run(program):
+    result = run_program(program)
+    assert (result.returncode, only_run().status) == (3, "failed")
+
+
+@pytest.mark.parametrize(
+    ("attempt", "answer", "status", "code"),
+    [
+        ("1 / 0", "sys.exit(1)", "failed", 1),  # as Hydra does
+        ("raise KeyboardInterrupt", "sys.exit(1)", "interrupted", 1),
+        ("sys.exit(2)", "pass", "finished", 0),
+    ],
+)
+def test_only_the_exit_that_ends_the_program_decides_the_status(attempt, answer, status, code):
+    result = run_program(f"gradwatch.start()\ntry: {attempt}\nexcept BaseException: {answer}")
+    assert (result.returncode, only_run().status) == (code, status)
+    assert status != "failed" or "ZeroDivisionError" in only_run().error
+
+
+@pytest.mark.parametrize("action", ["sys.exit(0)", "run.finish()"])
+def test_a_handler_that_replaces_ours_still_interrupts_the_run(action):
+    result = run_program(
+        f"""
+        run = gradwatch.start()
+        signal.signal(signal.SIGTERM, lambda *_: {action})
+        signal.raise_signal(signal.SIGTERM)
+        """
+    )
+    assert (result.returncode, only_run().status) == (0, "interrupted")
+
+
+def test_sigterm_inside_log_while_the_hardware_is_sampled_ends_the_process():
+    result = run_program(
+        """
+        import threading
+        run = gradwatch.start()
+        recorder, sampling = run._recorder, threading.Event()
+        sample = recorder.sample
+        with recorder._lock:  # as `log` holds it
+            recorder.sample = lambda values: (sampling.set(), sample(values))
+            sampling.wait(6)  # unless the sampler is waiting for the lock already
+            signal.raise_signal(signal.SIGTERM)
+        """
+    )
+    assert (result.returncode, only_run().status) == (-signal.SIGTERM, "interrupted")
+
+
+def test_sigterm_inside_finish_does_not_make_the_run_a_killed_one():
+    result = run_program(
+        """
+        with gradwatch.start() as run:
+            run._recorder.on_finish(lambda: signal.raise_signal(signal.SIGTERM))
+        """
+    )
+    assert (result.returncode, only_run().status) == (-signal.SIGTERM, "finished")
+
+
+def test_a_deleted_run_does_not_come_back_from_a_journal_that_was_kept(monkeypatch):
+    run_program(ELSEWHERE + "gradwatch.start().flush(); os.kill(os.getpid(), signal.SIGKILL)")
+    monkeypatch.setattr(recovery, "STALE_AFTER", 0)  # as after a reboot
+    with gradwatch.start() as late:
+        pass
+    late.log({"x": 1})
+    db = gradwatch.open()
+    assert len(db.runs()) == 2
+    db.delete(*db.runs())
+    assert gradwatch.open().runs() == []
 
 
 @pytest.mark.parametrize("installed", ["before", "after, chaining to ours"])
@@ -79,11 +161,29 @@ def test_a_handler_of_the_users_decides_what_sigterm_does(installed):
     assert (only_run().status, only_run().series("checkpoint saved").values.tolist()) == ("interrupted", [1])
 
 
+def test_an_open_run_keeps_no_earlier_error_alive(monkeypatch):
+    class OutOfMemoryError(Exception):
+        pass
+
+    monkeypatch.setattr(sys, "last_value", OutOfMemoryError(), raising=False)  # as a notebook leaves it
+    error = weakref.ref(sys.last_value)
+    with gradwatch.start():
+        sys.last_value = None
+        assert error() is None
+
+
+def test_a_run_that_stores_nothing_leaves_sigterm_alone():
+    result = run_program("gradwatch.start(enabled=False); assert not callable(signal.getsignal(15))")
+    assert result.returncode == 0, result.stderr
+
+
 def test_no_handler_is_left_behind():
     result = run_program(
         """
         import faulthandler
+        exit = sys.exit
         gradwatch.start().finish()
+        assert sys.exit is exit
         print(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL, faulthandler.is_enabled())
         """
     )

@@ -92,6 +92,7 @@ def test_all_kinds_of_number_and_nested_names(run):
         (np.zeros(3), r"shape \(3,\)"),
         (np.array("1"), "<U1"),
         (np.array(1j), "complex128"),
+        (np.timedelta64(3, "ns"), "timedelta64"),
     ],
 )
 def test_a_value_that_is_no_number_names_the_key_and_stores_nothing(run, value, got):
@@ -305,3 +306,34 @@ def test_batches_yields_the_same_items_as_often_as_its_source(run):
     items = [object(), "text", None]
     batches = run.batches(items)
     assert (len(batches), list(batches), list(batches), next(batches)) == (3, items, items, items[0])
+
+
+def test_a_masked_value_is_nan_and_not_zero(run):
+    run.log({"x": np.ma.masked_invalid([np.nan]).mean()})
+    run.log({"x": np.ma.masked_array([2], [False])})
+    np.testing.assert_array_equal(stored(run).series("x").values, [np.nan, 2])
+
+
+@pytest.mark.parametrize(("drop_last", "seen"), [(False, 10), (True, 8)])
+def test_a_loader_says_how_many_samples_a_batch_of_any_shape_has(run, drop_last, seen):
+    from torch.utils.data import DataLoader
+
+    images = [np.zeros((3, 5 + index, 5)) for index in range(10)]  # as a detector takes them
+    for _ in run.batches(DataLoader(images, 4, collate_fn=list, drop_last=drop_last)):
+        run.log({"loss": 1})
+    assert stored(run).summary()["time/samples_seen"].last == seen
+
+
+def test_a_backward_pass_inside_a_validation_is_no_iteration(run):
+    import torch
+
+    model = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    run.watch(model, optimizer)
+    for _ in range(3):
+        model(torch.ones(2)).backward()
+        optimizer.step()
+        with run.validation(None) as val:
+            model(torch.ones(2)).backward()  # as an adversarial attack does
+            val.update(loss=1.0, count=1)
+    assert steps(run, "grad_norm/total") == steps(run, "val/loss") == [0, 1, 2]

@@ -68,6 +68,16 @@ def test_a_rewind_supersedes_every_automatic_series_and_keeps_the_points():
     assert view.attempts()[1].rewound_to == 2000
 
 
+def test_superseded_points_that_share_a_step_stay_in_the_order_logged():
+    with attempt(auto_step=False) as run:
+        for value in range(5000):  # a chunk ends among the points of step 4
+            run.step = value // 1000
+            run.log({"x": value})
+    with attempt() as run:
+        run.step = 4
+    assert [value for _, value in points("x", superseded=True)] == list(range(5000))
+
+
 def test_an_explicit_series_is_superseded_from_its_own_first_new_point():
     with attempt() as run:
         for step in range(4):
@@ -111,6 +121,42 @@ def test_a_checkpoint_restores_the_step_and_the_samples_seen(with_state):
         train(run, 2)
     assert [step for step, _ in points("x")] == [0, 1, 2, 3, 4]
     assert points("time/samples_seen")[-1] == (4, 50)
+
+
+def test_a_checkpoint_rewinds_even_after_something_was_logged():
+    with attempt() as run:
+        run.log({"x": 0})
+        state = run.state_dict()
+        run.log({"x": 0, "rare": 0})
+    with attempt() as run:
+        run.log({"parameters": 7})
+        run.load_state_dict(state)
+        run.log({"x": 1})
+    assert (points("x"), points("rare")) == ([(0, 0), (1, 1)], [])
+
+
+def test_a_checkpoint_keeps_a_counter_of_environment_steps_exact():
+    with attempt(auto_step=False) as run:
+        run.step += 128
+        run.log({"return": 0})
+        state = run.state_dict()
+        run.step += 50
+        run.log({"return": 0})
+    with attempt(auto_step=False) as run:
+        run.load_state_dict(state)
+        run.step += 128
+        run.log({"return": 1})
+    assert points("return") == [(128, 0), (256, 1)]
+
+
+def test_iterations_before_a_resumed_runs_first_log_count_their_samples_once():
+    for first in (0, 10):
+        with attempt() as run:
+            for step, _ in enumerate(run.batches([np.zeros(10)] * (30 - first)), first):
+                run.step = step
+                if step % 10 == 9:
+                    run.log({"x": 1})
+        assert points("time/samples_seen")[-1] == (29, 300)
 
 
 def test_explicit_steps_that_leave_a_watched_model_behind_warn_once(caplog):

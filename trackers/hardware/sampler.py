@@ -56,7 +56,9 @@ class _Sampler:
             if self._tree:
                 with self._recorder.guard("reading CPU and memory use"):
                     readings |= self._tree.read(last=last)
-                self._recorder.sample(readings)
+        # Outside the lock: SIGTERM may finish the run, and so sample, in a thread that holds the recorder's.
+        if self._tree:
+            self._recorder.sample(readings)
 
     def _read_gpus(self) -> dict[str, float]:
         nvml, own = load_nvml(), framework_memory()
