@@ -56,11 +56,11 @@ def healthy(name: str, setting: Setting) -> gradwatch.Run:
     return fit(_start(name, setting), setting)
 
 
-def with_bad_batch(name: str, factor: float, step: int) -> gradwatch.Run:
-    """One batch's pixels are multiplied by `factor`, as by a file that was decoded wrongly."""
+def with_bad_batch(name: str, step: int) -> gradwatch.Run:
+    """One batch has its pixels inverted, as from a file that was decoded wrongly."""
 
     def corrupt(index: Any, batch: Any) -> Any:
-        return batch[0] * tf.where(index == step, factor, 1.0), batch[1]
+        return tf.where(index == step, 1 - batch[0], batch[0]), batch[1]
 
     setting = Setting()
     batches = _batches(digits.load()[0], setting).enumerate().map(corrupt)
@@ -69,7 +69,7 @@ def with_bad_batch(name: str, factor: float, step: int) -> gradwatch.Run:
 
 def log_of_zero(name: str) -> gradwatch.Run:
     """A GradientTape loop with a loss written by hand, which is NaN once a probability rounds to 0."""
-    setting = Setting(lr=0.01)
+    setting = Setting(hidden=128, lr=0.03)
     training, held_out = digits.load()
     model, optimizer = network(setting), keras.optimizers.Adam(setting.lr)
 
@@ -111,7 +111,7 @@ def main() -> None:
         "Keras",
         {
             "keras-log-of-zero": log_of_zero,
-            "keras-corrupt-batch": partial(with_bad_batch, factor=255.0, step=400),
+            "keras-corrupt-batch": partial(with_bad_batch, step=400),
             "keras-cnn": partial(healthy, setting=Setting(model="cnn")),
             "keras-mlp": partial(healthy, setting=Setting()),
         },

@@ -1,4 +1,4 @@
-"""Each batch's own loss and metrics. What Keras gives callbacks are means over the epoch, which hide spikes."""
+"""Each batch's own loss and metrics. Keras gives callbacks means over the epoch, which hide spikes."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -86,7 +86,7 @@ class BatchValues:
         place = self._steps.place()
         if (names, place) not in self._rings:
             self._rings[names, place] = Ring(1 + len(parts), _ROWS, place.device, place.counters)
-        self._rings[names, place].push(tf.stack([tf.cast(self._steps.stamp(), tf.float64), *parts]))
+        self._rings[names, place].push([self._steps.stamp(), tf.stack(parts)])
 
     def _write(self, totals: dict[str, Any], moment: Moment) -> None:
         if (computed := totals.pop(_COMPUTED_LOSS, None)) is not None:
@@ -101,8 +101,9 @@ class BatchValues:
             self._recorder.define(f"train/{name}", running_mean=True)
         self._recorder.warn_once(
             "keras/running means",
-            f"train_step does not call compute_loss, so the batch's own {', '.join(names)} is not known. What it "
-            "returns is recorded, marked as a running mean. Report it through a keras.metrics.Mean for exact values.",
+            f"train_step does not call compute_loss, so the batch's own {', '.join(names)} is not known. "
+            "What it returns is recorded, marked as a running mean. For exact values, report them through "
+            "a keras.metrics.Mean.",
         )
 
 

@@ -61,7 +61,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._batch = 0
         self._traceable = keras.backend.backend() == "tensorflow"
         if not self._traceable:
-            # Where a callback has this method, Keras makes every step wait for its device to hand over the logs.
+            # Only where it is needed: Keras may hand logs over in the background if no callback has it.
             self.on_train_batch_end = self._record_logs
 
     def on_train_begin(self, logs: Logs = None) -> None:
@@ -151,8 +151,9 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         with self._recorder.guard("recording a batch's logs"):
             self._recorder.warn_once(
                 "keras/back end",
-                f"On the {keras.backend.backend()} back end, KerasCallback records only Keras's own logs, marked as "
-                "running means. Gradients, each batch's own loss and whole-set validation need TensorFlow's.",
+                f"On the {keras.backend.backend()} back end, KerasCallback records only Keras's own logs, "
+                "marked as running means. Gradients, each batch's own loss and whole-set validation need "
+                "the TensorFlow back end.",
             )
             # The last call of an epoch may hold fewer batches than its number says.
             last = min(batch, ((self.params or {}).get("steps") or batch + 1) - 1)

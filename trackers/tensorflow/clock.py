@@ -29,10 +29,10 @@ class Clock(Ring):
         self._constants: set[int | None] = set()
 
     def tick(self, note: Any) -> Any:
-        """Trace a tick that carries one number. Return the tick's own number as a tensor."""
+        """Trace a tick that carries one number. Return the tick's own, as a float64 vector of one."""
         self._constants.add(note if isinstance(note, int) else None)
         with tf.device(self.device):
-            return self.push(tf.cast(tf.reshape(note, [1]), tf.float64))
+            return self.push([tf.cast(tf.reshape(note, [1]), tf.float64)])
 
     def notes(self, start: int, end: int) -> list[int]:
         """What these ticks carried. For those that are overwritten, later ones are repeated."""
@@ -45,7 +45,7 @@ class Clock(Ring):
     def latest(self) -> Any:
         """Trace a look at the number of the last tick."""
         with tf.device(self.device):
-            return self._count.read_value() - 1
+            return tf.cast(self.position() - 1, tf.float64)
 
 
 class Moments:

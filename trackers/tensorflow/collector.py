@@ -8,7 +8,7 @@ from ..recorder import Recorder
 
 T = TypeVar("T")
 
-_INTERVAL = 0.2
+_INTERVAL = 0.3
 # A signal handler may flush while the thread that it interrupted holds a lock that the background needs.
 _LOCK_WAIT = 10.0
 

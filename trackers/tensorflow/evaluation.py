@@ -1,4 +1,4 @@
-"""Takes the outputs of Keras's own evaluation of one compiled model, so that validation needs no second pass."""
+"""Takes the outputs from Keras's own evaluation of a model, so that validation needs no second pass."""
 
 from collections import deque
 from collections.abc import Callable, Mapping

@@ -44,13 +44,13 @@ class FitSteps:
         return Moment(self._step + len(self._eager_sizes) - 1, time.time())
 
     def stamp(self) -> Any:
-        """The tick of the traced step in progress. It is read afresh, since a nested function outlives a trace."""
+        """The tick of the traced step in progress, read afresh: a nested function outlives one trace."""
         if self.traced is None:
             raise RuntimeError("a tf.function inside a step that runs eagerly cannot be followed")
         return self.traced.clock.latest()
 
     def settle(self, began: float, size: int | None) -> list[int]:
-        """Give the batches of one call their steps, and return their sizes. `size` is that of a sole batch."""
+        """Give one call's batches their steps, and return their sizes. `size` is that of a sole batch."""
         sizes, self._eager_sizes = self._eager_sizes, []
         if not sizes and (moments := self.traced):
             clock = moments.clock

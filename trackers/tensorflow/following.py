@@ -11,7 +11,7 @@ _BATCH = ["keras batch"]  # counts as a name under the step rules
 
 
 def first_step(recorder: Recorder, model: Any, epoch: int, steps_per_epoch: int | None) -> int:
-    """The step of the batch that is about to run. If the model was restored, a resumed run is rewound to it."""
+    """The step of the batch about to run. If the model was restored, a resumed run is rewound to it."""
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     counter = getattr(optimizer, "_iterations", 0)  # unlike `iterations`, it counts each micro-batch
     restored = int(keras.ops.convert_to_numpy(counter))

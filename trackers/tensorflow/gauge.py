@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -96,12 +97,12 @@ class Gauge:
         place = Place.of(next((v for v in variables.values() if not isinstance(v, str)), None))
         input_layer, inputs = self.owner.first_input()
         key = (tuple(variables), tuple(gradients), settings)
+        make = partial(self._layout, variables, gradients, settings)
+        probe: EagerProbe | GraphProbe = self._eager
         if tf.executing_eagerly():
-            layout = self._eager_layout(key, lambda: self._layout(variables, gradients, settings))
-            self._eager.begin(layout, self.owner.moment(), self.owner.every)
-            probe: EagerProbe | GraphProbe = self._eager
+            layout = self._eager.begin(self.owner.moment(), self.owner.every, partial(self._known, key, make))
         else:
-            probe = self._graph_probe(key, place, lambda: self._layout(variables, gradients, settings))
+            probe = self._graph_probe(key, place, make)
             layout = probe.layout
         layout.input_layer = input_layer or layout.input_layer
         return measure(layout, probe, place, gradients, optimizer, inputs)
@@ -115,8 +116,9 @@ class Gauge:
         for probe in list(self.probes.values()):
             yield from probe.take()
 
-    def _eager_layout(self, key: Any, make: Callable[[], Layout]) -> Layout:
-        if key not in self._layouts:
+    def _known(self, key: Any, make: Callable[[], Layout], sample: bool) -> Layout:
+        """A sample looks at the model again, which may have grown while the optimizer is given the same."""
+        if sample or key not in self._layouts:
             if len(self._layouts) >= _LAYOUTS_KEPT:
                 del self._layouts[next(iter(self._layouts))]
             self._layouts[key] = make()

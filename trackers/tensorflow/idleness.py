@@ -48,8 +48,8 @@ class Idleness:
         if not self._feed.gauge.probes:
             self._recorder.warn_once(
                 "keras/traced",
-                "The optimizer steps, but no gradients are recorded: its step was traced by tf.function before "
-                "run.watch(). Call watch() first, or define the function again after it.",
+                "The optimizer steps, but no gradients are recorded: its step was traced by tf.function "
+                "before run.watch(). Call watch() first, or define the function again after it.",
             )
 
     def _note(self, step: int, steps: int) -> None:

@@ -75,7 +75,10 @@ class Layout:
 
     @cached_property
     def fingerprints(self) -> list[tuple[Slot, int]]:
-        """The first and last matrix, with how many of their values are compared between steps."""
+        """The first and last matrix, with how many of their last values are compared between steps.
+
+        Not the first ones, since an embedding's first row is often all zero.
+        """
         fewest, most = _FINGERPRINT_VALUES
         matrices = [slot for slot in self.updated if len(slot.shape) > 1 and slot.count >= fewest]
         return [(slot, min(most, slot.count)) for slot in matrices[:1] + matrices[1:][-1:]]

@@ -23,47 +23,75 @@ def measure(
     values = {slot.key: tensors.values_of(gradients[slot.key], place) for slot in layout.gradients}
     scale, rate = _loss_scale(optimizer), math.nan if optimizer is None else optimizer.learning_rate
     wanted = probe.wants_sample(_ends_accumulation(optimizer, layout.settings.accumulation))
-    squares = tensors.squares(list(values.values()), place, wanted)
-    applied = tf.math.is_finite(tf.reduce_sum(squares)) if layout.settings.scales_loss else None
-    sample, histograms = probe.decide(wanted, applied)
-    head = [squares, _scalars([scale, rate, sample]), *_fingerprints(layout)]
+    scalars, found = _scalars([scale, rate]), _fingerprints(layout)
+    # XLA needs both branches to give one shape, so there the old weights are held at every step.
+    held = _weights(layout) if place.compiled else None
 
-    def read_weights() -> list[Any]:
-        return [tensors.real(slot.variable) for slot in layout.weights]
-
-    def histogram_row() -> Any:
-        dense = [tensors.real(gradients[slot.key]) for slot in layout.gradients]
-        return _histogram_row(layout, read_weights(), dense, scale, inputs)
-
-    def details(weights: Sequence[Any]) -> Any:
+    def keep(histograms: Any) -> list[Any]:
+        probe.emit("histogram", lambda: _histogram_row(layout, gradients, scale, inputs), histograms)
+        weights = _weights(layout)
         dead = [tensors.dead_share(values[slot.key], slot.unit_axis or -1) for slot in layout.kernels]
-        return tf.concat([tensors.exact_squares(weights), _scalars(dead)], 0)
-
-    def keep() -> list[Any]:
-        probe.emit("histogram", histogram_row, histograms)
-        weights = read_weights()
-        return [details(weights), *([] if place.compiled else weights)]
+        details = tf.concat([tensors.exact_squares(weights), _scalars(dead)], 0)
+        return [details] if place.compiled else [details, _Parcel.of(weights)]
 
     def keep_nothing() -> list[Any]:
         if tf.executing_eagerly():
             return []
-        empty = [] if place.compiled else [tf.zeros([0], _real_dtype(s.variable)) for s in layout.weights]
-        return [tf.zeros([sum(layout.sizes["sample"][:2])], tf.float64), *empty]
+        details = tf.zeros([sum(layout.sizes["sample"][:2])], tf.float64)
+        return [details] if place.compiled else [details, _Parcel.empty()]
 
-    kept = keep() if probe.branchless else branch(sample, keep, keep_nothing)
-    # XLA needs both branches to give one shape, so there the old weights are held at every step.
-    before = read_weights() if place.compiled else kept[1:]
+    def thoroughly() -> list[Any]:
+        squares = tensors.exact_squares(list(values.values()))
+        applied = tf.math.is_finite(tf.reduce_sum(squares)) if layout.settings.scales_loss else None
+        sample, histograms = probe.decide(wanted, applied)
+        kept = (
+            keep(histograms) if probe.branchless else branch(sample, lambda: keep(histograms), keep_nothing)
+        )
+        return [squares, sample, *kept]
 
-    def sample_row() -> Any:
-        pairs = zip(layout.updated, before, strict=False)
-        changes = [tensors.real(slot.variable) - tf.ensure_shape(old, slot.shape) for slot, old in pairs]
-        return tf.concat([kept[0], tensors.exact_squares(changes)], 0)
+    # To branch on a sum, the host would have to wait for an accelerator, so those always take float64.
+    if place.accelerated or wanted is True or any(each.dtype == tf.float64 for each in values.values()):
+        squares, sample, *kept = thoroughly()
+    else:
+        quick, safe = tensors.quick_squares(list(values.values()))
+        rare = not safe if isinstance(safe, bool) else wanted | ~safe
+        squares, sample, *kept = branch(rare, thoroughly, lambda: [quick, probe.never(), *keep_nothing()])
+
+    def sample_row() -> list[Any]:
+        now = _weights(layout) if layout.updated else []
+        before = _Parcel.open(kept[1], now) if held is None else held
+        return [kept[0], tensors.exact_squares([new - old for new, old in zip(now, before, strict=False)])]
 
     def finish() -> None:
         probe.emit("sample", sample_row, sample)
-        probe.emit("step", lambda: tf.concat([*head, *_fingerprints(layout)], 0))
+        probe.emit("step", lambda: [squares, scalars, _scalars([sample]), *found, *_fingerprints(layout)])
 
     return finish
+
+
+class _Parcel:
+    """Carries many tensors out of a branch as one, which costs nothing at the steps that skip the branch."""
+
+    @staticmethod
+    def of(contents: list[Any]) -> Any:
+        if tf.executing_eagerly():
+            return contents
+        return tf.raw_ops.OptionalFromValue(components=contents) if contents else _Parcel.empty()
+
+    @staticmethod
+    def empty() -> Any:
+        return tf.raw_ops.OptionalNone()
+
+    @staticmethod
+    def open(parcel: Any, like: list[Any]) -> list[Any]:
+        if tf.executing_eagerly() or not like:
+            return list(parcel) if like else []
+        types, shapes = [each.dtype for each in like], [each.shape for each in like]
+        return list(tf.raw_ops.OptionalGetValue(optional=parcel, output_types=types, output_shapes=shapes))
+
+
+def _weights(layout: Layout) -> list[Any]:
+    return [tensors.real(slot.variable) for slot in layout.weights]
 
 
 def _loss_scale(optimizer: Any) -> Any:
@@ -81,32 +109,27 @@ def _ends_accumulation(optimizer: Any, accumulation: int) -> Any:
 
 
 def _fingerprints(layout: Layout) -> list[Any]:
-    return [tensors.tail(slot.variable, slot.count, size) for slot, size in layout.fingerprints]
+    return tensors.tails([(slot.variable, slot.count, size) for slot, size in layout.fingerprints])
 
 
-def _histogram_row(
-    layout: Layout, weights: Sequence[Any], gradients: Sequence[Any], scale: Any, inputs: Any
-) -> Any:
+def _histogram_row(layout: Layout, gradients: Mapping[Any, Any], scale: Any, inputs: Any) -> list[Any]:
     limit, divisor = layout.histogram_limit, _float64(scale)
-    parts = [
-        np.full(INPUT_VALUES, np.nan) if inputs is None else tensors.scattered_sample(inputs, INPUT_VALUES)
-    ]
-    for slot, weight in zip(layout.weights, weights, strict=True):
-        parts.append(tensors.strided_sample(weight, slot.count, limit))
-    for slot, gradient in zip(layout.gradients, gradients, strict=True):
-        parts.append(tensors.strided_sample(gradient, slot.count, limit) / divisor)
-    return tf.concat(parts, 0)
+    unknown = inputs is None
+    parts = [np.full(INPUT_VALUES, np.nan) if unknown else tensors.scattered_sample(inputs, INPUT_VALUES)]
+    for slot in layout.weights:
+        parts.append(tensors.strided_sample(tensors.real(slot.variable), slot.count, limit))
+    for slot in layout.gradients:
+        parts.append(tensors.strided_sample(tensors.real(gradients[slot.key]), slot.count, limit) / divisor)
+    return parts
 
 
 def _scalars(values: Sequence[Any]) -> Any:
-    return tf.raw_ops.Pack(values=list(map(_float64, values))) if values else tf.zeros([0], tf.float64)
+    if all(isinstance(value, int | float) for value in values):
+        return tf.constant(np.array(values, np.float64))
+    return tf.raw_ops.Pack(values=list(map(_float64, values)))
 
 
 def _float64(value: Any) -> Any:
     if isinstance(value, int | float):
         return tf.constant(float(value), tf.float64)
     return tf.cast(tf.convert_to_tensor(value), tf.float64)
-
-
-def _real_dtype(variable: Any) -> Any:
-    return tf.as_dtype(variable.dtype).real_dtype

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from ..gradients.names import parameter_path
@@ -63,7 +64,7 @@ def paths_without_model(variables: Sequence[Any]) -> list[str]:
     split = [_own_name(variable).split("/") for variable in variables]
     if all(len(segments) > 2 and segments[0] == split[0][0] for segments in split):
         split = [segments[1:] for segments in split]  # the model's name
-    automatic = _builtin_layer_names() | {"variable", "Variable"}
+    automatic = _builtin_layer_names(sys.modules.get("keras")) | {"variable", "Variable"}
     siblings: dict[tuple[str, ...], dict[str, str]] = {}
     paths: list[str] = []
     taken: set[str] = set()
@@ -158,8 +159,9 @@ def _has_automatic_name(layer: Any) -> bool:
     return _base(layer.name) in [direction + own for direction in _DIRECTIONS]
 
 
-def _builtin_layer_names() -> set[str]:
-    layers = dir(sys.modules["keras"].layers) if "keras" in sys.modules else []
+@cache
+def _builtin_layer_names(keras: Any) -> set[str]:
+    layers = dir(keras.layers) if keras else []
     names = {"sequential", "functional", *map(_snake_case, layers)}
     return {direction + name for name in names for direction in _DIRECTIONS}
 

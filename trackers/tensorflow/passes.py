@@ -80,7 +80,7 @@ class Pass:
             self._fail(error)
 
     def finish(self, logs: Mapping[str, Any] | None) -> None:
-        """Record the pass, and beside it those of Keras's metrics that it has no figure of the same name for."""
+        """Record the pass, and beside it those of Keras's metrics whose names it does not use."""
         own: dict[str, float] = {}
         try:
             for name, validation in self._validations.items():
@@ -91,8 +91,9 @@ class Pass:
         if self.samples and not self._updated:
             self._recorder.warn_once(
                 "keras/no outputs",
-                "test_step shows its outputs to neither compute_loss nor compute_metrics, or is a tf.function, "
-                "so only the metrics that it returns are recorded. Call compute_metrics(x, y, y_pred) in it.",
+                "test_step shows its outputs to neither compute_loss nor compute_metrics, or is a "
+                "tf.function, so only the metrics that it returns are recorded. For the rest, call "
+                "compute_metrics(x, y, y_pred) in a plain test_step.",
             )
         theirs = numbers(logs) | ({"count": self.samples} if self.samples else {})
         values = {f"{self.scope}/{name}": value for name, value in theirs.items() if name not in own}
@@ -124,6 +125,6 @@ class Pass:
         self.abandon()
         self._recorder.warn_once(
             f"keras/pass/{self.scope}",
-            f"The {self.scope!r} pass records only Keras's own metrics, since its outputs could not be scored "
-            f"({error}) Tell KerasCallback the task, or pass task=None.",
+            f"The {self.scope!r} pass records only Keras's own metrics, since its outputs could not be "
+            f"scored. {str(error).rstrip('.')}. Tell KerasCallback the task, or pass task=None.",
         )

@@ -12,7 +12,7 @@ from ...db.model import Floats
 from ..gradients.schedule import Due, Schedule
 from .clock import Clock, Moment
 from .layout import KINDS, Kind, Layout
-from .ring import Place, Ring, eagerly, state_variable
+from .ring import Place, Ring, branch, eagerly, state_variable
 
 # For each kind of row: the numbers that its ring may hold, and the fewest and most rows.
 _RING_SIZES = {"step": (2**19, 512, 4096), "sample": (2**17, 64, 4096), "histogram": (2**19, 2, 32)}
@@ -39,8 +39,11 @@ class Probe(Protocol):
     def decide(self, wanted: Any, applied: Any) -> tuple[Any, Any]:
         """Whether this step is a sample, and has histograms. One that is not `applied` leaves them owed."""
 
-    def emit(self, kind: Kind, row: Callable[[], Any], condition: Any = None) -> None:
-        """Compute a row and keep it, if `condition` holds."""
+    def never(self) -> Any:
+        """The condition that does not hold."""
+
+    def emit(self, kind: Kind, row: Callable[[], list[Any]], condition: Any = None) -> None:
+        """Compute a row, as a list of float64 vectors, and keep it if `condition` holds."""
 
 
 class EagerProbe:
@@ -51,13 +54,16 @@ class EagerProbe:
     def __init__(self, every: int) -> None:
         self._schedule = Schedule(every)
         self._owed = Due()
-        self._rows: deque[tuple[Layout, Kind, Any, Moment]] = deque()
+        self._rows: deque[tuple[Layout, Kind, list[Any], Moment]] = deque()
         self._current: tuple[Layout, Moment]
 
-    def begin(self, layout: Layout, moment: Moment, every: int) -> None:
-        self._current, self._schedule.every = (layout, moment), every
+    def begin(self, moment: Moment, every: int, layout: Callable[[bool], Layout]) -> Layout:
+        """`layout` is told whether a sample is owed."""
+        self._schedule.every = every
         due = self._schedule.advance(moment.step)
         self._owed = Due(due.sample or self._owed.sample, due.histograms or self._owed.histograms)
+        self._current = layout(self._owed.sample), moment
+        return self._current[0]
 
     def wants_sample(self, possible: Any) -> bool:
         return self._owed.sample and (possible is None or bool(possible))
@@ -68,7 +74,10 @@ class EagerProbe:
         owed, self._owed = self._owed, Due()
         return True, owed.histograms
 
-    def emit(self, kind: Kind, row: Callable[[], Any], condition: bool | None = None) -> None:
+    def never(self) -> bool:
+        return False
+
+    def emit(self, kind: Kind, row: Callable[[], list[Any]], condition: bool | None = None) -> None:
         if condition is not False:
             layout, moment = self._current
             self._rows.append((layout, kind, row(), moment))
@@ -76,7 +85,7 @@ class EagerProbe:
     def take(self) -> Iterator[Reading]:
         for _ in range(len(self._rows)):
             layout, kind, row, moment = self._rows.popleft()
-            yield Reading(layout, kind, row.numpy(), moment)
+            yield Reading(layout, kind, np.concatenate(row), moment)
 
 
 class GraphProbe:
@@ -90,46 +99,53 @@ class GraphProbe:
         self.clock = clock
         self._place = place
         self._stamp: Any = None
-        self._state: Any = None
-        # Every how many steps, the step, the step from which a sample is owed, and the samples so far.
-        self._counters = state_variable(np.array([1, 0, 0, 0], np.int64), place.counters)
+        # The step ring's position from which a sample is owed. The rest is touched only at samples: `every`,
+        # the run's step less that position, and the samples so far.
+        self._owed_from = state_variable(np.zeros(1, np.int64), place.counters)
+        self._pace = state_variable(np.array([1, 0, 0], np.int64), place.counters)
         self._rings = {kind: self._ring(kind) for kind in KINDS}
         self._taken = dict.fromkeys(KINDS, 0)
 
     def restart(self, every: int, step: int) -> None:
         """Forget the rows so far, and make the next step a sample. Later ones are multiples of `every`."""
-        with eagerly(), tf.device(self._place.counters):
-            self._counters.assign([every, step, 0, 0])
         self._taken = {kind: ring.count() for kind, ring in self._rings.items()}
+        with eagerly(), tf.device(self._place.counters):
+            self._owed_from.assign([0])
+            self._pace.assign([every, step - self._taken["step"], 0])
 
     def begin(self, stamp: Any) -> None:
-        self._stamp = tf.cast(tf.reshape(stamp, [1]), tf.float64)
+        self._stamp = stamp
 
     def wants_sample(self, possible: Any) -> Any:
         with tf.device(self._place.counters):
-            self._state = _, step, owed_from, _ = tf.unstack(self._counters.read_value())
-            return step >= owed_from if possible is None else (step >= owed_from) & possible
+            owed = tf.reshape(self._rings["step"].position() >= self._owed_from, [])
+            return owed if possible is None else owed & possible
 
     def decide(self, wanted: Any, applied: Any) -> tuple[Any, Any]:
-        every, step, owed_from, samples = self._state
         with tf.device(self._place.counters):
+            (every, offset, samples), position = tf.unstack(self._pace), self._rings["step"].position()
             sample = wanted if applied is None else wanted & applied
-            owed_from = tf.where(sample, step - step % every + every, owed_from)
-            after = tf.stack([every, step + 1, owed_from, samples + tf.cast(sample, tf.int64)])
-            self._counters.assign(after, read_value=False)
+            following = position - (position + offset) % every + every
+            self._owed_from.assign(tf.where(sample, following, self._owed_from), read_value=False)
+            self._pace.assign(
+                tf.stack([every, offset, samples + tf.cast(sample, tf.int64)]), read_value=False
+            )
             # Samples 0, 4, 12, 24 and so on are those for which 2n + 1 is a square.
             root = tf.sqrt(tf.cast(2 * samples + 1, tf.float64))
             return sample, sample & tf.equal(root, tf.floor(root))
 
-    def emit(self, kind: Kind, row: Callable[[], Any], condition: Any = None) -> None:
-        def write(counts: Any = None) -> Any:
-            self._rings[kind].push(tf.concat([self._stamp, row()], 0), counts)
-            return tf.constant(True)
+    def never(self) -> Any:
+        return tf.constant(False)
+
+    def emit(self, kind: Kind, row: Callable[[], list[Any]], condition: Any = None) -> None:
+        def write(counts: Any = None) -> list[Any]:
+            self._rings[kind].push([self._stamp, *row()], counts)
+            return [tf.constant(True)]
 
         if condition is None or self.branchless:
             write(condition)
         else:
-            tf.cond(condition, write, lambda: tf.constant(False))
+            branch(condition, write, lambda: [self.never()])
 
     def take(self) -> Iterator[Reading]:
         for kind, ring in self._rings.items():

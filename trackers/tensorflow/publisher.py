@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,15 @@ Paths = Mapping[Any, str]  # by a slot's key
 _INPUTS_DESCRIBED = 3
 
 
+@dataclass(frozen=True)
+class _Seen:
+    """The model as it was when a layout was made."""
+
+    paths: Paths
+    table: Mapping[int, Parameter]
+    strays: int  # variables that the optimizer is given, and that the model no longer has
+
+
 class Publisher:
     """With no model, the variables that the optimizer is given are all that is known."""
 
@@ -34,9 +44,9 @@ class Publisher:
         self.reporter = reporter
         self.model = model
         self._holders = holders
-        self._paths: weakref.WeakKeyDictionary[Layout, Paths] = weakref.WeakKeyDictionary()
+        self._seen: weakref.WeakKeyDictionary[Layout, _Seen] = weakref.WeakKeyDictionary()
         self._layout: Layout | None = None
-        self._left: Floats | None = None
+        self._left: Floats = np.empty(0)
         self._identities: dict[str, int] = {}
         self._inputs = 0
 
@@ -44,48 +54,44 @@ class Publisher:
         return {} if self.model is None else named_variables(self.model)
 
     def meet(self, layout: Layout) -> None:
-        """Name a layout's variables."""
-        keys = {slot.key for slot in layout.slots}
-        paths: dict[Any, str] = {key: named.path for key, named in self.variables().items() if key in keys}
+        """Name a layout's variables. By the time that its rows are published, the model may be another."""
+        keys, variables = {slot.key for slot in layout.slots}, self.variables()
+        strays = sum(slot.key not in variables and not slot.has_gradient for slot in layout.slots)
         if self._complete:
-            others = [slot for slot in layout.weights if slot.key not in paths]
+            others = [slot for slot in layout.weights if slot.key not in variables]
             names = paths_without_model([slot.variable for slot in others])
-            paths |= {slot.key: name for slot, name in zip(others, names, strict=True)}
-            paths |= {slot.key: slot.key for slot in layout.slots if slot.variable is None}
-        self._paths[layout] = paths
+            variables |= {s.key: Named(name, s.variable) for s, name in zip(others, names, strict=True)}
+            strays = 0
+        paths: dict[Any, str] = {key: named.path for key, named in variables.items() if key in keys}
+        paths |= {slot.key: slot.key for slot in layout.slots if slot.variable is None}
+        self._seen[layout] = _Seen(paths, _table(variables), strays)
         if layout.settings.optimizer:
             self._holders.update(dict.fromkeys(keys, layout.settings.optimizer))
 
     def publish(self, reading: Reading, moment: Moment) -> None:
         layout = reading.layout
-        if paths := self._paths.get(layout):
+        if (seen := self._seen.get(layout)) and seen.paths:
             write = {"step": self._step, "sample": self._sample, "histogram": self._histograms}[reading.kind]
-            write(layout, paths, layout.split(reading.kind, reading.row), moment)
+            write(layout, seen.paths, layout.split(reading.kind, reading.row), moment)
 
     def tabulate(self, step: int, layout: Layout | None = None) -> None:
         """Store the parameter table if it has changed, and say so if its paths have other variables."""
-        variables = self.variables()
-        if not variables and layout is not None:
-            paths = self._paths[layout]
-            variables = {s.key: Named(paths[s.key], s.variable) for s in layout.weights if s.key in paths}
-        if not variables:
+        seen = _Seen({}, _table(self.variables()), 0) if layout is None else self._seen[layout]
+        if not seen.table:
             return
-        table = [_row(named, self._holders.get(key)) for key, named in variables.items()]
-        strays = (
-            sum(slot.key not in variables and not slot.has_gradient for slot in layout.slots) if layout else 0
-        )
-        self.reporter.parameters(step, table, strays)
-        before, self._identities = self._identities, {named.path: key for key, named in variables.items()}
+        rows = [replace(row, optimizer=self._holders.get(key)) for key, row in seen.table.items()]
+        self.reporter.parameters(step, rows, seen.strays)
+        before, self._identities = self._identities, {row.path: key for key, row in seen.table.items()}
         if replaced := [path for path, key in self._identities.items() if before.get(path, key) != key]:
             self.reporter.evidence.replaced(step, replaced)
 
     def _step(self, layout: Layout, paths: Paths, parts: Sequence[Floats], moment: Moment) -> None:
         squares, scalars, found, left = parts
         scale, rate, sample = scalars.tolist()
-        changed = layout is not self._layout
-        if changed or sample:
+        last = self._layout
+        if layout is not last or sample:
             self._describe(layout, paths, moment.step, bool(sample))
-        if not changed and self._left is not None and self._left.tobytes() != found.tobytes():
+        if last and self._left.tobytes() != found.tobytes() and _marked(last) == _marked(layout):
             self._compare(layout, paths, self._left, found, moment.step)
         self._layout, self._left = layout, left
         if layout.settings.scales_loss and not math.isfinite(squares.sum()):
@@ -112,8 +118,7 @@ class Publisher:
             accumulation=settings.accumulation,
             per_micro_batch=settings.accumulation > 1 or None,
         )
-        if sample or layout is not self._layout:
-            self.tabulate(step, layout)
+        self.tabulate(step, layout)
         cut_off = {
             s.key for s in layout.slots if not s.has_gradient and getattr(s.variable, "trainable", True)
         }
@@ -155,12 +160,18 @@ class Publisher:
         self.reporter.recorder.write(values, moment.step, time=moment.time)
 
 
+def _marked(layout: Layout) -> list[Any]:
+    return [slot.key for slot, _ in layout.fingerprints]
+
+
 def _by_path(slots: Sequence[Slot], values: Floats, paths: Paths) -> dict[str, float]:
     return {paths[s.key]: value for s, value in zip(slots, values.tolist(), strict=True) if s.key in paths}
 
 
-def _row(named: Named, optimizer: str | None) -> Parameter:
-    variable = named.variable
+def _table(variables: Mapping[int, Named]) -> dict[int, Parameter]:
+    return {key: _row(named.path, named.variable) for key, named in variables.items()}
+
+
+def _row(path: str, variable: Any) -> Parameter:
     dtype = getattr(variable.dtype, "name", variable.dtype)
-    shape = tuple(int(size) for size in variable.shape)
-    return Parameter(named.path, shape, dtype, bool(variable.trainable), optimizer)
+    return Parameter(path, tuple(map(int, variable.shape)), dtype, bool(variable.trainable), None)

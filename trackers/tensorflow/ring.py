@@ -3,7 +3,7 @@
 Calling back into Python would rule out XLA, and returning the values would change the user's function.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -60,45 +60,61 @@ def eagerly() -> AbstractContextManager[Any]:
 
 
 class Ring:
-    """The latest rows that a graph wrote. Readers keep their own position."""
+    """The latest rows that a graph wrote. Readers keep their own position.
+
+    Raw operations are used throughout: these run at every step, and the usual methods add several more.
+    """
 
     def __init__(self, width: int, capacity: int, device: str, counters: str) -> None:
         self.capacity = capacity
         self._counters = counters
-        # Each row starts with its number, from 1. The extra row takes the writes that do not count.
-        self._rows = state_variable(np.zeros((capacity + 1, width + 1)), device)
-        self._count = state_variable(np.int64(0), counters)
+        # Each row starts with its position. The extra row takes the writes that do not count.
+        self._rows = state_variable(np.full((capacity + 1, width + 1), -1.0), device)
+        self._count = state_variable(np.zeros(1, np.int64), counters)
 
-    def push(self, row: Any, counts: Any = None) -> Any:
-        """Trace the writing of a float64 row, to be kept if `counts`. Return its position."""
+    def position(self) -> Any:
+        """Trace a look at how many rows were ever written, as a tensor of one element."""
+        return tf.raw_ops.ReadVariableOp(resource=self._count.handle, dtype=tf.int64)
+
+    def push(self, parts: Sequence[Any], counts: Any = None) -> Any:
+        """Trace the writing of a row from float64 vectors, kept if `counts`. Return its position, as one."""
         with tf.device(self._counters):
-            position = self._count.read_value()
+            position = self.position()
             index = position % self.capacity
             if counts is not None:
                 index = tf.where(counts, index, tf.constant(self.capacity, tf.int64))
-            number = tf.cast(tf.reshape(position + 1, [1]), tf.float64)
-        written = tf.raw_ops.ResourceScatterUpdate(
-            resource=self._rows.handle, indices=index, updates=tf.concat([number, row], 0)
-        )
+            label = tf.cast(position, tf.float64)
+        row = tf.reshape(tf.concat([label, *parts], 0), [1, -1])
+        written = tf.raw_ops.ResourceScatterUpdate(resource=self._rows.handle, indices=index, updates=row)
         with tf.device(self._counters), tf.control_dependencies([written]):
-            self._count.assign_add(1 if counts is None else tf.cast(counts, tf.int64), read_value=False)
-        return position
+            added = tf.ones([1], tf.int64) if counts is None else tf.cast([counts], tf.int64)
+            tf.raw_ops.AssignAddVariableOp(resource=self._count.handle, value=added)
+        return label
 
     def count(self) -> int:
         """How many rows were ever written."""
         with eagerly():
-            return int(self._count.numpy())
+            return int(self.position().numpy()[0])
 
     def read(self, start: int, end: int) -> Floats:
         """The rows from position `start` to before `end`, less those that newer ones have replaced."""
         positions = np.arange(max(start, end - self.capacity), end)
         with eagerly():
-            rows: Floats = self._rows.sparse_read(positions % self.capacity).numpy()
-        return rows[rows[:, 0] == positions + 1, 1:]
+            indices = positions % self.capacity
+            gathered = tf.raw_ops.ResourceGather(
+                resource=self._rows.handle, indices=indices, dtype=tf.float64
+            )
+        rows: Floats = gathered.numpy()
+        return rows[rows[:, 0] == positions, 1:]
 
 
-def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """`tf.cond` that takes a Python bool too."""
+def branch(condition: Any, then: Callable[[], list[Any]], otherwise: Callable[[], list[Any]]) -> list[Any]:
+    """`tf.cond` for a `then` that is rarely taken. The condition may be a Python bool too."""
     if isinstance(condition, bool):
         return then() if condition else otherwise()
-    return tf.cond(condition, then, otherwise)
+    results: list[Any] = tf.compat.v1.cond(condition, then, otherwise, strict=True)
+    # Lowered, as it is by default, every operation of the branch not taken still costs time at each step.
+    chooser = results[0].op.inputs[0].op if results[0].op.inputs else None
+    if chooser is not None and chooser.type in ("If", "StatelessIf"):
+        chooser._set_attr("_lower_using_switch_merge", tf.compat.v1.AttrValue(b=False))
+    return results

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..gradients.histogram import stride
-from .ring import Place, branch
+from .ring import Place
 
 # Within these bounds a float32 sum of squares has neither overflowed nor lost what counts to underflow.
 _SAFE_SQUARES = (1e-20, 1e36)
@@ -31,22 +31,15 @@ def exact_squares(tensors: Sequence[Any]) -> Any:
     return _doubled([tf.nn.l2_loss(tf.cast(tensor, tf.float64)) for tensor in tensors])
 
 
-def squares(tensors: Sequence[Any], place: Place, exact: Any) -> Any:
-    """As `exact_squares`, but on a CPU in float32 unless `exact` is true or the range needs more.
-
-    An accelerator always takes float64: to branch on a result, the host would have to wait for it.
-    """
-    if place.accelerated or exact is True or any(tensor.dtype == tf.float64 for tensor in tensors):
-        return exact_squares(tensors)
+def quick_squares(tensors: Sequence[Any]) -> tuple[Any, Any]:
+    """As `exact_squares` but in float32, which is faster on a CPU, and whether that can be trusted."""
     singles = [t if t.dtype == tf.float32 else tf.cast(t, tf.float32) for t in tensors]
     quick = _doubled([tf.raw_ops.L2Loss(t=tensor) for tensor in singles])
     low, high = _SAFE_SQUARES
     if tf.executing_eagerly():
-        safe = bool(low < quick.numpy().sum() < high)
-    else:
-        total = tf.reduce_sum(quick)
-        safe = (total > low) & (total < high) & ~exact
-    return branch(safe, lambda: quick, lambda: exact_squares(tensors))
+        return quick, bool(low < quick.numpy().sum() < high)
+    total = tf.reduce_sum(quick, 0)
+    return quick, (total > low) & (total < high)
 
 
 def dead_share(gradient: Any, unit_axis: int) -> Any:
@@ -73,10 +66,15 @@ def scattered_sample(tensor: Any, size: int) -> Any:
     return tf.cast(tf.gather(tf.pad(flat, [[0, 1]]), indices), tf.float64)
 
 
-def tail(variable: Any, count: int, size: int) -> Any:
-    """The last `size` of a variable's `count` values. An embedding's first row is often all zero."""
-    flat = tf.raw_ops.Reshape(tensor=real(variable), shape=[count])
-    return tf.cast(tf.raw_ops.Slice(input=flat, begin=[count - size], size=[size]), tf.float64)
+def tails(variables: Sequence[tuple[Any, int, int]]) -> list[Any]:
+    """The last `size` of each variable's `count` values, given as (variable, count, size), in float64."""
+    parts = []
+    for variable, count, size in variables:
+        flat = tf.raw_ops.Reshape(tensor=real(variable), shape=[count])
+        parts.append(tf.raw_ops.Slice(input=flat, begin=[count - size], size=[size]))
+    if len({part.dtype for part in parts}) == 1:
+        parts = [tf.concat(parts, 0)]
+    return [tf.cast(part, tf.float64) for part in parts]
 
 
 def _doubled(halves: Sequence[Any]) -> Any:

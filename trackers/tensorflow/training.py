@@ -142,8 +142,9 @@ class Training:
         if not used and self._model.trainable_weights and not tf.executing_eagerly():
             self._recorder.warn_once(
                 "keras/no apply",
-                "No gradients are recorded: train_step uses no Keras optimizer that the model holds, or is a "
-                "tf.function that was traced before this run. Keep the optimizer as an attribute of the model.",
+                "No gradients are recorded: train_step uses no Keras optimizer that the model holds, or is "
+                "a tf.function that was traced before this run. Keep the optimizer as an attribute of the "
+                "model, and leave the tracing to fit().",
             )
 
     def _drain(self, completely: bool) -> None:

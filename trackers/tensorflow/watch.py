@@ -20,7 +20,7 @@ def watch(reporter: Reporter, model: Any, optimizer: Any) -> None:
     keras, recorder = sys.modules.get("keras"), reporter.recorder
     if keras is not None and is_layer(model) and keras.backend.backend() != "tensorflow":
         raise TypeError(
-            f"watch() follows a Keras model on the TensorFlow back end, but this is {keras.backend.backend()!r}. "
+            f"watch() follows a Keras model on the TensorFlow back end, not on {keras.backend.backend()!r}. "
             "Use KerasCallback with fit(), or watch a mapping of names to the back end's own tensors."
         )
     import tensorflow as tf
@@ -35,8 +35,8 @@ def watch(reporter: Reporter, model: Any, optimizer: Any) -> None:
         )
     if optimizer is not None and not (keras and isinstance(optimizer, keras.optimizers.Optimizer)):
         raise TypeError(
-            f"watch() needs one Keras 3 optimizer as `optimizer`, but got {type(optimizer).__name__}. Call it once "
-            "for each, with name=. For any other kind, use run.log_gradients(zip(gradients, variables))."
+            f"watch() needs one Keras 3 optimizer as `optimizer`, but got {type(optimizer).__name__}. "
+            "Call it once for each, with name=. For any other kind, use run.log_gradients."
         )
     _refuse_session_graph("watch")
     if not recorder.enabled or recorder.finished:
@@ -152,6 +152,6 @@ def _refuse_session_graph(call: str) -> None:
 
     if not tf.executing_eagerly() and not tf.inside_function():
         raise TypeError(
-            f"{call}() got the tensors of a tf.compat.v1 graph, which have no values yet. Pass what Session.run "
-            "returns to run.log_gradients(zip(values, variables)), or use gradwatch.SessionHook."
+            f"{call}() got the tensors of a tf.compat.v1 graph, which have no values yet. Pass what "
+            "Session.run returns to run.log_gradients(zip(values, variables)), or use gradwatch.SessionHook."
         )

@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def said(caplog):
-    """The tracker's warnings, findings aside. A test that does not take them out with `said()` must cause none."""
+    """The tracker's warnings, findings aside. A test must take out all that it causes, with `said()`."""
     caplog.set_level(logging.DEBUG, "gradwatch")
     taken = 0
 

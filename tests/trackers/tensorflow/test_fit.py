@@ -203,17 +203,18 @@ def test_an_embedding_row_that_is_looked_up_twice_is_summed_before_the_norm(mode
     assert_series(run, "grad_norm/total", by_hand.totals)
 
 
-def test_a_spike_and_a_nan_show_at_their_own_step_only():
-    x, y = data(80)
-    x[16:32] *= 1e6
+def test_a_spike_shows_at_its_own_step_only_and_a_nan_brings_each_layers_norm():
+    x, y = data(64)
+    x[16:32] *= 1e9
     x[48] = np.nan
-    model = compiled(optimizer=keras.optimizers.SGD(0.0), metrics=["sparse_categorical_crossentropy"])
+    model = compiled(optimizer=keras.optimizers.SGD(0.0))
     run = fit(model, x, y, callback={"every": 100})
 
-    by_hand = train_by_hand(batches(x, y)[:3], rate=0)
-    np.testing.assert_allclose(run.series("train/loss").values[:3], by_hand.losses, rtol=1e-5)
-    assert np.isnan(run.series("grad_norm/total").values[3])
-    assert run.series("grad_norm/hidden/kernel").steps.tolist() == [0, 3, 4]
+    by_hand = train_by_hand(batches(x, y), rate=0)
+    assert_series(run, "train/loss", by_hand.losses)
+    assert_series(run, "grad_norm/total", by_hand.totals)
+    assert np.isnan(by_hand.totals[3])
+    assert run.series("grad_norm/hidden/kernel").steps.tolist() == [0, 3]
     assert run.records("evidence", "non_finite")[0].step == 3
 
 

@@ -1,0 +1,181 @@
+"""Validation inside `fit` and `evaluate`, against scikit-learn on the whole set."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from sklearn import metrics
+from support.keras_runs import LOSS, compiled, data, evidence, fit, mlp, stored
+
+import gradwatch
+from gradwatch.trackers.tensorflow.tasks import infer
+
+X, Y = data(53, seed=1)
+TRAINING = data(16)
+
+
+def last(run, name):
+    return run.series(name).values[-1]
+
+
+def evaluate(model, x, y, **options):
+    with gradwatch.start() as run:
+        callback = gradwatch.KerasCallback(run, **options)
+        logs = model.evaluate(x, y, batch_size=16, verbose=0, callbacks=[callback], return_dict=True)
+    return stored(run), logs
+
+
+@pytest.mark.parametrize("mode", [{}, {"jit_compile": True, "steps_per_execution": 3}, {"run_eagerly": True}])
+def test_a_pass_equals_scikit_learn_on_the_whole_set_and_reads_it_once(mode):
+    reads = []
+
+    def pieces():
+        for start in range(0, len(X), 16):
+            reads.append(start)
+            yield X[start : start + 16], Y[start : start + 16]
+
+    signature = (tf.TensorSpec((None, 6)), tf.TensorSpec((None,), tf.int32))
+    model = compiled(metrics=[keras.metrics.SparseTopKCategoricalAccuracy(2, name="top2")], **mode)
+    validation = tf.data.Dataset.from_generator(pieces, output_signature=signature)
+    run = fit(model, *TRAINING, validation_data=validation, callback={"classes": ["a", "b", "c"]})
+
+    probabilities = tf.nn.softmax(tf.cast(model(X), tf.float64)).numpy()
+    predicted = probabilities.argmax(axis=1)
+    assert reads == [0, 16, 32, 48]
+    assert last(run, "val/count") == 53
+    assert last(run, "val/accuracy") == metrics.accuracy_score(Y, predicted)
+    assert last(run, "val/f1") == pytest.approx(metrics.f1_score(Y, predicted, average="macro"))
+    assert last(run, "val/auroc") == pytest.approx(metrics.roc_auc_score(Y, probabilities, multi_class="ovr"))
+    assert last(run, "val/loss") == pytest.approx(metrics.log_loss(Y, probabilities), rel=1e-5)
+    assert last(run, "val/top2") == pytest.approx(metrics.top_k_accuracy_score(Y, probabilities, k=2))
+    assert run.records("validation", "val")[0].data["classes"] == ["a", "b", "c"]
+    assert set(model.history.history) == {"loss", "top2", "val_loss", "val_top2"}
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "task", "outputs"),
+    [
+        ("sparse_categorical_crossentropy", (8, 3), "multiclass", "probabilities"),
+        (keras.losses.CategoricalCrossentropy(from_logits=True), (8, 3), "multiclass", "logits"),
+        (keras.losses.categorical_crossentropy, (8, 4, 4, 3), "multiclass", "probabilities"),
+        (LOSS, (8, 5, 3), "tokens", "logits"),
+        ("bce", (8, 1), "binary", "probabilities"),
+        (keras.losses.BinaryFocalCrossentropy(from_logits=True), (8, 4), "multilabel", "logits"),
+        ("mse", (8, 1), "regression", "logits"),
+        (keras.losses.Huber(), (8, 2), "regression", "logits"),
+        (keras.losses.CategoricalCrossentropy(axis=1), (8, 3, 4), None, "probabilities"),
+        ("hinge", (8, 1), None, "logits"),
+        (lambda y, outputs: outputs, (8, 1), None, "logits"),
+        (None, (8, 1), None, "logits"),
+    ],
+)
+def test_the_task_follows_from_the_loss(loss, shape, task, outputs):
+    inferred = infer(loss, shape, activated=False)
+
+    assert (inferred.task, inferred.outputs) == (task, outputs)
+
+
+def test_an_evaluation_of_its_own_has_the_scope_test():
+    model = compiled(mlp(outputs=1, activation="sigmoid"), loss="binary_crossentropy")
+    run, logs = evaluate(model, X, (Y == 0).astype("float32"))
+
+    assert last(run, "test/auroc") == pytest.approx(metrics.roc_auc_score(Y == 0, model(X).numpy()))
+    assert last(run, "test/loss") == pytest.approx(logs["loss"])
+    assert not [name for name in run.names() if name.startswith("val/")]
+
+
+def test_the_task_can_be_given_for_a_loss_of_ones_own():
+    model = compiled(mlp(activation="softmax"), loss=lambda y, outputs: -outputs[:, 0])
+    first_wrong = {"first_wrong": lambda matrix: matrix[0, 1:].sum()}
+    run, _ = evaluate(model, X, Y, task="multiclass", scope="held_out", confusion_metrics=first_wrong)
+
+    predicted = model(X).numpy()
+    assert last(run, "held_out/log_loss") == pytest.approx(metrics.log_loss(Y, predicted), rel=1e-5)
+    assert last(run, "held_out/first_wrong") == np.sum((Y == 0) & (predicted.argmax(axis=1) != 0))
+
+
+def test_each_output_is_scored_by_its_own_loss():
+    keras.utils.set_random_seed(0)
+    inputs = keras.Input((6,))
+    heads = [keras.layers.Dense(3, name="kind")(inputs), keras.layers.Dense(1, name="size")(inputs)]
+    model = compiled(keras.Model(inputs, heads), loss={"kind": LOSS, "size": "mse"})
+    run, logs = evaluate(model, X, {"kind": Y, "size": X[:, 0]})
+
+    kinds, sizes = (each.numpy() for each in model(X))
+    assert last(run, "test/kind/accuracy") == metrics.accuracy_score(Y, kinds.argmax(axis=1))
+    assert last(run, "test/size/r2") == pytest.approx(metrics.r2_score(X[:, 0], sizes), rel=1e-5)
+    assert last(run, "test/loss") == pytest.approx(logs["loss"])
+
+
+def test_masked_tokens_are_left_out():
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Embedding(4, 4, mask_zero=True), keras.layers.Dense(3)]
+    model = compiled(keras.Sequential([keras.Input((5,), dtype="int32"), *layers]))
+    rng = np.random.default_rng(0)
+    tokens, targets = rng.integers(0, 4, (21, 5)), rng.integers(0, 3, (21, 5))
+    run, _ = evaluate(model, tokens, targets)
+
+    real = tokens != 0
+    loss = metrics.log_loss(targets[real], tf.nn.softmax(model(tokens)).numpy()[real])
+    assert last(run, "test/count") == real.sum()
+    assert last(run, "test/loss") == pytest.approx(loss, rel=1e-5)
+    assert last(run, "test/perplexity") == pytest.approx(np.exp(loss), rel=1e-5)
+
+
+def test_targets_that_are_no_labels_leave_keras_own_results_and_one_warning(said):
+    model = compiled(mlp(outputs=6, activation="sigmoid"), loss="bce")
+    shades = 1 / (1 + np.exp(-X))
+    run = fit(model, X, shades, epochs=2, validation_data=(X, shades))
+
+    [warning] = said()
+    assert "task=None" in warning
+    assert run.series("val/loss").values.tolist() == model.history.history["val_loss"]
+    assert "val/accuracy" not in run.names()
+
+
+class Silent(keras.Model):
+    def test_step(self, batch):
+        return {"score": tf.reduce_mean(self(batch[0]))}
+
+
+def test_a_test_step_that_hides_its_outputs_leaves_its_logs_and_one_warning(said):
+    run, logs = evaluate(compiled(mlp(kind=Silent)), X, Y)
+
+    [warning] = said()
+    assert "compute_metrics" in warning
+    assert (last(run, "test/score"), last(run, "test/count")) == (logs["score"], 53)
+
+
+class AlwaysTraining(keras.Model):
+    def call(self, inputs, training=None):
+        return self.inner(inputs, training=True)
+
+
+@pytest.mark.parametrize("forced", [False, True])
+def test_dropout_that_is_on_during_validation_is_noted(forced):
+    model = mlp(keras.layers.Dropout(0.5))
+    if forced:
+        model, inner = AlwaysTraining(), model
+        model.inner = inner
+    run, _ = evaluate(compiled(model), X, Y)
+
+    [note] = evidence(run, "training_mode")
+    assert note.data["layers"] == ({"inner/dropout": "Dropout"} if forced else {})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"task": "classification"}, "task must be one of"),
+        ({"every": 0}, "`every`"),
+        ({"scope": ""}, "scope"),
+    ],
+)
+def test_a_wrong_argument_fails_at_once(options, message):
+    with gradwatch.start() as run, pytest.raises(ValueError, match=message):
+        gradwatch.KerasCallback(run, **options)
+
+
+def test_a_project_name_in_place_of_a_run_is_refused():
+    with pytest.raises(TypeError, match=r"gradwatch\.start"):
+        gradwatch.KerasCallback("digits")
