@@ -14,20 +14,21 @@ from ..rule import STUCK, Rule
 _ABOVE_START = 3.0  # times where it began
 _BLOWN_UP = 20.0
 _UNSTEADY = 1e4  # a value function's loss can grow a hundredfold while all is well
-_PROGRESS_LOST = 0.7
+_PROGRESS_LOST = 0.5
+
+_Left = tuple[int, Severity] | None  # the index of the point at which the loss left
 
 
 def check(history: History) -> Iterator[Finding]:
     losses = [history.curve(loss.name) for loss in history.losses()]
     if max(map(len, losses)) < 3:
         raise NotChecked("The loss has fewer than 3 points.")
-    patience = 3 if history.running else 1
-    found = (
-        []
-        if history.roles.unsteady
-        else [_before_overflow(c) or _for_good(c.finite, patience) for c in losses]
-    )
-    if not found or (history.roles.in_parts and not all(found)):
+    by_epoch = history.meta.get(losses[0].name, {}).get("axis") == "epoch"
+    patience = 0.15 if by_epoch else 3 if history.running else 1
+    found: list[_Left] = [None]
+    if not history.roles.unsteady:
+        found = [_before_overflow(loss) or _for_good(loss.finite, patience) for loss in losses]
+    if history.roles.unsteady or (history.roles.in_parts and not all(found)):
         found = [_without_bound(loss.finite) for loss in losses]
     for loss, left in zip(losses, found, strict=True):
         if left:
@@ -35,7 +36,7 @@ def check(history: History) -> Iterator[Finding]:
             return
 
 
-def _before_overflow(whole: Curve) -> tuple[int, Severity] | None:
+def _before_overflow(whole: Curve) -> _Left:
     """A loss that grew until it overflowed, unlike one that met a NaN."""
     if np.isfinite(whole.values[-1]):
         return None
@@ -47,7 +48,7 @@ def _before_overflow(whole: Curve) -> tuple[int, Severity] | None:
     return _onset(loss, len(loss) - 1 - int(high[::-1].argmax())), "error"
 
 
-def _without_bound(loss: Curve) -> tuple[int, Severity] | None:
+def _without_bound(loss: Curve) -> _Left:
     """All that can be said of a loss that need not fall."""
     usual = max(1.0, abs(loss[:3].level()))
     tail = loss.share(0.95, 1)
@@ -56,66 +57,80 @@ def _without_bound(loss: Curve) -> tuple[int, Severity] | None:
     return int((loss.values > 100 * usual).argmax()), "warning"
 
 
-def _for_good(loss: Curve, patience: int) -> tuple[int, Severity] | None:
-    """The loss stays far above its start, or blew up and sank back to it, or lost what it had gained."""
+def _for_good(loss: Curve, patience: float) -> _Left:
     if len(loss) < 6:
         return None
-    start, width = opening(loss), max(1, min(len(loss) // 12, 15))
-    tail = loss[-max(3, min(len(loss) // 8, 200)) :]
-    low, level = quantile(tail.means, 0.2), tail.level()
-    if level < start - 0.45 * abs(start):
+    start, tail = opening(loss), loss[-max(3, min(len(loss) // 8, 200)) :]
+    if tail.level() < start - 0.55 * abs(start):
         return None
-    starts, blocks = levels(loss, width)
-    # Heights are counted in this unit, so that a negative loss needs no case of its own.
-    unit = max(abs(start), start - blocks.min(), 1e-12) * np.exp(2 * max(scatter(loss) - 0.8, 0))
-    heights = (loss.values - start) / unit + 1
-    over = (low - start) / unit + 1
+    course = _Course(loss, start, tail, patience)
+    return course.far_above() or course.blown_up() or course.somewhat_above() or course.set_back()
 
-    def lasted(index: int, points: int) -> bool:
-        return loss[index:].total >= points * patience or loss[index:].span >= 5 * points * patience
 
-    if over >= _ABOVE_START:
-        near = np.flatnonzero((blocks - start) / unit < 0.5)
-        since = int(starts[near[-1]]) if len(near) else 0
-        left = _onset(loss, since + int((heights[since:] >= _ABOVE_START).argmax()))
-        if lasted(left, 3 if over >= 1000 else 20) and (
-            over >= _BLOWN_UP or not _returning(loss[left:], start)
-        ):
-            return left, "error"
-    blow = _ABOVE_START * (0.8 if scatter(loss) < 0.1 else 2)
-    if heights.max() >= blow and over >= (0.8 if start > 0 else 1):
-        left = _onset(loss, int((heights >= blow).argmax()))
+class _Course:
+    """The ways in which a loss can end no better than it began. A height of 1 is where it began."""
+
+    def __init__(self, loss: Curve, start: float, tail: Curve, patience: float) -> None:
+        self._loss, self._start, self._tail, self._patience = loss, start, tail, patience
+        self._width = max(1, min(len(loss) // 12, 15))
+        self._starts, self._blocks = levels(loss, self._width)
+        self._scatter = scatter(loss)
+        # With heights in this unit a negative loss needs no case of its own. Tiny batches widen it.
+        self._unit = max(abs(start), start - self._blocks.min(), 1e-12) * np.exp(
+            2 * max(self._scatter - 0.8, 0)
+        )
+        self._heights = (loss.values - start) / self._unit + 1
+        self._low = quantile(tail.means, 0.2)
+        self._end = (self._low - start) / self._unit + 1
+
+    def far_above(self) -> _Left:
+        if self._end < _ABOVE_START:
+            return None
+        near = np.flatnonzero(self._blocks - self._start < self._unit / 2)
+        left = self._climb_to(_ABOVE_START, since=int(self._starts[near[-1]]) if len(near) else 0)
+        goal = self._start if self._end < _BLOWN_UP else -np.inf
+        points = 3 if self._end >= 1000 else 10 if self._end >= _BLOWN_UP else 20
+        return (left, "error") if self._stays(left, points, goal) else None
+
+    def blown_up(self) -> _Left:
+        """It sank back to its start and no further, as when the blow has killed the network's units."""
+        height, peak = _ABOVE_START * (0.8 if self._scatter < 0.1 else 2), self._heights.max()
+        if peak < height or self._end < (0.8 if self._start > 0 else 1):
+            return None
+        left, goal = self._climb_to(height), self._start - 0.2 * self._unit
         # A loss that had long been flat before one bad batch is stuck, and has not left anything.
-        moved = left < 30 or loss[:left][-30:].level() < start - 0.2 * unit or over > 1.3
-        if (
-            moved
-            and lasted(left, 30 if heights.max() >= 100 else 60)
-            and not _returning(loss[left:], start - 0.2 * unit)
-        ):
-            return left, "error"
-    if over >= _ABOVE_START / 2 and scatter(loss) < 0.5:
-        left = _onset(loss, int((heights >= _ABOVE_START / 2).argmax()))
-        if lasted(left, 60) and not _returning(loss[left:], start):
-            return left, "warning"
-    best = int(blocks.argmin())
-    gain = start - blocks[best]
-    if gain > max(0.4 * abs(start), 3 * tail.noise()) and low >= blocks[best] + _PROGRESS_LOST * gain:
-        good = np.flatnonzero(blocks < blocks[best] + 0.5 * gain)[-1]
-        left = _onset(loss, min(int(starts[good]) + 2 * width, len(loss) - 1))
-        if (
-            len(loss) - left >= 5
-            and lasted(left, 40)
-            and not _returning(loss[left:], blocks[best] + gain / 2)
-        ):
-            return left, "error" if level >= start - 0.1 * gain else "warning"
-    return None
+        moved = left < 30 or self._loss[:left][-30:].level() < goal or self._end > 1.3
+        return (left, "error") if moved and self._stays(left, 30 if peak >= 100 else 60, goal) else None
 
+    def somewhat_above(self) -> _Left:
+        if self._end < _ABOVE_START / 2 or self._scatter >= 0.5:
+            return None
+        left = self._climb_to(_ABOVE_START / 2)
+        return (left, "warning") if self._stays(left, 60, self._start) else None
 
-def _returning(loss: Curve, goal: float) -> bool:
-    """Whether the loss, falling as it lately has, would be under `goal` in as long again."""
-    drop, error = fall(loss.share(0.6, 0.8), loss.share(0.8, 1))
-    end = loss.share(0.8, 1).level()
-    return drop > 3 * error and end - 5 * drop < goal and end < goal + 2 * abs(goal)
+    def set_back(self) -> _Left:
+        best = self._blocks.min()
+        gain = self._start - best
+        goal = best + _PROGRESS_LOST * gain
+        if gain <= max(0.4 * abs(self._start), 3 * self._tail.noise()) or self._low < goal:
+            return None
+        good = self._starts[np.flatnonzero(self._blocks < goal)[-1]]
+        left = _onset(self._loss, min(int(good) + 2 * self._width, len(self._loss) - 1))
+        if len(self._loss) - left < 5 or not self._stays(left, 40, goal):
+            return None
+        return left, "error" if self._tail.level() >= self._start - 0.1 * gain else "warning"
+
+    def _climb_to(self, height: float, since: int = 0) -> int:
+        return _onset(self._loss, since + int((self._heights[since:] >= height).argmax()))
+
+    def _stays(self, left: int, points: int, goal: float) -> bool:
+        """Whether it has been away for so many points, and at its recent pace will not be at `goal` soon."""
+        away, needed = self._loss[left:], points * self._patience
+        if len(away) < 3 or (away.total < needed and away.span < 5 * needed):
+            return False
+        drop, error = fall(away.share(0.6, 0.8), away.share(0.8, 1))
+        end = away.share(0.8, 1).level()
+        return not (drop > 3 * error and end - 5 * drop < goal and end < goal + 2 * abs(goal))
 
 
 def _onset(loss: Curve, high: int) -> int:

@@ -77,7 +77,7 @@ def _describe(history: History, model: Watched, norm: Curve, first: int) -> Find
     severity: Severity = "info" if clipped or (not first and _learns(history)) else "warning"
     shape = next((row.get("shape", ()) for row in model.parameters if row["path"] == path), ())
     # A gated cell's recurrent matrix is three or four times as long as it is wide.
-    ungated = path in model.recurrent and len(shape) == 2 and shape[0] == shape[1]
+    ungated = path in model.recurrent and len(shape) == 2 and len(set(shape)) == 1
     title = _IN_RECURRENCE if ungated else "Gradients exploded"
     return Finding("exploding_gradients", severity, step, subject, message, title, series)
 

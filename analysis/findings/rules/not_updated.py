@@ -79,12 +79,12 @@ def _not_held(history: History, model: Watched) -> Finding | None:
         return None  # an optimizer that is not watched has them
     if history.running and len(weights) < 2 and (history.last_step or 0) - step < _LIVE_STEPS:
         return None
-    # An optimizer that was given only the last layers trains a head on a fixed backbone.
-    meant = _leading(model, model.unheld) and not model.strays
+    # An optimizer that never had the first layer trains a head or adapters on a fixed backbone.
+    meant = model.trainable[0] in model.unheld and step == model.tables[0].step and not model.strays
     remedy = (
         "If this backbone is meant to stay fixed, mark it as not trainable, which saves its backward pass."
         if meant
-        else "If the layer was added or replaced after the optimizer was made, make the optimizer again."
+        else "If the layer was added, replaced or unfrozen after the optimizer was made, make that again."
     )
     return _describe(
         model,

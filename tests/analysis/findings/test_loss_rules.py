@@ -45,6 +45,16 @@ def test_a_loss_that_leaves_has_diverged_where_it_left(after, offset):
     assert 200 <= finding.step <= 205
 
 
+def test_a_language_model_that_falls_back_to_word_frequencies_has_diverged():
+    loss = np.r_[4 * falling(noise=0.01) + 1.7, flat(200, 7.2)]
+    assert [(f.kind, f.severity, f.step) for f in alarms({"loss": loss})] == [("diverged", "warning", 400)]
+
+
+def test_a_few_epochs_are_enough_to_diverge():
+    loss = {"loss": [0.9, 0.6, 0.5, 0.45, 3, 9, 8, 11, 10]}
+    assert [(f.kind, f.step) for f in alarms(loss, meta={"loss": {"axis": "epoch"}})] == [("diverged", 4)]
+
+
 def test_a_loss_that_starts_a_new_task_and_falls_again_has_not_diverged():
     assert "diverged" not in kinds({"loss": np.r_[falling(300), falling(300, seed=1)[:60]]})
 

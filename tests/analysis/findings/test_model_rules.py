@@ -31,6 +31,13 @@ def test_a_layer_outside_the_optimizer_is_an_error_unless_it_is_the_backbone():
     assert kinds(series, [table("a", "b", "head", unheld=["a", "b", "head"])]) == []  # updates by hand
 
 
+def test_a_backbone_that_is_unfrozen_and_not_given_to_the_optimizer_is_an_error():
+    frozen, unfrozen = (table("a", "head", unheld=["a"], step=step) for step in (0, 200))
+    for row in frozen[3]["parameters"][:2]:
+        row["trainable"] = False
+    assert subjects(training(a=1, head=1), [frozen, unfrozen]) == [("not_updated", "error", 200, "a/weight")]
+
+
 def test_a_layer_that_an_unwatched_optimizer_moves_is_updated():
     series, layers = training(a=1, head=1), [table("a", "head", unheld=["head"])]
     assert kinds(series | sampled("weight_norm", head=np.linspace(1, 2, 8)), layers) == []
