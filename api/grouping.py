@@ -94,7 +94,7 @@ def _keys(runs: Sequence[RunView], by: GroupBy) -> list[str]:
 def _label(runs: Sequence[RunView], keys: Sequence[str], automatic: bool) -> str:
     first = runs[0]
     if automatic and (first.group or len(runs) == 1):
-        return first.group or first.name
+        return first.group if first.group and len(runs) > 1 else first.name
     if not keys or (automatic and len(keys) > 3):
         return f"{first.name} and {len(runs) - 1} more"
     return ", ".join(f"{key}={setting(first.config, key)}" for key in keys)

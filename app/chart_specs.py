@@ -23,7 +23,7 @@ SECTION_ORDER = (
     "gpu",
     "system",
 )
-LEADING = ("loss", "accuracy", "f1", "perplexity", "grad_norm/unclipped")
+LEADING = ("loss", "accuracy", "f1", "perplexity")
 CROWD = 48  # a section of more series than this is taken to hold one for each layer
 
 # A validation pass gives a dozen metrics. These would push the gradients off the first screen.
@@ -93,11 +93,17 @@ def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) ->
     layers = [name for name in names if per_layer and name.rpartition("/")[2] not in ("total", "unclipped")]
     shared: dict[str, list[str]] = {}
     for name in set(names).difference(layers):
-        shared.setdefault(name.partition("/")[2] if scoped else name, []).append(name)
+        # The norm before clipping joins the total, so that what clipping took off can be seen.
+        title = (
+            name.partition("/")[2] if scoped else re.sub(r"^(grad_norm/(.+/)?)unclipped$", r"\1total", name)
+        )
+        shared.setdefault(title, []).append(name)
 
     charts = []
     for title in sorted(shared, key=_rank):
-        series = sorted(shared[title], key=lambda name: SCOPES.index(name.partition("/")[0]) if scoped else 0)
+        series = sorted(
+            shared[title], key=lambda name: (SCOPES.index(name.partition("/")[0]) if scoped else 0, name)
+        )
         metas = [
             contents.meta[name] for contents in runs.values() for name in series if name in contents.meta
         ]

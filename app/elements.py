@@ -1,5 +1,6 @@
 """What pages are made of, besides Streamlit's own widgets."""
 
+import json
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
@@ -23,7 +24,9 @@ def _component() -> Callable[..., Any]:
 
 def widget(name: str, key: str, props: dict[str, Any] | None = None, **callbacks: Callable[[], None]) -> Any:
     """Mount one of the widgets of static/mount.js. It keeps its state for as long as `key` is shown."""
-    return _component()(key=key, data={"widget": name, "props": props or {}}, **callbacks)
+    # As bytes, because Streamlit imports pandas to search any other data for tables.
+    data = json.dumps({"widget": name, "props": props or {}}, allow_nan=False).encode()
+    return _component()(key=key, data=data, **callbacks)
 
 
 def html(*content: Content) -> None:

@@ -9,16 +9,16 @@ from typing import Any
 from markupsafe import Markup
 
 from ..grouping import differing_keys
-from ..health import Health, health_of
+from ..health import Health
 from ..results import At, Summaries, goal, metric_names, result, summaries_of
 from ..run_view import RunView
 from ..wording import ABSENT, measured, number, setting, setting_in_brief, shorten
 from . import badges
 from .markup import Content, address, join, link, tag
+from .source import Source
 
 MOST_KEYS = 24
 MOST_METRICS = 16
-HEALTH_SECONDS = 0.5  # runs not examined by then show as pending, and the page comes back to them
 
 _GRAVITY = ("error", "warning", "pending", "unchecked", "ok")
 _FIELDS: dict[str, Callable[[RunView], Any]] = {
@@ -41,9 +41,9 @@ class Column:
     style: str = ""
 
 
-def sort_runs(runs: Sequence[RunView], order: str) -> list[RunView]:
+def sort_runs(source: Source, runs: Sequence[RunView], order: str) -> list[RunView]:
     """Sort by a column, downwards after a minus. Runs with no value in it come last either way."""
-    values = _values(runs, order.removeprefix("-"))
+    values = _values(source, runs, order.removeprefix("-"))
     known = [run for run in runs if (value := values.get(run.id)) is not None and value == value]
 
     def rank(run: RunView) -> tuple[bool, float, str]:
@@ -54,14 +54,12 @@ def sort_runs(runs: Sequence[RunView], order: str) -> list[RunView]:
     return list(dict.fromkeys([*sorted(known, key=rank, reverse=order.startswith("-")), *runs]))
 
 
-def _values(runs: Sequence[RunView], column: str) -> Mapping[str, Any]:
+def _values(source: Source, runs: Sequence[RunView], column: str) -> Mapping[str, Any]:
     kind, _, name = column.partition(":")
     if column in _FIELDS:
         return {run.id: _FIELDS[column](run) for run in runs}
     if column == "health":
-        return {
-            run_id: _GRAVITY.index(found.state) for run_id, found in health_of(runs, HEALTH_SECONDS).items()
-        }
+        return {run_id: _GRAVITY.index(found.state) for run_id, found in source.health(runs).items()}
     if kind in ("best", "last"):
         at: At = "best" if kind == "best" else "last"
         found = {run_id: result(own, name, at) for run_id, own in summaries_of(runs, [name]).items()}

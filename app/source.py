@@ -4,12 +4,13 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .. import Attempt, database
 from ..errors import DatabaseNotFoundError, RunLookupError
-from ..health import Report, check
+from ..health import Health, Report, check, health_of
 from ..run_view import RunView
 from .chart_specs import Contents
 
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 _MEMOS = 1000
 _REEXAMINE = 5.0
+_HEALTH_SECONDS = 0.3
 _RECHECK_STATUS = 1.0  # seconds; a run can turn `killed` with no change in the database
 
 
@@ -41,6 +43,8 @@ class Source:
         self._listing_lock = threading.Lock()
         self._memos: OrderedDict[Hashable, tuple[object, Any]] = OrderedDict()
         self._memo_lock = threading.Lock()
+        # Examining a long run takes much memory, which the allocator keeps for each thread that did so.
+        self._examiner = ThreadPoolExecutor(1)
         try:
             self._database = database.open(address, read_only=read_only)
         except DatabaseNotFoundError:
@@ -91,10 +95,16 @@ class Source:
 
         return self.memo(("contents", run.id), run.revision, read)
 
+    def health(self, runs: Sequence[RunView]) -> dict[str, Health]:
+        """Runs that a moment is too short for are pending, until a later call gets to them."""
+        return self._examiner.submit(health_of, runs, _HEALTH_SECONDS).result()
+
     def report(self, run: RunView) -> Report:
         """A live run is examined every few seconds, changed or not: it can stall."""
         version = time.monotonic() // _REEXAMINE if run.status == "running" else run.revision
-        return self.memo(("report", run.id), (run.status, version), lambda: check(run))
+        return self.memo(
+            ("report", run.id), (run.status, version), lambda: self._examiner.submit(check, run).result()
+        )
 
     def memo(self, key: Hashable, version: object, compute: Callable[[], T]) -> T:
         """Keep one value for `key`, until its `version` changes or newer keys push it out."""

@@ -7,7 +7,7 @@ import streamlit as st
 
 from ...filters import FilterError, select
 from ...grouping import differing_keys
-from ...health import Health, health_of
+from ...health import Health
 from ...results import metric_names, summaries_of
 from ...run_view import RunView
 from ...wording import plural
@@ -16,7 +16,7 @@ from ..editing import edit_buttons, undo_bar
 from ..elements import chosen, html, keep_current, widget
 from ..markup import address, link, tag
 from ..routes.series import MAX_RUNS
-from ..run_table import HEALTH_SECONDS, run_table, sort_runs
+from ..run_table import run_table, sort_runs
 from ..source import Source
 
 PAGE_SIZE = 50
@@ -35,7 +35,7 @@ def show(source: Source) -> None:
             key="where",
             bind="query-params",
             type="search",
-            live="400ms",
+            live=True,
             label_visibility="collapsed",
             placeholder="Filter: a name, lr < 0.01, val/accuracy > 0.9, tag:baseline, health:error",
         )
@@ -49,12 +49,12 @@ def show(source: Source) -> None:
             html(markup.notices([f"{error} Showing every run."]))
         where = ""
     order = st.query_params.get("sort", "")
-    matching = sort_runs(matching, order)
+    matching = sort_runs(source, matching, order)
     pages = range(1, (len(matching) - 1) // PAGE_SIZE + 2)
     page = int(chosen("page", [str(number) for number in pages], "1"))
     shown = matching[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
     examined = matching if order.endswith("health") else shown
-    healths = health_of(examined, HEALTH_SECONDS)
+    healths = source.health(examined)
     ticked = _table(shown, matching, healths, order)
     _footer(len(matching), len(runs), page, len(pages))
     with actions:
@@ -62,7 +62,7 @@ def show(source: Source) -> None:
     with messages:
         undo_bar(source)
     keep_current(
-        lambda: (_version(source.runs(project)), health_of(examined, HEALTH_SECONDS)),
+        lambda: (_version(source.runs(project)), source.health(examined)),
         (_version(runs), healths),
     )
 

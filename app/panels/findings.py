@@ -61,10 +61,10 @@ def _onward(run: RunView, finding: Finding) -> Markup | None:
 
 
 def _evidence(key: str, run: RunView, finding: Finding) -> None:
-    summaries = summaries_of([run], finding.series[:2])[run.id].values()
-    # What explodes or vanishes is a flat line and a wall on a linear axis.
-    wide = all(each.min and each.max and each.max > 1000 * each.min > 0 for each in summaries)
-    grid(key, [run], series=finding.series[:2], view={"outliers": True, "smooth": 0, "ylog": wide})
+    # What explodes or vanishes is a flat line and a wall on a linear axis, and a spike is the outlier itself.
+    wide = finding.kind in ("exploding_gradients", "vanishing_gradients")
+    view = {"ylog": wide, "outliers": wide or finding.kind == "loss_spike"}
+    grid(key, [run], series=finding.series[:2], view=view)
 
 
 def _prose(text: str) -> Markup:

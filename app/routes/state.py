@@ -7,7 +7,6 @@ from starlette.responses import Response
 
 from ...filters import FilterError, select
 from ...grouping import differing_keys
-from ...health import health_of
 from ...run_view import RunView
 from ...wording import setting
 from ..badges import health_label
@@ -20,7 +19,6 @@ from .series import MAX_RUNS
 
 NEWEST = 10
 LISTED = 200
-HEALTH_SECONDS = 0.25
 
 
 def state(source: Source, fields: Fields) -> Response:
@@ -56,7 +54,7 @@ def health(source: Source, fields: Fields) -> Response:
     """The health of `runs`, for as many as a moment allows, and the findings to mark on those `charted`."""
     runs = source.find(fields.items("runs", str, MAX_RUNS + LISTED))
     charted = fields.items("charted", str, MAX_RUNS)
-    healths = health_of(runs, HEALTH_SECONDS)
+    healths = source.health(runs)
     parts = {}
     for run in runs:
         found = healths[run.id]

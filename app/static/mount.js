@@ -1,4 +1,4 @@
-/** The one Streamlit component. `data.widget` names what it shows, and `data.props` is passed on. */
+/** The one Streamlit component. Its data is JSON: the `widget` to show, and the `props` to give it. */
 
 import { el } from "./base/dom.js";
 import { currentTheme } from "./base/theme.js";
@@ -18,17 +18,19 @@ const mounted = new WeakMap();
 
 /**
  * Streamlit calls this again whenever the data or the theme changes.
- * @param {{data: any, parentElement: HTMLElement, setStateValue: (key: string, value: any) => void}} component
+ * @param {{data: Uint8Array, parentElement: HTMLElement, setStateValue: (key: string, value: any) => void}} component
  */
 export default function mount({ data, parentElement, setStateValue }) {
+  const text = new TextDecoder().decode(data);
+  const { widget: kind, props } = JSON.parse(text);
   let entry = mounted.get(parentElement);
   if (!entry) {
-    const root = parentElement.appendChild(el(`div.gw.gw-${data.widget}`));
-    entry = { root, widget: new WIDGETS[data.widget](root, setStateValue), shown: "" };
+    const root = parentElement.appendChild(el(`div.gw.gw-${kind}`));
+    entry = { root, widget: new WIDGETS[kind](root, setStateValue), shown: "" };
     mounted.set(parentElement, entry);
   }
-  const showing = currentTheme() + JSON.stringify(data.props);
-  if (showing !== entry.shown) entry.widget.update(data.props);
+  const showing = currentTheme() + text;
+  if (showing !== entry.shown) entry.widget.update(props);
   entry.shown = showing;
   const { root, widget } = entry;
   return () => {

@@ -125,6 +125,9 @@ def test_a_spike_in_a_million_steps_is_marked_and_zooms_to_its_step(site, page):
     expect(chart.readout().locator("b")).to_have_text("37.25")
     page.get_by_role("button", name="Reset zoom").click()
     eventually(lambda: chart.layout("xaxis.range")[1] > 999_000)
+    chart.drag(1000, 500_000)
+    page.mouse.dblclick(*chart.position(200_000))
+    eventually(lambda: chart.layout("xaxis.range")[1] > 999_000)
 
 
 def test_the_y_axis_leaves_out_a_diverged_run_but_no_series_that_is_merely_larger(site, page):
@@ -224,6 +227,8 @@ def test_the_view_and_a_runs_colour_survive_a_visit_to_other_pages(site, page):
     page.get_by_role("link", name="Workspace").click()
     expect(page.get_by_role("checkbox", name="seed-0")).not_to_be_checked()
     expect(page.locator(".gw-toolbar output")).to_have_text("0.5")
+    page.get_by_role("link", name="Workspace").click()  # Streamlit now clears the address
+    page.wait_for_url(lambda url: "smooth=0.5" in url)
     page.emulate_media(color_scheme="dark")
     eventually(lambda: Chart(page, "*/accuracy").traces()[0]["line"]["color"] != colour)
 

@@ -64,7 +64,7 @@ def test_all_three_are_on_one_chart(server, page):
     assert sorted(run.status for run in runs) == ["finished", "finished", "imported"]
     assert drawn == {run.id: run.series("train/loss").values.tolist() for run in runs}
     assert {len(values) for values in drawn.values()} == {16}
-    assert len(Chart(page, "grad_norm/total").traces()) == 2
+    assert len(Chart(page, "grad_norm/total").traces(series="grad_norm/total")) == 2
 
 
 def test_the_two_frameworks_are_compared_by_config_metric_and_class(server, page):

@@ -88,6 +88,16 @@ export function shorten(text, length) {
 }
 
 /**
+ * What sets one series apart from the others on its chart: its scope, or else its last part.
+ * @param {string[]} series
+ * @param {number} index
+ */
+export function distinction(series, index) {
+  const parts = series.map((name) => name.split("/"));
+  return parts[index].at(parts.every(([scope]) => scope === parts[0][0]) ? -1 : 0) ?? "";
+}
+
+/**
  * Plotly reads HTML in names and labels.
  * @param {string} text
  */

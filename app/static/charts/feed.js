@@ -135,17 +135,18 @@ export class Feed extends EventTarget {
     this.#healthDue = Number.POSITIVE_INFINITY;
     const ids = [...new Set([...this.runs, ...this.list.rows].map((run) => run.id))];
     const charted = this.runs.map((run) => run.id);
-    let wait = HEALTH_MS;
+    let pending = false;
     try {
       const answer = await (await post("health", { runs: ids, charted, have: this.#healthDigests })).json();
-      if (answer.pending) wait = 0;
+      pending = answer.pending;
       Object.assign(this.#healthDigests, answer.digests);
       Object.assign(this.health, answer.parts);
       if (Object.keys(answer.parts).length) this.#announce(["health"]);
     } catch {
       // The next poll of the state says what is wrong with the server.
     }
-    this.#healthDue = performance.now() + wait;
+    this.#healthDue = performance.now() + HEALTH_MS;
+    if (pending && !this.#stopped) this.#checkHealth();
   }
 
   /** @type {Record<string, string>} */ #healthDigests = {};

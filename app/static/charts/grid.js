@@ -115,6 +115,9 @@ export class Grid {
     this.feed.addEventListener("change", (event) => this.#follow(/** @type {CustomEvent} */ (event).detail), {
       signal,
     });
+    // When Streamlit writes the address, as on a click in the menu, it leaves our parameters out.
+    const keeper = setInterval(() => this.view.write(), 1000);
+    signal.addEventListener("abort", () => clearInterval(keeper));
     const leaveFullScreen = (/** @type {KeyboardEvent} */ event) => {
       if (event.key === "Escape" && this.view.state.full) this.view.set({ full: "" });
     };

@@ -10,6 +10,7 @@ import { Card } from "./card.js";
 import { lowerBound } from "./points.js";
 
 const LIVE_MS = 2000;
+const DOUBLE_CLICK_MS = 300;
 
 export class HeatmapCard extends Card {
   /** @type {{rows: string[], total: number, columns: Record<string, Float64Array>} | null} */
@@ -163,12 +164,19 @@ export class HeatmapCard extends Card {
 
   /** A click on a row pins that layer's curve. Plotly covers the page during a press, so no click arrives. */
   #openOnClick() {
+    let [pending, lastPress] = [0, Number.NEGATIVE_INFINITY];
     this.body.addEventListener("pointerdown", (/** @type {PointerEvent} */ down) => {
+      // A double click resets the zoom, and pins nothing.
+      const double = down.timeStamp - lastPress < DOUBLE_CLICK_MS;
+      lastPress = down.timeStamp;
+      clearTimeout(pending);
+      if (double) return;
       const name = this.#map?.rows[this.#row];
       const release = (/** @type {PointerEvent} */ up) => {
         const still = Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) < 3;
         const { view } = this.grid;
-        if (still && name && !view.state.pin.includes(name)) view.toggle("pin", name);
+        if (!still || !name || view.state.pin.includes(name)) return;
+        pending = setTimeout(() => view.toggle("pin", name), DOUBLE_CLICK_MS);
       };
       if (!this.crosshair.hidden && this.grid.complete)
         addEventListener("pointerup", release, { once: true });

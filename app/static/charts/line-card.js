@@ -1,6 +1,7 @@
 /** A chart of curves. */
 
 import { el, fill } from "../base/dom.js";
+import { distinction } from "../base/format.js";
 import { currentTheme } from "../base/theme.js";
 import { valueAt, xAxis } from "./axes.js";
 import { Card } from "./card.js";
@@ -118,7 +119,7 @@ export class LineCard extends Card {
   #title() {
     const { title, series, aliases, unit, note } = this.spec;
     const key = (/** @type {string} */ name, /** @type {number} */ style) =>
-      el(`span.gw-key.gw-key-${style % 4}`, { title: name }, name.split("/")[0]);
+      el(`span.gw-key.gw-key-${style % 4}`, { title: name }, distinction(series, style));
     fill(
       this.heading,
       el("h3", { title: [...series, ...aliases].join("\n") }, title),

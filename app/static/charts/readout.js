@@ -1,7 +1,7 @@
 /** What the crosshair says: every run's value at one place on the x axis. */
 
 import { dot, el } from "../base/dom.js";
-import { count, quantity } from "../base/format.js";
+import { count, distinction, quantity } from "../base/format.js";
 import { fraction } from "./axes.js";
 
 /** @typedef {import("./lines.js").Line} Line */
@@ -91,7 +91,7 @@ export function valueTable({ spec, lines, at, slack, full }) {
     const cells = styles.map((style) => cell(points.find(({ line }) => line.style === style)));
     return el("tr", {}, name, cells);
   });
-  const scopes = styles.map((style) => el("td", {}, el("small", {}, spec.series[style].split("/")[0])));
+  const scopes = styles.map((style) => el("td", {}, el("small", {}, distinction(spec.series, style))));
   const head = spec.series.length > 1 && el("tr", {}, el("th"), scopes);
   const more = owners.length > rows.length && el("p", {}, `and ${owners.length - rows.length} more`);
   return rows.length ? [el("table", {}, head, rows), more] : [];

@@ -123,7 +123,7 @@ export class View extends EventTarget {
     if (!this.inAddress) return;
     // Browsers refuse more than a few history changes a second, which a dragged slider would exceed.
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#write(), "smooth" in changes || "charts" in changes ? 150 : 0);
+    this.#timer = setTimeout(() => this.write(), "smooth" in changes || "charts" in changes ? 150 : 0);
   }
 
   /**
@@ -160,15 +160,20 @@ export class View extends EventTarget {
     this.set({ charts });
   }
 
-  #write() {
-    if (location.pathname !== this.#page) return;
+  /** Puts the view into the address, unless it is there. */
+  write() {
+    if (!this.inAddress || location.pathname !== this.#page) return;
     const parameters = new URLSearchParams(location.search);
     for (const [key, field] of Object.entries(FIELDS)) {
       parameters.delete(key);
       if (JSON.stringify(this.state[key]) === JSON.stringify(field.initial)) continue;
       for (const value of field.write(this.state[key])) parameters.append(key, value);
     }
-    history.replaceState({}, "", parameters.size ? `?${query(parameters)}` : location.pathname);
+    const [now, wanted] = [new URLSearchParams(location.search), new URLSearchParams(parameters)];
+    for (const each of [now, wanted]) each.sort();
+    if (String(now) !== String(wanted)) {
+      history.replaceState({}, "", parameters.size ? `?${query(parameters)}` : location.pathname);
+    }
     if (location.pathname.endsWith("/")) workspaceSearch = location.search;
   }
 }
