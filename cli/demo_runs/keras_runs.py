@@ -69,7 +69,7 @@ def with_bad_batch(name: str, step: int) -> gradwatch.Run:
 
 def log_of_zero(name: str) -> gradwatch.Run:
     """A GradientTape loop with a loss written by hand, which is NaN once a probability rounds to 0."""
-    setting = Setting(hidden=128, lr=0.03)
+    setting = Setting(hidden=128, lr=0.04)
     training, held_out = digits.load()
     model, optimizer = network(setting), keras.optimizers.Adam(setting.lr)
 

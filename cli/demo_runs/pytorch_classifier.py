@@ -39,7 +39,7 @@ class Classifier:
         self.images, self.labels = torch.tensor(training.images), torch.tensor(training.labels)
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        for indices in torch.randperm(len(self.labels)).split(self.setting.batch_size):
+        for indices in torch.split(torch.randperm(len(self.labels)), self.setting.batch_size):
             yield self.images[indices], self.labels[indices]
 
     def train(self, run: gradwatch.Run) -> gradwatch.Run:
@@ -69,6 +69,6 @@ class Classifier:
         images, labels = torch.tensor(held_out.images), torch.tensor(held_out.labels)
         self.model.eval()
         with torch.no_grad(), run.validation("multiclass", classes=digits.CLASSES) as val:
-            for batch, targets in zip(images.split(256), labels.split(256), strict=True):
+            for batch, targets in zip(torch.split(images, 256), torch.split(labels, 256), strict=True):
                 logits = self.model(batch)
                 val.update(logits, targets, loss=nn.functional.cross_entropy(logits, targets))

@@ -34,7 +34,7 @@ def train(name: str, lr: float) -> gradwatch.Run:
         run.watch(generator, draws, name="generator", every=25)
         run.watch(critic, judges, name="discriminator", every=25)
         for epoch in range(1, setting.epochs + 1):
-            for real in run.batches(images[torch.randperm(len(images))].split(setting.batch_size)):
+            for real in run.batches(torch.split(images[torch.randperm(len(images))], setting.batch_size)):
                 fake = generator(torch.randn(len(real), _NOISE))
                 critic_loss = _step(judges, _surprise(critic(real)) + _surprise(-critic(fake.detach())))
                 generator_loss = _step(draws, _surprise(critic(fake)))

@@ -8,6 +8,7 @@ import keras
 
 from ..gradients import DEFAULT_EVERY
 from ..gradients.evidence import note_training_mode
+from ..recorder import Recorder
 from ..run import Run, Task
 from . import following
 from .passes import Choices, Pass
@@ -49,7 +50,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         # A wrong argument fails here, not after the first epoch.
         self._choices.validation(run, "val" if scope is None else scope, "multiclass", "logits", None)
         run._watches.reporter(name, every)
-        self._run, self._recorder = run, run._recorder
+        self._run = run
         self._scope, self._name, self._every = scope, name, every
         self._training: Training | None = None
         self._evaluation: Evaluation | None = None
@@ -124,6 +125,11 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
                     )
         self._end_pass()
         self._pause.close()
+
+    @property
+    def _recorder(self) -> Recorder:
+        # Not an attribute: tuners copy their callbacks, and a run knows how to be copied.
+        return self._run._recorder
 
     @property
     def _active(self) -> bool:

@@ -53,7 +53,7 @@ class LoopSteps:
             since, self._caught_up = self._caught_up, time.time()
             gap = (self._caught_up - since) / len(feeds)
             for index, feed in enumerate(feeds, 1):
-                moments.add(feed and Moment(next(steps), since + index * gap))
+                moments.add(Moment(next(steps), since + index * gap) if feed else None)
 
 
 def _key(feed: Feed) -> str:

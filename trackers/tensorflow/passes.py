@@ -76,7 +76,7 @@ class Pass:
                 self._validation(name, head).update(*head.unmasked(), loss=None if name else loss)
             if loss is not None and "" not in heads:
                 self._validation("", None).update(loss=loss, count=samples)
-        except (TypeError, ValueError, IndexError) as error:
+        except Exception as error:  # noqa: BLE001  # a pass that lacks one batch would give wrong figures
             self._fail(error)
 
     def finish(self, logs: Mapping[str, Any] | None) -> None:
@@ -86,7 +86,7 @@ class Pass:
             for name, validation in self._validations.items():
                 validation.__exit__(None, None, None)
                 own = own if name else validation.result
-        except (TypeError, ValueError) as error:
+        except Exception as error:  # noqa: BLE001  # the user's own metrics run here
             self._fail(error)
         if self.samples and not self._updated:
             self._recorder.warn_once(

@@ -38,7 +38,7 @@ class Training:
             feed.gauge.in_fit = True
         # Every replica patches with the same object, so that it runs once.
         self._arounds = {each: partial(feed.gauge.apply, each) for each, feed in self._feeds.items()}
-        self._first_call = True
+        self._first_call, self._traced = True, False
         self._seen = False  # whether the function has ever come through `_step`
         self.function = StepFunction(model, "train", self._step, self._drive)
 
@@ -71,11 +71,13 @@ class Training:
             wait, size = time.time() - began, samples_in(self._model, batch)
             iterator = iter([batch])
         if self._first_call:
-            self._first_call, wait = False, None
+            self._first_call, wait = False, None  # mostly the pipeline's start-up
+        if self._traced:
+            logs = self.function.run(iterator)
+        else:
             with self._recorder.paused():  # tracing is no step time
                 logs = self.function.run(iterator)
-        else:
-            logs = self.function.run(iterator)
+            self._traced = True
         with self._guard():
             self._settle(logs, began, wait, size)
         return logs

@@ -1,5 +1,6 @@
 """Resumes, interruptions, saving, and what is left of `KerasCallback` afterwards."""
 
+import copy
 import json
 import os
 import pickle
@@ -129,7 +130,7 @@ def test_a_model_saves_and_pickles_during_training_and_nothing_is_left_after_it(
     fit(model, validation_data=data(), callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=save)])
 
     assert during == ["train_function"]
-    assert [same_weights(model, copy) for copy in copies] == [True, True]
+    assert [same_weights(model, each) for each in copies] == [True, True]
     assert len(copies[0].optimizer.variables) == len(model.optimizer.variables) == 10
     assert patches_on(model) == []
     assert not {"train_step", "test_step", "compute_loss", "compute_metrics"} & set(vars(model))
@@ -179,6 +180,13 @@ def test_the_scale_of_inputs_is_taken_after_the_models_own_rescaling():
     [note] = evidence(run, "input_scale")
     assert (note.data["layer"], note.data["normalized"]) == ("dense", False)
     assert note.data["max_abs"] == pytest.approx(5 * np.abs(x).max())
+
+
+def test_a_copy_of_the_callback_logs_to_the_same_run():
+    with gradwatch.start() as run:
+        compiled().fit(*data(16), callbacks=copy.deepcopy([gradwatch.KerasCallback(run)]), **OPTIONS)
+
+    assert len(stored(run).series("train/loss")) == 1
 
 
 def test_a_run_that_is_not_enabled_leaves_the_model_alone(db_path):
