@@ -3,13 +3,13 @@ VENV := $(CURDIR)/.venv
 BIN := .venv/bin
 export PATH := $(PATH):$(VENV)/tools/bin
 
-.PHONY: demo test lint typecheck format bench
+.PHONY: demo test lint typecheck format bench bytecode
 
 demo: .venv/demo-installed
 	$(BIN)/python run_dashboard.py --demo
 
 # Each worker gets one thread, or the frameworks' pools would fight over the cores.
-test: .venv/test-installed lint typecheck
+test: bytecode lint typecheck
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/test-installed
@@ -18,8 +18,8 @@ lint: .venv/test-installed
 	npm run --silent lint
 
 format: .venv/test-installed
-	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
 
 # mypy needs the folders in the shape in which they are installed.
 TYPECHECK ?= build/typecheck
@@ -28,8 +28,12 @@ typecheck:
 	@ln -s "$(CURDIR)"/api/*.py $(foreach folder,analysis app cli db formats trackers,"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
 	cd $(TYPECHECK) && "$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p gradwatch
 
-bench: .venv/test-installed
+bench: bytecode
 	$(BIN)/python -m benchmarks.speed
+
+# As pip does for a wheel. Where Python may write no bytecode, each process would otherwise compile the source.
+bytecode: .venv/test-installed
+	@$(BIN)/python -m compileall -q analysis api app cli db formats trackers
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "gradwatch needs Python 3.11 or later: make PYTHON=python3.11 ..." >&2; exit 2; }

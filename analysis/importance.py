@@ -1,6 +1,5 @@
 """How much one parameter of a sweep matters to its result."""
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -26,9 +25,9 @@ def effect(settings: Sequence[Hashable], results: Sequence[float]) -> Effect:
     the number of levels (epsilon squared), or a parameter that differs in every run would explain it all.
     """
     ranks = _ranks(results)
-    numbers = [float(value) for value in settings if isinstance(value, int | float)]
+    numbers = [float(value) for value in settings if isinstance(value, int | float) and abs(value) < 1e300]
     correlation = None
-    if len(numbers) == len(settings) and len(set(numbers)) > 1 and not any(map(math.isnan, numbers)):
+    if len(numbers) == len(settings) and len(set(numbers)) > 1:
         own = _ranks(numbers)
         bins = min(MOST_BINS, max(2, len(numbers) // 4))
         few = len(set(numbers)) <= min(MOST_BINS, len(numbers) // 2)

@@ -6,7 +6,7 @@ SciPy is imported on first use: it takes longer to load than the rest of the pac
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, mean, variance
 
 CONFIDENCE = 0.95
 
@@ -54,11 +54,11 @@ def estimate_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> Es
 
     With two seeds, the normal approximation would be 6.5 times too narrow.
     """
-    mean = fmean(values)
+    centre = mean(values)
     if len(values) < 2:
-        return Estimate(mean, None, len(values))
+        return Estimate(centre, None, len(values))
     reach = student_quantile(len(values) - 1, confidence) * math.sqrt(_squared_error(values))
-    return Estimate(mean, Interval(mean - reach, mean + reach), len(values))
+    return Estimate(centre, Interval(centre - reach, centre + reach), len(values))
 
 
 def welch_test(
@@ -70,7 +70,7 @@ def welch_test(
     """
     from scipy.special import stdtr
 
-    difference = fmean(values) - fmean(baseline)
+    difference = mean(values) - mean(baseline)
     if min(len(values), len(baseline)) < 2:
         return Difference(difference, None, None)
     ours, theirs = _squared_error(values), _squared_error(baseline)

@@ -11,7 +11,7 @@ import streamlit as st
 from ..errors import GradwatchError
 from ..run_view import RunView
 from .assets import STATIC
-from .markup import Content, tag
+from .markup import Content, join
 
 REFRESH_SECONDS = 2
 
@@ -31,7 +31,8 @@ def widget(name: str, key: str, props: dict[str, Any] | None = None, **callbacks
 
 def html(*content: Content) -> None:
     # Streamlit dedents the text and drops blank lines' spaces, which would alter a traceback.
-    st.html(str(tag("div", *content)).replace("<div>", '<div class="gw">', 1).replace("\n", "&#10;"))
+    text = f'<div class="gw">{join(*content)}</div>'.replace("\n", "&#10;")
+    st.html(text.encode(errors="backslashreplace").decode())  # a path in a config may not be valid Unicode
 
 
 def grid(key: str, runs: Sequence[RunView] | None, **props: Any) -> None:

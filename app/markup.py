@@ -34,7 +34,7 @@ def tag(selector: str, *children: Content, **attributes: object) -> Markup:
 def address(page: str, /, **parameters: object) -> str:
     """A relative address. With no `page`, a click changes these parameters and keeps the others."""
     given = {key: value for key, value in parameters.items() if value is not None}
-    return f"{page}?{urlencode(given, doseq=True, safe=',/:')}"
+    return f"{page}?{urlencode(given, doseq=True, safe=',/:', errors='backslashreplace')}"
 
 
 def link(href: str, *children: Content, title: str | None = None) -> Markup:

@@ -92,7 +92,7 @@ def _start(db: str | None, flags: list[str], token: str | None) -> _Server:
         environment["GRADWATCH_DB"] = db
     elif db is not None:
         flags = [*flags, f"--db={db}"]
-    command = [sys.executable, "-c", _SERVER, "ui", "--no-browser", "--port=0", *flags]
+    command = [sys.executable, "-P", "-c", _SERVER, "ui", "--no-browser", "--port=0", *flags]
     with tempfile.TemporaryFile() as errors:
         # In its own session, so that interrupting a cell does not stop it.
         process = subprocess.Popen(

@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
 from .. import __version__
@@ -60,8 +59,6 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     # Only the chosen command is imported, which keeps each one quick to start.
     for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
-        if find_spec(f".{_COMMANDS[name]}", __name__) is None:
-            continue
         module = import_module(f".{_COMMANDS[name]}", __name__)
         command = commands.add_parser(name, help=module.HELP, description=module.HELP)
         module.add_arguments(command)

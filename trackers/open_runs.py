@@ -12,6 +12,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, Protocol
 
+from ..db.limits import storable
 from ..db.model import Ending
 from .exit_calls import ExitCalls, stack
 
@@ -100,7 +101,7 @@ def ending_of(run: OpenRun, error: BaseException | None) -> Ending:
         return Ending("interrupted", now)
     if error is None or isinstance(error, GeneratorExit):
         return Ending("finished", now)
-    return Ending("failed", now, "".join(traceback.format_exception(error))[-_MAX_ERROR_LENGTH:])
+    return Ending("failed", now, storable("".join(traceback.format_exception(error))[-_MAX_ERROR_LENGTH:]))
 
 
 def own_error(run: OpenRun, error: BaseException | None) -> BaseException | None:

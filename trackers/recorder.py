@@ -316,6 +316,7 @@ class Recorder:
             if self.finished:
                 if self._result is None and self._outlet and self._ending:
                     # A signal's handler has interrupted this very method, and the process may not return.
+                    self._ticker.stop()
                     return self._outlet.close(self._ending, timeout)
                 return bool(self._result)
             complete = self._gather(timeout)

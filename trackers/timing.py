@@ -6,6 +6,7 @@ from typing import Protocol
 # Steps faster than this share a point, their mean, so that timing stays cheap in the tightest loop.
 _WINDOW = 0.01
 _HELD_FOR = 0.5  # seconds; points written together cost a real training step less than one each
+_VOTES = 3
 _FLOAT32 = struct.Struct("f")
 
 
@@ -31,6 +32,7 @@ class StepTimer:
         self._window_samples = 0
         self._last_load = (0.0, 0.0, 0)  # its end, its length and its samples
         self._assigned_at = 0.0
+        self._loads_first = 0
         self._first = False
         self._seen_when_assigned: tuple[object, int] = (None, 0)  # a `latest`, and the samples up to it
 
@@ -70,7 +72,10 @@ class StepTimer:
         """The loop has set the step at the top of an iteration."""
         end, seconds, samples = self._last_load
         # In `for batch in batches: run.step = ...` the batch just fetched belongs to the step that begins.
-        early = samples if now - end < end - seconds - self._assigned_at else 0
+        # Only the gaps tell such a loop from one that assigns first, and one pause must not outvote the rest.
+        vote = 1 if now - end < end - seconds - self._assigned_at else -1
+        self._loads_first = max(-_VOTES, min(self._loads_first + vote, _VOTES))
+        early = samples if self._loads_first > 0 and end > self._assigned_at else 0
         self._assigned_at = now
         if self._first or new < old:
             self._first = False

@@ -125,7 +125,7 @@ def _actions(
     edit_buttons(source, ticked)
 
 
-def _csv(runs: Sequence[RunView]) -> str:
+def _csv(runs: Sequence[RunView]) -> bytes:
     from ...transfer import csv_text  # slow to import, and seldom needed
 
     summaries = summaries_of(runs, diagnostics=False)
@@ -154,4 +154,4 @@ def _csv(runs: Sequence[RunView]) -> str:
         ]
         for run in runs
     )
-    return csv_text([header, *rows])
+    return csv_text([header, *rows]).encode(errors="backslashreplace")

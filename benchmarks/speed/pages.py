@@ -16,7 +16,7 @@ OUR_CHART = "document.querySelector('[data-chart] .scatterlayer .js-line')"
 THEIR_CHART = """[...document.querySelectorAll('scalar-card')].some(
     (card) => card.querySelector('canvas') && !card.querySelector('mat-spinner'))"""
 OUR_TABLE = """document.querySelectorAll('table[aria-label=Runs] tbody tr').length === 50
-    && !document.querySelector('table[aria-label=Runs] .health-pending')"""
+    && !document.querySelector('table[aria-label=Runs] .health.pending')"""
 
 
 def load(page, address, condition):

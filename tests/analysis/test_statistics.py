@@ -38,6 +38,10 @@ def test_without_a_measure_of_noise_significance_is_unknown(ours, theirs):
     assert difference.value == np.mean(ours) - np.mean(theirs)
 
 
+def test_the_largest_floats_have_a_mean():
+    assert estimate_mean([1.7e308, 1.7e308]).mean == 1.7e308
+
+
 def test_one_repeat_has_no_interval():
     assert estimate_mean([0.5]).interval is None
 

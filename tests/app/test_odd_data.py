@@ -42,7 +42,9 @@ def site(tmp_path_factory):
     ids["long"] = writer.add(
         MARKUP, LONG, series, config=config, group="-2+3", tags=["+cmd"], records=[histogram]
     )
-    writer.add(MARKUP, "=HYPERLINK(1)", series, config={MARKUP: LONG})
+    writer.add(
+        MARKUP, "=HYPERLINK(1)", series, config={MARKUP: LONG, "bytes\udc80": "path\udc80", "big": 10**400}
+    )
     writer.close()
     with gradwatch.start(
         MARKUP, name=MARKUP, db=db, config={MARKUP: MARKUP}, tags=[MARKUP], group=MARKUP

@@ -104,7 +104,7 @@ def test_one_bad_chunk_does_not_hide_the_rest(caplog):
     assert "'x' in run long are damaged" in caplog.text
 
 
-def test_text_stays_text():
+def test_text_stays_text(caplog):
     odd = "'; DROP TABLE runs; -- %_ \\ 損失 <b>" + "𝕏" * 450
     config = {odd: "nul \0 and \udc80", "nan": math.inf, "big": 10**30}
     with (
@@ -118,6 +118,7 @@ def test_text_stays_text():
     assert (stored.name, stored.tags, stored.config, stored.status) == (odd, [odd], config, "failed")
     assert stored.series(odd).values.tolist() == [1]
     assert stored.records("text", odd)[0].data == {"text": "nul \0"}
+    assert rb"bad \x00 \udc80" in caplog.text.encode()
 
 
 def test_a_shared_name_is_an_error_that_lists_the_ids():

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 from support.programs import launch
@@ -154,6 +156,7 @@ def test_iterations_before_a_resumed_runs_first_log_count_their_samples_once():
         with attempt() as run:
             for step, _ in enumerate(run.batches([np.zeros(10)] * (30 - first)), first):
                 run.step = step
+                time.sleep(0.002)  # the step's work
                 if step % 10 == 9:
                     run.log({"x": 1})
         assert points("time/samples_seen")[-1] == (29, 300)

@@ -59,6 +59,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
         self._follower.end()
 
     def _between(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Keep evaluating and saving out of the step's time and its wait for input."""
         if control.should_evaluate or control.should_save:
             self._follower.pause()
         else:

@@ -23,7 +23,9 @@ def check(history: History) -> Iterator[Finding]:
     if memory is not None:
         limit = f" of {size(history.memory_limit)}" if history.memory_limit else ""
         when += f", with {size(memory.last)}{limit} of memory in use at the last reading"
-    if cause := _last_words(history.error or ""):
+    cause = _last_words(history.error or "")
+    # A killed run's error is a crash report, or else only the remark that it was killed.
+    if cause and (history.status == "failed" or _EXCEPTION.fullmatch(cause)):
         title = f"The run crashed: {cause[:80]}"
         message = f"The run ended {when}: {cause.rstrip('.')}. Its traceback shows where."
     else:

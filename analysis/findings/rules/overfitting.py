@@ -41,8 +41,7 @@ def _turn(history: History, train: Curve, held: Curve) -> Finding | None:
     recent = after[-max(_PASSES_AFTER, len(after) // 4) :]
     # One lucky pass must not make all the others look bad.
     low = np.sort(held.values)[:2].mean() if len(held) >= 8 and best else held.values[best]
-    level = recent.level()
-    rise = level - low
+    rise = recent.level() - low
     if best >= 2 and np.ptp(held.values[[best - 2, best - 1, best + 1, -1]]) < rise / 2:
         return None  # level on both sides of it
     if rise <= max(_SLIGHT_RISE * abs(low), 2.5 * after.noise()) or recent.values.min() <= low:
@@ -52,9 +51,10 @@ def _turn(history: History, train: Curve, held: Curve) -> Finding | None:
         return None
     step = held.step(best)
     message = (
-        f"`{held.name}` was best at step {step:,}, at {number(held.values[best])}, and has risen to "
-        f"{number(level)} over {counted(len(after), 'pass')}, while `{train.name}` fell from {number(then)} "
-        f"to {number(now)}. Use the checkpoint of that step, or add data, augmentation or regularisation."
+        f"`{held.name}` was best at step {step:,}, at {number(held.values[best])}, and is "
+        f"{number(held.values[-1])} {counted(len(after), 'pass')} later, while `{train.name}` fell from "
+        f"{number(then)} to {number(now)}. Use the checkpoint of that step, or add data, augmentation or "
+        "regularisation."
     )
     clear = rise >= max(_RISE * abs(low), _OF_THE_START * abs(opening(train)))
     severity: Severity = "warning" if clear else "info"

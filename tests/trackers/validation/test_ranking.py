@@ -80,7 +80,7 @@ def test_multiclass_is_within_the_stored_bound(count, width, scale):
     assert_within_bounds(val, oracle("multiclass", scale * outputs, targets))
 
 
-@pytest.mark.parametrize(("width", "limit"), [(16, 0.0005), (17, 0.001), (257, 0.006)])
+@pytest.mark.parametrize(("width", "limit"), [(16, 0.0005), (17, 0.001), (257, 0.002)])
 def test_a_model_at_chance_stays_within_the_documented_limit(width, limit):
     rng = np.random.default_rng(0)
     outputs, targets = rng.normal(size=(20_000, width)), rng.integers(0, 10, 20_000)
@@ -91,6 +91,12 @@ def test_a_model_at_chance_stays_within_the_documented_limit(width, limit):
     bounds = val.records[0]["error_bounds"]
     assert 0 < bounds["auroc"] <= limit
     assert all(abs(val.result[name] - expected[name]) <= min(bounds[name], 0.001) for name in RANKING)
+
+
+def test_many_classes_of_equal_size_have_a_bound_under_a_thousandth_even_at_chance():
+    rng = np.random.default_rng(0)
+    outputs, targets = rng.normal(size=(9000, 257)), np.arange(9000) % 257
+    assert_within_bounds(validate("multiclass", outputs, targets), oracle("multiclass", outputs, targets))
 
 
 def test_a_small_set_is_exact_and_says_so():

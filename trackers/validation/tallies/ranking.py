@@ -20,7 +20,7 @@ _MOST_CURVES = 20
 _TOLERANCES = {
     16: Tolerance(of_rank=0.001, of_all=0.0005, exact_up_to=16384),
     256: Tolerance(of_rank=0.004, of_all=0.001, exact_up_to=2048),
-    MOST_CLASSES: Tolerance(of_rank=0.024, of_all=0.006, exact_up_to=1024),
+    MOST_CLASSES: Tolerance(of_rank=0.008, of_all=0.002, exact_up_to=1024),
 }
 
 
