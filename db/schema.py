@@ -6,6 +6,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     ForeignKey,
     Index,
@@ -14,6 +15,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    event,
 )
 
 from .column_types import FloatBits, JsonText, SafeText
@@ -66,8 +68,17 @@ runs = Table(
     Column("revision", BigInteger, nullable=False),
     Index("runs_by_project", "project", "number"),
     Index("runs_by_name", "name"),
-    Index("runs_by_source", "source", postgresql_using="hash"),
 )
+_by_source = Index("runs_by_source", runs.c.source)
+
+
+@event.listens_for(runs, "before_create")
+def _hash_sources(_: Table, connection: Connection, **__: Any) -> None:
+    """A source can be too long for PostgreSQL's B-tree. Saying so in `Index` would slow every start by
+    importing that dialect."""
+    if connection.dialect.name == "postgresql":
+        _by_source.dialect_options["postgresql"]["using"] = "hash"
+
 
 attempts = Table(
     "attempts",

@@ -1,12 +1,11 @@
 """What `watch` and `log` add to a training step. Run as a module, it measures one framework.
 
-Two copies of a model, one of them tracked, take turns at short stretches of training, so that both meet
+Two copies of a model, one of them tracked, take turns step by step, so that both meet
 the same noise. The tracker's background threads run during the plain copy's turns too, which hides their
 cost, so their CPU time is reported beside it.
 """
 
 import json
-import statistics
 import subprocess
 import sys
 import threading
@@ -20,17 +19,16 @@ from gradwatch.trackers.gradients import DEFAULT_EVERY
 
 from .report import print_table
 
-STRETCH = DEFAULT_EVERY  # steps: one whole period of the sampled series
-MODELS = {"transformer": 20, "convolutional": 20, "tiny MLP": 200}  # turns for each
+PERIOD = DEFAULT_EVERY  # steps, among which one is a sample of every layer
+WARM_UP = 20  # steps, for tracing and for the checks that are made once
+# The model, its batch size, and the periods to measure.
+CASES = [("transformer", 8, 12), ("convolutional", 16, 12), ("tiny MLP", 32, 60), ("transformer", 80, 2)]
 
 
-def data_for(model, scale):
+def data_for(model, size):
     rng = np.random.default_rng(0)
-    size = {"transformer": 16, "convolutional": 32, "tiny MLP": 32}[model] * scale
-    shape = {"transformer": (size, 64, 128), "convolutional": (size, 32, 32, 3), "tiny MLP": (size, 64)}[
-        model
-    ]
-    return rng.normal(size=shape).astype(np.float32), rng.integers(0, 10, size)
+    shape = {"transformer": (64, 128), "convolutional": (32, 32, 3), "tiny MLP": (64,)}[model]
+    return rng.normal(size=(size, *shape)).astype(np.float32), rng.integers(0, 10, size)
 
 
 def torch_trainer(model, x, y, run):
@@ -55,18 +53,17 @@ def torch_trainer(model, x, y, run):
     if run:
         run.watch(net, optimizer)
 
-    def stretch():
+    def step():
         began = time.perf_counter()
-        for _ in range(STRETCH):
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(net(x), y)
-            loss.backward()
-            optimizer.step()
-            if run:
-                run.log({"train/loss": loss})
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(net(x), y)
+        loss.backward()
+        optimizer.step()
+        if run:
+            run.log({"train/loss": loss})
         return time.perf_counter() - began
 
-    return stretch
+    return step
 
 
 def keras_trainer(model, x, y, run):
@@ -88,17 +85,13 @@ def keras_trainer(model, x, y, run):
         h = layers.Dense(64, "relu")(h)
     net = keras.Model(inputs, layers.Dense(10)(layers.Flatten()(h)))
     net.compile(keras.optimizers.Adam(1e-5), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    batches = tf.data.Dataset.from_tensors((x, y)).repeat(STRETCH)
-    return lambda callbacks, epochs: net.fit(
-        batches,
-        epochs=epochs,
-        verbose=0,
-        callbacks=[*([gradwatch.KerasCallback(run)] if run else []), *callbacks],
-    )
+    batches = tf.data.Dataset.from_tensors((x, y))
+    tracking = [gradwatch.KerasCallback(run)] if run else []
+    return lambda turn, steps: net.fit(batches.repeat(steps), verbose=0, callbacks=[turn, *tracking])
 
 
-def keras_turns(plain, tracked, turns):
-    """Each `fit` runs in a thread, and hands over to the other after each epoch."""
+def keras_turns(plain, tracked, steps):
+    """Each `fit` runs in a thread, and hands over to the other before each batch."""
     import keras
 
     permits, times = [threading.Semaphore(1), threading.Semaphore(0)], ([], [])
@@ -106,19 +99,21 @@ def keras_turns(plain, tracked, turns):
     class Turn(keras.callbacks.Callback):
         def __init__(self, who):
             super().__init__()
-            self.who = who
+            self.who, self.began = who, None
 
-        def on_epoch_begin(self, epoch, logs=None):
+        def on_train_batch_begin(self, batch, logs=None):
+            self.on_train_end()
             permits[self.who].acquire()
             self.began = time.perf_counter()
 
-        def on_epoch_end(self, epoch, logs=None):
-            times[self.who].append(time.perf_counter() - self.began)
-            permits[1 - self.who].release()
+        def on_train_end(self, logs=None):
+            if self.began:
+                times[self.who].append(time.perf_counter() - self.began)
+                permits[1 - self.who].release()
 
-    other = threading.Thread(target=plain, args=([Turn(0)], turns))
+    other = threading.Thread(target=plain, args=(Turn(0), steps))
     other.start()
-    tracked([Turn(1)], turns)
+    tracked(Turn(1), steps)
     other.join()
     return times
 
@@ -128,41 +123,36 @@ def background_cpu():
     return sum(t.user_time + t.system_time for t in psutil.Process().threads() if t.id in ours)
 
 
-def measure(framework, model, scale, db):
-    x, y = data_for(model, scale)
-    turns = 2 + max(4, MODELS[model] // scale)
+def measure(framework, model, size, periods, db):
+    x, y = data_for(model, size)
+    steps = WARM_UP + periods * PERIOD + 1
     with gradwatch.start("bench", db=db) as run:
         trainer = torch_trainer if framework == "PyTorch" else keras_trainer
         plain, tracked = trainer(model, x, y, None), trainer(model, x, y, run)
         began, cpu = time.perf_counter(), background_cpu()
         if framework == "PyTorch":
-            times = list(zip(*[(plain(), tracked()) for _ in range(turns)], strict=True))
+            times = list(zip(*[(plain(), tracked()) for _ in range(steps)], strict=True))
         else:
-            times = keras_turns(plain, tracked, turns)
+            times = keras_turns(plain, tracked, steps)
         background = (background_cpu() - cpu) / (time.perf_counter() - began)
-    assert len(gradwatch.open(db).run(run.id).series("grad_norm/total")) == turns * STRETCH
-    plain, tracked = (np.array(each[2:]) for each in times)  # the first turns trace and warm up
+    assert len(gradwatch.open(db).run(run.id).series("grad_norm/total")) == steps
+    plain, tracked = (np.reshape(each[WARM_UP:-1], (periods, PERIOD)).mean(axis=1) for each in times)
     extra = (tracked / plain - 1) * 100
-    error = 1.25 * 1.48 * np.median(abs(extra - np.median(extra))) / len(extra) ** 0.5  # of a median
-    return [
-        statistics.median(plain) / STRETCH * 1e3,
-        f"{np.median(extra):+.1f} ± {error:.1f}",
-        background * 100,
-    ]
+    error = extra.std(ddof=1) / periods**0.5
+    return [plain.mean() * 1e3, f"{extra.mean():+.1f} ± {error:.1f}", background * 100]
 
 
 def overhead(scratch, server):
-    rows = []
-    for framework in ("PyTorch", "Keras"):
-        for model, scale in [*((model, 1) for model in MODELS), ("transformer", 10), ("convolutional", 10)]:
-            command = [sys.executable, "-m", __name__, framework, model, str(scale), scratch / "overhead.db"]
-            done = subprocess.run(command, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr[-3000:]
-            label = model if scale == 1 else f"{model}, ten times the batch"
-            rows.append([framework, label, *json.loads(done.stdout.splitlines()[-1])])
-    header = ["", "model", "ms a step, untracked", "% more when tracked", "background, % of a core"]
+    def row(framework, model, size, periods):
+        arguments = json.dumps([framework, model, size, periods, str(scratch / "overhead.db")])
+        done = subprocess.run([sys.executable, "-m", __name__, arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+        return [framework, model, size, *json.loads(done.stdout.splitlines()[-1])]
+
+    header = ["", "model", "batch", "ms a step, untracked", "% more when tracked", "background, % of a core"]
+    rows = (row(framework, *case) for framework in ("PyTorch", "Keras") for case in CASES)
     print_table("`watch` and `log` with defaults, on the CPU", header, rows)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4])))
+    print(json.dumps(measure(*json.loads(sys.argv[1]))))

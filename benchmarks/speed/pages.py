@@ -55,7 +55,7 @@ def spikes(steps):
 def our_spikes(page, process, steps):
     expected, shown = spikes(steps), 0
     for name in NAMES:
-        chart = Chart(page, name.removeprefix("train/"))
+        chart = Chart(page, name.replace("train/", "*/"))
         drawn = {x for trace in chart.traces() for x, y in zip(trace["x"], trace["y"], strict=True) if y == 5}
         shown += sum(run[name] in drawn for run in expected)
     return [shown, memory_of(process)]

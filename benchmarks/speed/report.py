@@ -1,5 +1,7 @@
 """Prints measurements as Markdown tables."""
 
+from itertools import chain
+
 
 def figure(value):
     """Three significant digits, with no exponent."""
@@ -10,5 +12,5 @@ def figure(value):
 
 def print_table(title, header, rows):
     print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in chain([header, ["---"] * len(header)], rows):
         print(f"| {' | '.join(figure(cell) for cell in row)} |", flush=True)

@@ -72,7 +72,7 @@ def validation(scratch, server):
 
     torch.manual_seed(0)
     rows = []
-    with gradwatch.start(db=scratch / "validation.db") as run:
+    with gradwatch.start(db=scratch / "validation.db", mute=["validation_count"]) as run:
         for name, classes, shape, count in PASSES:
             tokens, row = len(shape) > 1, [name]
             for scale in (1, 10):

@@ -17,6 +17,7 @@ from support.programs import run_program
 import gradwatch
 from gradwatch.db import schema, upgrading
 from gradwatch.db.location import locate
+from gradwatch.db.model import NewRun
 from gradwatch.db.store import Store
 
 OPENERS = [gradwatch.open, gradwatch.start]
@@ -42,6 +43,13 @@ def test_the_migrations_make_the_same_tables_as_the_schema(any_db):
     with gradwatch.start() as run:
         run.log({"x": 1})
     assert gradwatch.open().run(run.id).series("x").values.tolist() == [1]
+
+
+def test_a_source_may_be_longer_than_a_b_tree_takes(any_db):
+    store, source = Store(any_db, create=True), os.urandom(4000).hex()
+    with store.writing(NewRun("a", "p", "long", 0, source=source)) as writer:
+        writer.begin_attempt("a", 0)
+    assert [run.name for run in store.runs(source=source)] == ["long"]
 
 
 @pytest.fixture
