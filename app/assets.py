@@ -9,14 +9,17 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from .plotly_bundle import trimmed
+
 STATIC = Path(__file__).with_name("static")
 STYLES = ("theme", "icons", "controls", "charts", "run-list", "pages")
+_PLOTLY = "plotly.min.js"
 
 
 def asset_routes() -> list[Route]:
     """Serve a fixed set of files under a version, so that browsers keep them until one changes."""
     files = {path.relative_to(STATIC).as_posix(): path for path in sorted(STATIC.rglob("*.*"))}
-    files["plotly.min.js"] = _installed("plotly") / "package_data" / "plotly.min.js"
+    files[_PLOTLY] = _installed("plotly") / "package_data" / _PLOTLY
     stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
     version = hashlib.sha256(repr(stamps).encode()).hexdigest()[:10]
     page = _page(f"./assets/{version}", [name for name in files if "/" in name and name.endswith(".js")])
@@ -32,6 +35,8 @@ def asset_routes() -> list[Route]:
         kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(path)[0]
         # Compressing Plotly's 5 MB takes longer than sending it to the same machine.
         headers = {"Cache-Control": "private, max-age=31536000, immutable", "Content-Encoding": "identity"}
+        if path.name == _PLOTLY:
+            return Response(trimmed(path.read_bytes()), media_type=kind, headers=headers)
         return FileResponse(path, media_type=kind, headers=headers)
 
     return [Route("/assets/{version}/{name:path}", asset), Route("/", index), Route("/{page}", index)]
@@ -46,7 +51,11 @@ def _page(base: str, modules: list[str]) -> str:
         *(f'<link rel="modulepreload" href="{base}/{name}">' for name in modules),
         f'<script type="module" async src="{base}/shell.js"></script>',
     ]
-    page = (_installed("streamlit") / "static" / "index.html").read_text(encoding="utf-8")
+    theirs = _installed("streamlit") / "static"
+    # Streamlit would ask for the code that mounts our widgets only once it has the page's content.
+    mounting = sorted(theirs.glob("static/js/BidiComponent.*.js"))
+    head += [f'<script type="module" async src="./static/js/{path.name}"></script>' for path in mounting]
+    page = (theirs / "index.html").read_text(encoding="utf-8")
     page = page.replace("<title>Streamlit</title>", "<title>gradwatch</title>")
     page = page.replace("./favicon.png", f"{base}/icon.svg")
     return page.replace("</head>", "\n".join([*head, "</head>"]))

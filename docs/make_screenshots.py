@@ -4,21 +4,19 @@ gradwatch demo --no-ui --db demo.db
 python docs/make_screenshots.py demo.db
 """
 
-import io
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 import gradwatch
 
 IMAGES = Path(__file__).with_name("images")
 PROJECT = "digits-demo"
-SHOWN = ("torch-adam-seed0", "torch-sgd-seed0", "keras-mlp", "keras-cnn", "resumed", "keras-corrupt-batch")
+SHOWN = ("torch-adam-seed2", "torch-sgd-seed1", "resumed", "keras-corrupt-batch")
 SEEDS = tuple(f"torch-{optimizer}-seed{seed}" for optimizer in ("sgd", "adam") for seed in range(3))
 BROKEN = "head-replaced"
 
@@ -33,10 +31,7 @@ ALL_DRAWN = """() => {
 def save(page: Page, name: str) -> None:
     page.wait_for_function(ALL_DRAWN)
     page.wait_for_timeout(2000)  # for the marks of findings, which come after the curves
-    picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        IMAGES / name, optimize=True
-    )
+    page.screenshot(path=IMAGES / name)
     print(IMAGES / name)
 
 

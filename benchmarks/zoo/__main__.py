@@ -5,7 +5,7 @@ import os
 
 from .cases import FRAMEWORKS
 
-HALVES = {"tuning": (0, 1), "reported": (2, 3)}
+SEEDS = {"tuning": (0, 1, 2, 3), "reported": (4, 5)}
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     scoring = commands.add_parser("score", help="print the table, with its misses")
     for command in (training, scoring):
         command.add_argument("--db", default="build/zoo.db")
-        command.add_argument("--seeds", type=int, nargs="+", default=HALVES["reported"])
+        command.add_argument("--seeds", type=int, nargs="+", default=SEEDS["reported"])
         command.add_argument("--only", default="", metavar="REGEX", help="only the cases with such a name")
     args = parser.parse_args()
     if args.command == "train":
