@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from statistics import mean
 from typing import TYPE_CHECKING, Any
 
 from . import results
@@ -87,6 +88,14 @@ class Comparison:
             for other in others
             if other.values and baseline.values
         ]
+
+    def lead(self, metric: str | None = None, at: At = "best", by: GroupBy = "auto") -> Verdict | None:
+        """The group with the best mean against the next best. None without two, or with no known goal."""
+        name = self._metric(metric)
+        goal = self.goal(name)
+        valued = [each for each in self.groups(name, at, by) if each.values]
+        valued.sort(key=lambda each: mean(each.values), reverse=goal == "max")
+        return judge(name, goal, valued[0], valued[1]) if goal and len(valued) > 1 else None
 
     def sampling_intervals(self, metric: str = "val/accuracy", at: At = "best") -> dict[str, Interval]:
         """For an accuracy, how far the validation set's size alone leaves each run's value open."""

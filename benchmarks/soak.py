@@ -13,7 +13,6 @@ import random
 import shutil
 import signal
 import sqlite3
-import struct
 import sys
 import tempfile
 import time
@@ -40,16 +39,11 @@ def upgrade():
     op.execute("UPDATE chunks SET copy = data")
 """
 
-shared = mmap.mmap(-1, 16)  # the victim's count of `log` calls that have returned, and whether it is busy
-RETURNED, BUSY = 0, 8
-
-
-def publish(where: int, value: int) -> None:
-    struct.pack_into("q", shared, where, value)
-
-
-def published(where: int) -> int:
-    return int(struct.unpack_from("q", shared, where)[0])
+# The victim's count of `log` calls that have returned, and whether it is busy. Each is set by one store:
+# `struct.pack_into` clears its target first, and a kill could land in between.
+shared = memoryview(mmap.mmap(-1, 16)).cast("q")
+RETURNED, BUSY = 0, 1
+publish, published = shared.__setitem__, shared.__getitem__
 
 
 def flag_busy(owner: object, name: str) -> None:

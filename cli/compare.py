@@ -9,6 +9,7 @@ from ..comparison import Comparison
 from ..errors import GradwatchError
 from ..grouping import GroupBy
 from ..results import At, Result
+from ..verdicts import Verdict
 from ..wording import interval, measured, number, setting, shorten
 from .output import cell, print_json, print_table
 
@@ -78,25 +79,33 @@ def _tested(comparison: Comparison, metric: str, at: At, by: GroupBy) -> dict[st
         {"label": each.group.label, "runs": [run.id for run in each.group.runs], "estimate": each.estimate}
         for each in comparison.groups(metric, at, by)
     ]
-    verdicts = [
-        {
-            "group": each.candidate.group.label,
-            "baseline": each.baseline.group.label,
-            "difference": each.difference,
-            "significant": each.difference.significant,
-            "better": each.better,
-            "words": each.words,
-        }
-        for each in comparison.verdicts(metric, at, by)
-    ]
+    lead = comparison.lead(metric, at, by)
     return {
         "metric": metric,
         "at": at if comparison.goal(metric) else "last",
         "groups": groups,
-        "verdicts": verdicts,
+        "verdicts": [_verdict(each) for each in comparison.verdicts(metric, at, by)],
+        "lead": lead and _verdict(lead),
         "sampling_intervals": comparison.sampling_intervals(metric, at),
         "importance": comparison.importance(metric, at),
     }
+
+
+def _verdict(verdict: Verdict) -> dict[str, Any]:
+    return {
+        "group": verdict.candidate.group.label,
+        "baseline": verdict.baseline.group.label,
+        "difference": verdict.difference,
+        "significant": verdict.difference.significant,
+        "better": verdict.better,
+        "words": verdict.words,
+    }
+
+
+def _in_words(verdict: Mapping[str, Any]) -> str:
+    p_value = verdict["difference"].p_value
+    test = "" if p_value is None else f" Welch's p = {number(p_value, 3)}."
+    return cell(f"{verdict['group']} against {verdict['baseline']}: {verdict['words']}{test}")
 
 
 def _print_columns(comparison: Comparison) -> None:
@@ -153,9 +162,9 @@ def _print_tested(comparison: Comparison, tested: Mapping[str, Any]) -> None:
         print_table(("group", "n", "mean", "95% interval"), rows)
     if repeats or len(comparison.runs) <= _MOST_COLUMNS:
         for verdict in tested["verdicts"]:
-            difference = verdict["difference"]
-            test = f" Welch's p = {number(difference.p_value, 3)}." if difference.p_value is not None else ""
-            print(cell(f"{verdict['group']} against {verdict['baseline']}: {verdict['words']}{test}"))
+            print(_in_words(verdict))
+        if len(tested["groups"]) > 2 and tested["lead"]:
+            print(f"The best and the next best are {_in_words(tested['lead'])}")
         alone = {group["runs"][0] for group in tested["groups"] if len(group["runs"]) == 1}
         for run in comparison.runs:
             if run.id in alone and (spread := tested["sampling_intervals"].get(run.id)):

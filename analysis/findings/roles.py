@@ -27,7 +27,8 @@ _REINFORCEMENT = _set(
     " dqn ppo replay q qf"
 )
 _REINFORCEMENT_SETTINGS = _set("replay exploration greedy episodes discount gae dqn ppo")
-_ADVERSARIAL = _set("d g gen disc dis generator discriminator adv adversarial gan wasserstein")
+DISCRIMINATOR, GENERATOR = _set("d disc dis discriminator"), _set("g gen generator")
+_ADVERSARIAL = DISCRIMINATOR | GENERATOR | _set("adv adversarial gan wasserstein")
 _RUN_TOGETHER = re.compile(r"(train|val|valid|test|eval|total|gen|disc|[dgq])?(loss|err(?=[dg]))([dg])?")
 
 _Role = Literal["loss", "part", "stand-in", "held-out loss", "score"]

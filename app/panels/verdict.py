@@ -38,10 +38,11 @@ def overview(comparison: Comparison) -> None:
     left, right = st.columns([11, 9])
     with left:
         groups, verdicts = comparison.groups(metric, at, by), comparison.verdicts(metric, at, by)
+        lead = comparison.lead(metric, at, by) if len(groups) > 2 else None
         html(
             tag(
                 "div.stack",
-                _verdicts(groups, verdicts),
+                _verdicts(groups, verdicts, lead),
                 _group_table(comparison, groups, verdicts, metric, at),
             )
         )
@@ -69,8 +70,8 @@ def _curves(groups: Sequence[GroupResult], metric: str) -> None:
     grid("metric", list(labels)[:MAX_RUNS], series=[metric], groups=by_id)
 
 
-def _verdicts(groups: Sequence[GroupResult], verdicts: Sequence[Verdict]) -> Markup:
-    if not verdicts:
+def _verdicts(groups: Sequence[GroupResult], verdicts: Sequence[Verdict], lead: Verdict | None) -> Markup:
+    if not verdicts and not lead:
         why = (
             "These runs are repeats of one setting. To test a difference, add another or regroup them."
             if len(groups) == 1 and len(groups[0].group.runs) > 1
@@ -79,26 +80,29 @@ def _verdicts(groups: Sequence[GroupResult], verdicts: Sequence[Verdict]) -> Mar
             else "The baseline and another run must both have a finite value of this metric."
         )
         return tag("div.panel.verdict.plain", why)
-    panels = []
-    for verdict in sorted(verdicts, key=lambda each: each.difference.p_value or math.inf)[:MOST_VERDICTS]:
-        difference = verdict.difference
-        tone = (
-            {True: "ok", False: "error", None: "info"}[verdict.better] if difference.significant else "plain"
-        )
-        sides = [
-            _label(verdict.candidate),
-            tag("span.muted.between", "against"),
-            _label(verdict.baseline),
-            tag("span.muted.between", f"on {verdict.metric}"),
-        ]
-        detail = None
-        if difference.p_value is not None:
-            tested = f"Welch's t-test: p = {number(difference.p_value, 3)}."
-            spread = f"95% interval of the difference: {interval(difference.interval)}."
-            many = f" Not adjusted for making {len(verdicts)} comparisons." if len(verdicts) > 1 else ""
-            detail = tag("small", f"{tested} {spread}{many}")
-        panels.append(tag(f"div.panel.verdict.{tone}", tag("p", sides), tag("h3", verdict.words), detail))
-    return markup.join(panels)
+    pair = {lead.candidate.group, lead.baseline.group} if lead else set()
+    others = [each for each in verdicts if {each.candidate.group, each.baseline.group} != pair]
+    others.sort(key=lambda each: each.difference.p_value or math.inf)
+    shown = [*([lead] if lead else []), *others][:MOST_VERDICTS]
+    return markup.join(_panel(each, each is lead, len(groups) - 1) for each in shown)
+
+
+def _panel(verdict: Verdict, is_lead: bool, comparisons: int) -> Markup:
+    difference = verdict.difference
+    tone = {True: "ok", False: "error", None: "info"}[verdict.better] if difference.significant else "plain"
+    sides = [
+        _label(verdict.candidate),
+        tag("span.muted.between", "is best, against the next best" if is_lead else "against"),
+        _label(verdict.baseline),
+        tag("span.muted.between", f"on {verdict.metric}"),
+    ]
+    detail = None
+    if difference.p_value is not None:
+        tested = f"Welch's t-test: p = {number(difference.p_value, 3)}."
+        spread = f"95% interval of the difference: {interval(difference.interval)}."
+        many = f" Not adjusted for making {comparisons} comparisons." if comparisons > 1 else ""
+        detail = tag("small", f"{tested} {spread}{many}")
+    return tag(f"div.panel.verdict.{tone}", tag("p", sides), tag("h3", verdict.words), detail)
 
 
 def _label(result: GroupResult) -> Markup:

@@ -18,6 +18,17 @@ def runs(db_path):
     writer.close()
 
 
+def test_of_several_settings_the_best_is_tested_against_the_next_best(db_path, capsys):
+    writer, losses = Writer(db_path), [0.29, 0.28, 0.33]
+    for seed, loss in enumerate(losses):
+        writer.add("p", f"0.03-{seed}", {"val/loss": [loss]}, config={"lr": 0.03, "seed": seed})
+    writer.close()
+    assert main(["compare", "--project", "p"]) == 0
+    (line,) = [line for line in capsys.readouterr().out.splitlines() if line.startswith("The best")]
+    assert "lr=0.03 against lr=0.01: -0.025, within seed noise" in line
+    assert f"p = {stats.ttest_ind(losses, LOSSES[0.01], equal_var=False).pvalue:.3g}" in line
+
+
 def test_two_runs_are_set_side_by_side(capsys):
     assert main(["compare", "0.1-0", "0.01-0"]) == 0
     printed = capsys.readouterr().out

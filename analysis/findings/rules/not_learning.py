@@ -1,24 +1,29 @@
-"""The loss stays where it started."""
+"""The loss stays where it started, or a GAN's generator has lost to its discriminator."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..curve import Curve
+from ..curve import Curve, quantile
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..loss_shape import fall, opening
 from ..phrases import number
+from ..roles import DISCRIMINATOR, GENERATOR, words_of
 from ..rule import Rule
 
 _STEPS, _LIVE_STEPS = 80, 500
 _EPOCHS = 8
 _SETTLED = 0.05  # a loss that starts below this has little left to learn
 _NO_FALL, _SMALL_FALL = 0.005, 0.06
+_NEVER_WRONG = 0.01  # of a discriminator's first loss
 
 
 def check(history: History) -> Iterator[Finding]:
     losses = history.losses()
+    if history.roles.unsteady and (beaten := _generator_beaten(history, losses)):
+        yield beaten
+        return
     if history.roles.unsteady:
         raise NotChecked("The losses of adversarial training and reinforcement learning need not fall.")
     loss = losses[0]
@@ -40,6 +45,35 @@ def check(history: History) -> Iterator[Finding]:
     severity: Severity = "warning" if loss.steps[0] <= loss.span else "info"
     title = "The loss does not fall"
     yield Finding("not_learning", severity, loss.step(0), loss.name, message, title, (loss.name,))
+
+
+def _generator_beaten(history: History, losses: list[Curve]) -> Finding | None:
+    """A discriminator that is never wrong any more, while the generator's loss only climbs."""
+    judge, maker = (
+        next((loss for loss in losses if words_of(loss.name) & words), None)
+        for words in (DISCRIMINATOR, GENERATOR)
+    )
+    if judge is None or maker is None or judge is maker or min(len(judge), len(maker)) < 20:
+        return None
+    if judge.span < (2 * _LIVE_STEPS if history.running else _LIVE_STEPS) or judge.values.min() < 0:
+        return None
+    late, climb = judge.share(0.5, 1), [part.level() for part in maker.parts(4)]
+    if quantile(late.means, 0.9) >= _NEVER_WRONG * judge.values[0] or climb != sorted(climb):
+        return None
+    if not climb[-1] > 3 * maker.values[0] > 0:
+        return None
+    advice = (
+        "Lower the discriminator's learning rate, and check that the generator gets gradients"
+        if history.watched
+        else "Its output may be detached, or its optimizer idle: run.watch (or writer.run.watch) will tell"
+    )
+    message = (
+        f"`{judge.name}` has sunk to {number(late.level())} while `{maker.name}` climbed from "
+        f"{number(maker.values[0])} to {number(climb[-1])}, so the generator fools it no longer. {advice}."
+    )
+    step = judge.step(int((judge.values < _NEVER_WRONG * judge.values[0]).argmax()))
+    title = "The generator has lost to the discriminator"
+    return Finding("not_learning", "warning", step, maker.name, message, title, (judge.name, maker.name))
 
 
 def _stuck(loss: Curve, validation_is_flat: bool) -> bool:

@@ -167,3 +167,13 @@ def test_gradients_that_outgrow_the_loss_have_exploded_unless_they_are_clipped()
         kinds({"loss": falling(150), "grad_norm/unclipped": growing, "grad_norm/total": flat(150, 1)}) == []
     )
     assert kinds({"loss": 1e8 * falling(), "grad_norm/total": 1e8 * falling()}) == []
+
+
+def test_a_generator_that_has_lost_is_told_from_one_that_lags_or_recovers():
+    steps = np.arange(1500)
+    sunk, climbing = 1.4 / (1 + steps / 10) ** 2, 0.7 + 1.8 * np.log1p(steps / 10)
+    (finding,) = alarms({"Loss/D": sunk, "Loss/G": climbing})
+    assert (finding.kind, finding.subject, finding.step) == ("not_learning", "Loss/G", 91)
+    assert kinds({"Loss/D": sunk + 0.2, "Loss/G": climbing}) == []
+    assert kinds({"Loss/D": sunk, "Loss/G": climbing * np.linspace(1, 0.4, 1500)}) == []
+    assert kinds({"Loss/D": sunk - 1, "Loss/G": climbing}) == []  # a Wasserstein critic

@@ -167,7 +167,7 @@ def test_loss_scaling_is_divided_out_and_a_skipped_step_shifts_nothing(mode, mix
     plain.fit(*data(160), batch_size=BATCH, shuffle=False, verbose=0)
     run = fit(tracked, *data(160), callback={"every": 100})
 
-    skipped = 10 - int(tracked.optimizer.iterations)
+    skipped = 10 - int(tracked.optimizer.inner_optimizer.iterations)
     assert 0 < skipped < 8
     assert same_weights(plain, tracked)
     assert run.series("train/loss").steps.tolist() == list(range(10))
