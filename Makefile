@@ -8,9 +8,9 @@ export PATH := $(PATH):$(VENV)/tools/bin
 demo: .venv/demo-installed
 	$(BIN)/python run_dashboard.py --demo
 
-# Each worker gets one thread, or the frameworks' pools would fight over the cores.
+# Three workers fill two cores, since many tests wait. Each gets one thread, or the frameworks' pools would fight.
 test: bytecode lint typecheck
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from ..errors import GradwatchError
 from .live_history import LiveHistory
 from .recorder import Recorder
 
-_SHARE = 0.003  # of a core
+_SHARE = 0.002  # of a core
 _FREE_SECONDS = 0.03  # of checking, so that a young run's first checks come quickly
 _SOONEST = 0.5
 _CATCH_UP_WAIT = 2.0

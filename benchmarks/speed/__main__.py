@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))  # the tests' Postg
 
 from support.postgres import Server
 
-from . import importing, overhead, pages, storing, validating
+from . import capacity, importing, overhead, pages, storing, validating
 from .peers import VERSIONS
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "size": storing.size,
     "read": storing.read,
     "memory": storing.memory,
+    "capacity": capacity.capacity,
     "overhead": overhead.overhead,
     "validation": validating.validation,
     "import": importing.importing,

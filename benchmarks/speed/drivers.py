@@ -77,6 +77,12 @@ class MLflow:
         self.mlflow.start_run()
         self.log = lambda values, step: self.mlflow.log_metrics(values, step=step, synchronous=False)
 
+    def store(self, rows):
+        """In batches: a step at a time, 100,000 points take it a quarter of an hour."""
+        metric, now = self.mlflow.entities.Metric, int(time.time() * 1000)
+        metrics = [metric(*item, now, step) for step, row in enumerate(rows) for item in row.items()]
+        self.mlflow.MlflowClient().log_batch(self.mlflow.active_run().info.run_id, metrics)
+
     def close(self):
         self.mlflow.flush_async_logging()
         self.mlflow.end_run()
@@ -198,6 +204,19 @@ def write(make, steps, series, pace=None):
     result["background"] = (all_cpu() - cpu - time.thread_time() + own) / (clock() - began)
     tracker.close()
     return result | {"call": statistics.median(calls or [0]), "cpu": all_cpu() - cpu}
+
+
+def fill(make, steps, series):
+    """Store points in the quickest way, to be read."""
+    tracker = make()
+    tracker.start()
+    if hasattr(tracker, "store"):
+        tracker.store(walks(steps, series))
+    else:
+        for step, row in enumerate(walks(steps, series)):
+            tracker.log(row, step)
+    tracker.close()
+    return {}
 
 
 def read(make, steps, series, repeats=1):

@@ -90,7 +90,7 @@ def read(scratch, server):
             (100_000, 1_000_000) if tracker.driver == "gradwatch" else (100_000,), 1
         ):
             folder = new_folder(scratch)
-            tracker.run("write", folder, steps=steps, series=1)
+            tracker.run("fill", folder, steps=steps, series=1)
             row[column] = (
                 medians([tracker.run("read", folder, steps=steps, series=1) for _ in range(REPEATS)])["read"]
                 * 1e3
