@@ -1,5 +1,7 @@
 """The Run page: the verdict first, then everything that one run recorded."""
 
+from collections.abc import Callable
+
 import streamlit as st
 
 from ...run_view import RunView
@@ -34,7 +36,7 @@ def show(source: Source) -> None:
     run = found[0]
     report = source.report(run)
     _header(source, run)
-    panels = (
+    panels: tuple[Callable[[RunView], None], ...] = (
         lambda each: overview(each, report),
         layers,
         validation,
