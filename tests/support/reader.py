@@ -36,26 +36,28 @@ class Reader(dict):
         if "run" in self and self["run"]._recorder.finished:
             del self["run"]
         self.is_keras_page |= "model.fit(" in code.replace("keras_model", "") or "tf." in code
-        for name in self._names_in(compile(code, "<manual>", "exec")) - self.keys():
-            if name in MODULES:
-                self[name] = importlib.import_module(MODULES[name])
-            elif hasattr(self, f"make_{name}"):
-                self[name] = getattr(self, f"make_{name}")()
+        for name in sorted(self._names_in(compile(code, "<manual>", "exec"))):
+            if name in MODULES or hasattr(self, f"make_{name}"):
+                self.provide(name)
         exec(code, self)
+
+    def provide(self, name):
+        if name not in self:
+            self[name] = (
+                importlib.import_module(MODULES[name]) if name in MODULES else getattr(self, f"make_{name}")()
+            )
+        return self[name]
 
     def _names_in(self, code):
         inner = [self._names_in(part) for part in code.co_consts if hasattr(part, "co_names")]
         return set(code.co_names).union(*inner)
 
     def make_model(self):
-        if self.get("model") is not None:
-            return self["model"]
         if self.is_keras_page:
             return self.make_keras_model()
         import torch
 
-        self["model"] = torch.nn.Linear(8, 3)
-        return self["model"]
+        return torch.nn.Linear(8, 3)
 
     def make_keras_model(self):
         import keras
@@ -71,7 +73,7 @@ class Reader(dict):
             return keras.optimizers.SGD()
         import torch
 
-        return torch.optim.SGD(self.make_model().parameters(), 0.1)
+        return torch.optim.SGD(self.provide("model").parameters(), 0.1)
 
     def make_loader(self):
         import torch
@@ -90,7 +92,7 @@ class Reader(dict):
     def make_train_step(self):
         import tensorflow as tf
 
-        model, optimizer = self["model"], self["optimizer"]
+        model, optimizer = self.provide("model"), self.provide("optimizer")
 
         def train_step(x, y):
             with tf.GradientTape() as tape:
