@@ -7,6 +7,7 @@ from typing import Any
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
+from ...db.limits import storable
 from ...errors import FormatError
 from ..json_text import parse_json
 from ..settings import flatten
@@ -55,13 +56,14 @@ def value_of(config: Mapping[str, Any]) -> Any:
     data = HParamsPluginData()
     data.session_start_info.SetInParent()
     for key, setting in config.items():
-        stored = data.session_start_info.hparams[key]
+        stored = data.session_start_info.hparams[storable(key)]
         if isinstance(setting, bool):
             stored.bool_value = setting
         elif isinstance(setting, int | float) and abs(setting) <= 1e308:
             stored.number_value = setting
         else:
-            stored.string_value = setting if isinstance(setting, str) else json.dumps(setting, default=str)
+            text = setting if isinstance(setting, str) else json.dumps(setting, default=str)
+            stored.string_value = storable(text)  # a path need not be UTF-8, and protobuf's text must be
     value = Summary.Value(tag=SESSION_START)
     value.metadata.plugin_data.plugin_name = PLUGIN
     value.metadata.plugin_data.content = data.SerializeToString()

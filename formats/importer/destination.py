@@ -123,12 +123,13 @@ class Destination:
     def result(self) -> ImportedRun:
         run = self.target.run
         return ImportedRun(
-            run.id, run.project, run.name, self.target.stored is None, self._points, self._records
+            run.id, run.project, run.name, self.target.stored is None, self._points, dict(self._records)
         )
 
     def begin_attempt(self, started: float) -> int:
-        self.progress.attempts.append([])
         number = self.writer.begin_attempt(f"import-{new_id()}", started)
+        # A training that resumed the run has made attempts too.
+        self.progress.attempts += [[] for _ in range(len(self.progress.attempts), number + 1)]
         self._ends[number] = started
         return number
 

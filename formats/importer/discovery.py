@@ -107,6 +107,7 @@ def _leads_back(target: Path, root: Path) -> bool:
     return target.is_relative_to(root) or root.is_relative_to(target)
 
 
-def natural_order(path: Path) -> list[str]:
-    """Sorts version_2 before version_10."""
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+def natural_order(path: Path) -> tuple[list[str], str]:
+    """Sorts version_2 before version_10. The name itself settles run_01 and run_1."""
+    name = str(path)
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)], name

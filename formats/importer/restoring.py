@@ -111,7 +111,13 @@ def _catch_up(store: Store, run: NewRun, stored: Mapping[str, Any]) -> int:
         writer.close()
     before = _size(store, run.id)
     with scratch.reading() as source, store.connector.writing() as target:
-        copy_run(source, target, run.id)
+        outcome = copy_run(source, target, run.id)
+    exported = sum(len(curve["steps"]) for curve in stored["series"].values())
+    if outcome == "diverged" and exported > before:
+        raise FormatError(
+            f"it has {exported:,} points, and does not continue the database's copy of {run.name!r}, which "
+            f"has {before:,}. Import it into another project, or delete that copy first"
+        )
     return max(_size(store, run.id) - before, 0)
 
 
@@ -131,4 +137,4 @@ def _write(writer: RunWriter, stored: Mapping[str, Any]) -> tuple[int, Mapping[s
         writer.append(number, Batch(records=[record]), supersede=False)
         kinds[record.kind] += 1
     set_history(writer, attempts)
-    return points, kinds
+    return points, dict(kinds)

@@ -58,7 +58,7 @@ class Scan:
 
     def add(self, run: ImportedRun) -> None:
         if earlier := self._runs.get(run.id):
-            records = Counter(earlier.records) + Counter(run.records)
+            records = dict(Counter(earlier.records) + Counter(run.records))
             run = ImportedRun(
                 run.id, run.project, run.name, earlier.created, earlier.points + run.points, records
             )
@@ -66,6 +66,7 @@ class Scan:
 
     def skip(self, path: Path, reason: str | Exception) -> None:
         if isinstance(reason, OSError):
+            self.again.add(path)  # neither a mended permission nor a mended disk changes a file's time
             reason = f"it cannot be read ({reason.strerror or reason})"
         self.notes.append(ImportNote(path, str(reason), skipped=True))
 

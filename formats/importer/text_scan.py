@@ -98,14 +98,14 @@ class TextScan:
                 break
         else:
             place = folder if usual and alone else log.path.with_suffix("")
-            if (
-                log.run.family
-            ):  # a checkpoint that disagrees with the others is left over from another training
+            if log.run.family:
+                # A checkpoint that disagrees with the others is left over from another training.
                 place = folder if earlier else home
             name, above = file.run_name(place)
             if log.run.name and (several or log.run.family or log.run.key):
                 name, above = log.run.name, folder if log.run.family else place
-                name = f"{place.name}/{name}" if name.isdecimal() else name
+                if name.isdecimal() and not log.run.recognised:  # a position in a list, not a name
+                    name = f"{place.name}/{name}"
             target, difference = catalogue.new(source, name, above, log.started), Difference()
             if earlier:
                 notes.append(f"it does not continue the run {earlier[0].run.name!r}, so it became a new run")

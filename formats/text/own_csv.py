@@ -1,6 +1,7 @@
 """The CSV that `gradwatch export` writes."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,15 +13,19 @@ from ..naming import Origin
 from .model import TextRun, TextSeries
 from .source import Source
 
+_NUMERIC = ("step", "wall_time", "value", "superseded")
+
 
 def read(source: Source) -> list[TextRun] | None:
     table = source.table
     if table is None or not all(map(table.find, HEADER)):
         return None
     column = {name: table.find(name) or name for name in HEADER}
-    numbers = table.numbers(source.options.decimal)
+    # A run may be called "0,5", which says nothing about the decimal mark.
+    numeric = {column[name]: table.columns[column[name]] for name in _NUMERIC}
+    numbers = replace(table, columns=numeric).numbers(source.options.decimal)
     dense = {}
-    for name in ("step", "wall_time", "value", "superseded"):
+    for name in _NUMERIC:
         if column[name] not in numbers or len(numbers[column[name]].rows) != len(table.lines):
             raise FormatError(f"it is a gradwatch export, but some rows have no number under {name!r}")
         dense[name] = numbers[column[name]].values

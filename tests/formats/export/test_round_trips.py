@@ -109,6 +109,34 @@ def test_a_later_json_export_brings_its_copy_up_to_date(run, tmp_path):
     assert report.runs[0].changed
 
 
+def test_a_later_export_that_cannot_be_taken_is_not_called_up_to_date(run, tmp_path):
+    round_trip(run, tmp_path, "json")
+    for db, count in ((tmp_path / "copy.db", 1), (None, 500)):
+        with gradwatch.start(resume=run.id, db=db) as live:
+            for _ in range(count):
+                live.log({"more": 1})
+    copy, report = round_trip(gradwatch.open().run(run.id), tmp_path, "json")
+    assert (report.runs, len(copy.series("more"))) == ((), 1)
+    assert "does not continue the database's copy of 'sweep/a'" in report.notes[0].message
+
+
+def test_csv_keeps_run_names_that_look_like_numbers(tmp_path):
+    names = ["0,5", "0.5", "7"]
+    for name in names:
+        with gradwatch.start(name=name) as live:
+            live.log({"x": 1.234})
+    gradwatch.export_runs(gradwatch.open().runs(), "csv", tmp_path / "out")
+    copies = imported(tmp_path / "out", db=tmp_path / "copy.db")
+    assert {name: series["x"] for name, series in copies.items()} == {name: [(0, 1.234)] for name in names}
+
+
+def test_event_files_carry_a_config_that_is_not_utf_8(tmp_path):
+    config = {"data": "caf\udce9", "caf\udce9": 1}
+    gradwatch.start(name="a", config=config).finish()
+    copy, _ = round_trip(gradwatch.open().run("a"), tmp_path, "tensorboard")
+    assert copy.config == config
+
+
 def test_exporting_again_replaces_an_export_but_never_a_trainings_logs(run, tmp_path):
     for _ in range(2):
         gradwatch.export_runs([run], "tensorboard", tmp_path / "out")

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 from support.event_files import curve, imported, points, restart, scalar, write_events
 
 import gradwatch
+from gradwatch.formats.importer.discovery import natural_order
 
 LAYOUTS = {
     "train and test": (
@@ -129,3 +132,8 @@ def test_links_neither_loop_nor_double_a_run(tmp_path):
     for name, target in {"0latest": "logs/a", "up": ".", "b": "elsewhere", "self": "logs/self"}.items():
         (tmp_path / "logs" / name).symlink_to(tmp_path / target)
     assert set(imported(tmp_path / "logs")) == {"a", "b"}
+
+
+def test_the_order_of_files_does_not_depend_on_how_the_disk_lists_them():
+    paths = [Path(name) for name in ("run_01", "run_1", "run_2", "run_10")]
+    assert sorted(paths, key=natural_order) == sorted(paths[::-1], key=natural_order) == paths

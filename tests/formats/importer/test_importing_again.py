@@ -8,6 +8,7 @@ import pytest
 from support.event_files import append, curve, framed, imported, points, scalar, stored, write_events
 
 import gradwatch
+from gradwatch.formats.events import reader
 from gradwatch.transfer import LogFollower
 
 
@@ -89,6 +90,20 @@ def test_a_renamed_run_keeps_growing_and_another_project_gets_a_copy(tmp_path):
     assert sorted(run.project for run in gradwatch.open().runs()) == ["first", "second"]
 
 
+def test_a_run_that_a_training_resumed_still_takes_new_files(tmp_path):
+    write_events(tmp_path / "a", *curve("x", range(2)))
+    gradwatch.import_logs(tmp_path / "a")
+    with gradwatch.start(name="a", resume=True) as run:
+        run.log({"y": 1})
+    write_events(tmp_path / "a", *curve("x", range(2, 4)))
+    assert imported(tmp_path / "a")["a"]["x"] == [(step, step) for step in range(4)]
+    assert [each.status for each in gradwatch.open().run("a").attempts()] == [
+        "imported",
+        "finished",
+        "imported",
+    ]
+
+
 def test_imports_at_the_same_time_add_each_point_once(tmp_path, any_db):
     for name in "abc":
         write_events(tmp_path / "logs" / name, *curve("x", range(50)))
@@ -127,6 +142,20 @@ def test_following_takes_a_last_line_once_its_writer_has_gone_quiet(tmp_path):
     os.utime(path, (0, time.time() - 3600))
     LogFollower(path).poll()
     assert stored() == {"a": {"train/loss": [(0, 2), (1, 1)]}}
+
+
+def test_following_tries_a_file_again_that_could_not_be_read(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(5, "Input/output error")
+
+    path = write_events(tmp_path / "a", scalar("x", 0, 0))
+    os.utime(path, (0, 0))
+    follower = LogFollower(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(reader, "read_blocks", fail)
+        assert "Input/output error" in follower.poll().notes[0].message
+    follower.poll()
+    assert stored() == {"a": {"x": [(0, 0)]}}
 
 
 def test_following_leaves_a_deleted_run_deleted_but_importing_brings_it_back(tmp_path):
