@@ -105,10 +105,10 @@ class Table:
                 continue
             cell, row = self.columns[name].cells[doubtful].strip(), self.columns[name].rows[doubtful]
             mark: Decimal = "," if "," in cell else "."
-            if squash(name) in _COUNTERS:  # steps are whole, so the mark groups thousands
-                marks[name] = "." if mark == "," else ","
-            elif len(in_file) == 1:
+            if len(in_file) == 1:
                 (marks[name],) = in_file
+            elif squash(name) in _COUNTERS:  # steps are whole, so the mark groups thousands
+                marks[name] = "." if mark == "," else ","
             elif not in_file and mark in (".", self.likely_decimal):
                 marks[name] = mark
             else:

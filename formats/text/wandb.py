@@ -16,7 +16,7 @@ from .tabular import read_table
 
 _BOUND = re.compile(r"__(?:min|max)$", re.IGNORECASE)
 _BOOKKEEPING = ("Name", "State", "Notes", "User", "Tags", "Created", "Runtime", "Sweep", "ID", "_wandb")
-_SETTING = re.compile(r"lr|learning.rate|weight|coef|scale|lambda|accum", re.IGNORECASE)
+_SETTING = re.compile(r"lr|learning.rate|weight(?!ed)|coef|scale|lambda|accum", re.IGNORECASE)
 
 
 def read(source: Source) -> list[TextRun] | None:

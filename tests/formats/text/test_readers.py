@@ -81,6 +81,15 @@ def test_validation_rows_that_count_their_own_batches_are_moved_on_request(tmp_p
     assert "--align" in note.message
 
 
+def test_an_aligned_log_stays_one_run_when_its_counter_starts_again(tmp_path):
+    load(tmp_path, lines(MMCV), align=True)
+    second_epoch = {"mode": "train", "epoch": 2, "iter": 100, "loss": 0.5}
+    runs = load(tmp_path, lines([*MMCV, second_epoch]), align=True)
+    assert {name: series["train/loss"] for name, series in runs.items()} == {
+        "a": [(100, 2), (200, 1), (300, 0.5)]
+    }
+
+
 def test_rows_without_the_step_follow_the_one_before(tmp_path):
     records = [{"step": 10, "loss": 2}, {"step": 20, "loss": 1}, {"test_accuracy": 0.5}]
     assert load(tmp_path, lines(records))["a"]["test/accuracy"] == [(20, 0.5)]
@@ -118,6 +127,12 @@ def test_a_wandb_chart_holds_several_runs(tmp_path):
 def test_a_wandb_runs_table_gives_configs_and_last_values(tmp_path):
     assert load(tmp_path, WANDB_RUNS, "export.csv") == {"a": {"val/loss": [(7, 0.5)]}}
     assert gradwatch.open().run("a").config == {"lr": 0.1, "optimizer": "sgd"}
+
+
+def test_a_weighted_metric_is_no_setting_though_a_weight_is(tmp_path):
+    table = "Name,State,Created,eval/f1_weighted,loss_weight\na,finished,2024,0.5,2\n"
+    assert load(tmp_path, table) == {"a": {"val/f1_weighted": [(0, 0.5)]}}
+    assert gradwatch.open().run("a").config == {"loss_weight": 2}
 
 
 def test_stable_baselines_counts_timesteps_and_elapsed_seconds(tmp_path):

@@ -77,6 +77,13 @@ def test_a_doubtful_comma_is_refused_until_a_flag_settles_it(tmp_path, decimal, 
     assert imported(path, decimal=decimal) == {"a": {"train/loss": [(1, value)]}}
 
 
+@pytest.mark.parametrize(
+    "text", ["step;loss\n1,000;0,500\n2,000;0,250\n", 'step,loss,note\n1.000,0.500,"a, b"\n2.000,0.250,\n']
+)
+def test_steps_written_with_three_decimals_are_not_thousands(tmp_path, text):
+    assert imported(write(tmp_path, text))["a"]["train/loss"] == [(1, 0.5), (2, 0.25)]
+
+
 def test_two_counters_are_noted_and_a_flag_chooses(tmp_path):
     path = write(tmp_path, "iter,step,loss\n1,10,5\n")
     assert "--step 'iter'" in gradwatch.import_logs(path).notes[0].message
