@@ -25,7 +25,7 @@ import alembic.command  # noqa: F401  # imported before the fork, so that kills 
 import numpy as np
 
 import gradwatch
-from gradwatch.db import run_writer, schema, upgrading
+from gradwatch.db import schema, tails, upgrading
 from gradwatch.db.journal import folding, writer
 from gradwatch.trackers import delivery
 
@@ -81,7 +81,7 @@ def kill_during(work: Callable[[], object], delay: float, once: Callable[[], int
 
 
 def log_forever(db: str, name: str, interval: float) -> None:
-    delivery._INTERVAL, writer.SEGMENT_BYTES, run_writer._MAX_TAIL_ROWS = interval, 200_000, 3
+    delivery._INTERVAL, writer.SEGMENT_BYTES, tails._MAX_ROWS = interval, 200_000, 3
     flag_busy(folding.Folding, "fold")
     run = gradwatch.start("soak", name=name, db=db)
     for step in range(10**9):

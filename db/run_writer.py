@@ -9,16 +9,12 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from . import superseding
 from .catalog import lock_project, next_number
-from .codec import Columns, pack, pack_json
+from .codec import Columns, pack_json
 from .model import Batch, Ending, Ints, NewRun, Points, Record, Stepping, Summary
-from .schema import attempts, facts, records, runs, series, tails
-from .sealing import insert_chunks, seal
+from .schema import attempts, facts, records, runs, series
+from .sealing import insert_chunks
 from .summaries import as_row
-
-# Tails make a fold cheap, and every read of a live run dearer. These bound them.
-_MAX_TAIL_ROWS = 120
-_MAX_TAIL_POINTS = 2**18
-_MAX_TAIL_POINTS_WHEN_WIDE = 2**20
+from .tails import BandSize, Tails, band_sizes
 
 # Statements that every fold runs are built once.
 _this_run = runs.c.id == bindparam("run")
@@ -29,10 +25,6 @@ _LOCK_RUN = select(runs.c.revision, runs.c.updated, runs.c.last_step).where(_thi
 _READ_ATTEMPTS = select(attempts.c.number, attempts.c.first_step, attempts.c.last_step).where(
     attempts.c.run_id == bindparam("run")
 )
-_TAIL_SIZE = select(func.count(), func.coalesce(func.sum(tails.c["count"]), 0)).where(
-    tails.c.run_id == bindparam("run")
-)
-_INSERT_TAIL = tails.insert()
 
 
 @dataclass
@@ -44,8 +36,7 @@ class RunState:
     attempts: dict[str, int | None] = field(default_factory=dict)  # the latest to give each series a point
     spans: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # each attempt's first and last step
     lookup: tuple[tuple[str, ...], int, Ints] | None = None  # the latest result of `_numbers_of`
-    tail_rows: int = 0
-    tail_points: int = 0
+    tails: dict[int, BandSize] = field(default_factory=dict)
 
 
 class RunWriter:
@@ -67,7 +58,7 @@ class RunWriter:
         if not self.is_unchanged:
             self._load_state()
         self._state.revision = -1  # out of date, should the transaction fail
-        self._unstored: list[tuple[int, Columns]] = []
+        self._tails = Tails(connection, run.id, self._state.tails)
         self._attempt_edits: dict[int, dict[str, Any]] = {}
 
     def begin_attempt(
@@ -144,20 +135,11 @@ class RunWriter:
         self._attempt_edits.setdefault(attempt, {}).update(values)
 
     def seal(self) -> None:
-        unstored, self._unstored = self._unstored, []
-        seal(self.connection, self.run_id, unstored)
-        self._state.tail_rows = self._state.tail_points = 0
+        self._tails.seal()
 
     def close(self) -> int:
         """Store what is still in memory, and return the run's new revision. Call it before committing."""
-        state = self._state
-        if self._unstored and (state.tail_rows >= _MAX_TAIL_ROWS or self._is_due(state.tail_points)):
-            self.seal()
-        for attempt, columns in self._unstored:
-            row = {"run_id": self.run_id, "attempt": attempt, "count": len(columns), "data": pack(columns)}
-            self.connection.execute(_INSERT_TAIL, row)
-            state.tail_rows += 1
-            state.tail_points += len(columns)
+        self._tails.store(len(self._state.numbers))
         for attempt, values in self._attempt_edits.items():
             self.connection.execute(_UPDATE_ATTEMPT, {"run": self.run_id, "attempt": attempt, **values})
         revision: int = self._revision + 1
@@ -170,21 +152,14 @@ class RunWriter:
             logged = (series.c.run_id == self.run_id, ~series.c.sampled)
             self._last_step = self.connection.scalar(select(func.max(series.c.last_step)).where(*logged))
 
-    def _is_due(self, stored_points: int) -> bool:
-        # Sealing costs as much for a few points of a series as for many, so a wide run waits longer.
-        limit = min(max(_MAX_TAIL_POINTS, 1024 * len(self._state.numbers)), _MAX_TAIL_POINTS_WHEN_WIDE)
-        return stored_points + sum(len(columns) for _, columns in self._unstored) >= limit
-
     def _append_points(self, attempt: int, points: Points, supersede: bool) -> None:
         which = self._numbers_of(attempt, points.names)[points.series]
         if which.min() < 0:
             self._introduce(attempt, points, supersede)
             which = np.array([self._state.numbers.get(name, -1) for name in points.names])[points.series]
         columns = Columns(which, points.steps, points.times, points.values, points.stepping)
-        self._unstored.append((attempt, columns))
+        self._tails.add(attempt, columns, len(self._state.numbers))
         self._note(attempt, points.steps[points.stepping != Stepping.SAMPLED], float(points.times.max()))
-        if self._is_due(0):
-            self.seal()
 
     def _numbers_of(self, attempt: int, names: Sequence[str]) -> Ints:
         """Each name's series number, or -1 where this attempt has not given it a point yet."""
@@ -271,8 +246,7 @@ class RunWriter:
         self._state.attempts = {name: attempt for name, _, attempt in rows}
         spans = self.connection.execute(_READ_ATTEMPTS, {"run": self.run_id})
         self._state.spans = {number: (first, last) for number, first, last in spans}
-        size = self.connection.execute(_TAIL_SIZE, {"run": self.run_id}).one()
-        self._state.tail_rows, self._state.tail_points = map(int, size)
+        self._state.tails = band_sizes(self.connection, self.run_id)
 
     def _create(self, run: NewRun) -> None:
         names = {"id": run.id, "project": run.project, "name": run.name, "group_name": run.group}

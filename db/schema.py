@@ -22,6 +22,7 @@ from .column_types import FloatBits, JsonText, SafeText
 
 REVISION = "0001"
 VERSION_TABLE = "gradwatch_version"
+BAND_SERIES = 1024  # a tail holds the series whose number, divided by this, is its `band`
 
 metadata = MetaData()
 
@@ -143,9 +144,10 @@ tails = Table(
     _serial(),
     _run_id(),
     Column("attempt", Integer, nullable=False),
+    Column("band", Integer, nullable=False),
     Column("count", BigInteger, nullable=False),
     Column("data", LargeBinary, nullable=False),
-    Index("tails_by_run", "run_id"),
+    Index("tails_by_band", "run_id", "band"),
     sqlite_autoincrement=True,  # readers cache tails by serial, so one must never be used again
 )
 

@@ -1,7 +1,7 @@
 """Reads points, summaries and records."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,9 @@ from .catalog import in_groups
 from .codec import Columns, CorruptDataError, unpack_json
 from .limits import MAX_STEP
 from .model import Record, Series, Stepping, Summary
-from .schema import chunks, records, series, tails
+from .schema import BAND_SERIES, chunks, records, series, tails
 from .sealing import unpack_or_warn
-from .summaries import merge, summarise, summary_columns
+from .summaries import merge, summary_columns
 from .tail_cache import TailCache
 
 Span = tuple[float | None, float | None]
@@ -74,16 +74,19 @@ def list_series(
             *(func.substr(series.c.name, 1, len(scope)) != scope for scope in _DIAGNOSTIC_SCOPES)
         )
     for group in in_groups(run_ids):
-        live = connection.scalars(select(tails.c.run_id).where(tails.c.run_id.in_(group)).distinct()).all()
-        newest = {run_id: cache.of_run(connection, run_id).by_series() for run_id in live}
+        banded = select(tails.c.run_id, tails.c.band).where(tails.c.run_id.in_(group)).distinct()
+        live = {(run_id, band) for run_id, band in connection.execute(banded)}
+        newest: dict[tuple[str, int], Mapping[int, Summary]] = {}
         for wanted in [None] if names is None else in_groups(names):
             chosen = query if wanted is None else query.where(series.c.name.in_(wanted))
             for run_id, number, name, meta, *fields in connection.execute(
                 chosen.where(series.c.run_id.in_(group))
-            ):
+            ).all():
                 summary = Summary(*fields)
-                if run_id in newest and number in newest[run_id]:
-                    summary = merge([summary, summarise(newest[run_id][number])])
+                if (band := (run_id, number // BAND_SERIES)) in live:
+                    if band not in newest:
+                        newest[band] = cache.summaries(connection, *band)
+                    summary = merge([summary, newest[band].get(number, Summary())])
                 found[run_id][name] = SeriesEntry(meta, summary)
     return found
 
@@ -128,7 +131,7 @@ def read_series(
         if (columns := unpack_or_warn(data, what))
     ]
     parts.sort(key=lambda part: part[0])
-    parts.append(((2**31, 0), False, cache.of_series(connection, run_id, number)))
+    parts.append(((2**31, 0), False, cache.points(connection, run_id, number)))
     if steps != (None, None):
         parts = [(place, gone, c[(c.steps >= low) & (c.steps <= high)]) for place, gone, c in parts]
     if outlines:

@@ -1,45 +1,84 @@
-"""Keeps live runs' tails decoded, so that reading a series decodes only the folds since the last read."""
+"""Keeps what live runs' tails hold, so that a read decodes only the folds since the last one."""
 
 import threading
+from collections.abc import Callable, Mapping, Sized
+from typing import Generic, TypeVar
 
 import numpy as np
 from sqlalchemy import Connection, bindparam, select
 
 from .codec import Columns
-from .schema import tails
+from .model import Summary
+from .schema import BAND_SERIES, tails
 from .sealing import unpack_or_warn
+from .summaries import merge, summarise
 
 _MAX_POINTS = 3_000_000  # about 100 MB
-_MAX_RUNS = 1024
+_MAX_SUMMARIES = 100_000  # about 40 MB
+_MAX_BANDS = 1024
 
-_of_run = tails.c.run_id == bindparam("run")
-_LIST = select(tails.c.serial, tails.c["count"]).where(_of_run).order_by(tails.c.serial)
-_READ = select(tails.c.data).where(_of_run, tails.c.serial >= bindparam("first")).order_by(tails.c.serial)
+_of_band = (tails.c.run_id == bindparam("run"), tails.c.band == bindparam("which"))
+_LIST = select(tails.c.serial, tails.c["count"]).where(*_of_band).order_by(tails.c.serial)
+_READ = select(tails.c.data).where(*_of_band, tails.c.serial >= bindparam("first")).order_by(tails.c.serial)
+
+T = TypeVar("T", bound=Sized)
 
 
 class TailCache:
+    """Summaries are kept apart from the points, since those of a wide run fit where its points do not."""
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._runs: dict[str, tuple[list[tuple[int, ...]], Columns]] = {}  # least recently used first
+        self._points = _Digests(Columns.join([]), _add_points, _MAX_POINTS)
+        self._summaries = _Digests[Mapping[int, Summary]]({}, _add_summaries, _MAX_SUMMARIES)
 
-    def of_run(self, connection: Connection, run_id: str) -> Columns:
-        """The run's unsealed points, grouped by series."""
-        rows = [tuple(row) for row in connection.execute(_LIST, {"run": run_id})]
-        with self._lock:
-            known, columns = self._runs.pop(run_id, ([], Columns.join([])))
-            if rows[: len(known)] != known:
-                known, columns = [], Columns.join([])
-            if len(rows) > len(known):
-                blobs = connection.scalars(_READ, {"run": run_id, "first": rows[len(known)][0]})
-                new = [unpack_or_warn(data, f"the newest points of run {run_id}") for data in blobs]
-                columns = Columns.join([columns, *filter(None, new)]).sorted_by_series()
-            if rows:
-                self._runs[run_id] = (rows, columns)
-            while len(self._runs) > _MAX_RUNS or sum(len(c) for _, c in self._runs.values()) > _MAX_POINTS:
-                del self._runs[next(iter(self._runs))]
-            return columns
-
-    def of_series(self, connection: Connection, run_id: str, number: int) -> Columns:
-        columns = self.of_run(connection, run_id)
+    def points(self, connection: Connection, run_id: str, number: int) -> Columns:
+        """One series' unsealed points."""
+        columns = self._points.of_band(connection, run_id, number // BAND_SERIES)
         start, end = np.searchsorted(columns.series, [number, number + 1])
         return columns[start:end]
+
+    def summaries(self, connection: Connection, run_id: str, band: int) -> Mapping[int, Summary]:
+        """Those of a band's unsealed points, by series number."""
+        return self._summaries.of_band(connection, run_id, band)
+
+
+class _Digests(Generic[T]):
+    """Something worked out from each band's tails, which `add` extends by newer ones."""
+
+    def __init__(self, empty: T, add: Callable[[T, list[Columns]], T], capacity: int) -> None:
+        self._empty = empty
+        self._add = add
+        self._capacity = capacity
+        self._lock = threading.Lock()
+        self._bands: dict[tuple[str, int], tuple[list[tuple[int, ...]], T]] = {}  # least recently used first
+
+    def of_band(self, connection: Connection, run_id: str, band: int) -> T:
+        which = {"run": run_id, "which": band}
+        rows = [tuple(row) for row in connection.execute(_LIST, which)]
+        with self._lock:
+            known, digest = self._bands.pop((run_id, band), ([], self._empty))
+            if rows[: len(known)] != known:
+                known, digest = [], self._empty
+            if len(rows) > len(known):
+                blobs = connection.scalars(_READ, {**which, "first": rows[len(known)][0]})
+                new = [unpack_or_warn(data, f"the newest points of run {run_id}") for data in blobs]
+                digest = self._add(digest, list(filter(None, new)))
+            if rows:
+                self._bands[run_id, band] = (rows, digest)
+            while len(self._bands) > _MAX_BANDS or self._size() > self._capacity:
+                del self._bands[next(iter(self._bands))]
+            return digest
+
+    def _size(self) -> int:
+        return sum(len(digest) for _, digest in self._bands.values())
+
+
+def _add_points(old: Columns, new: list[Columns]) -> Columns:
+    return Columns.join([old, *new]).sorted_by_series()
+
+
+def _add_summaries(old: Mapping[int, Summary], new: list[Columns]) -> Mapping[int, Summary]:
+    grouped = Columns.join(new).sorted_by_series().by_series()
+    return {**old} | {
+        number: merge([old.get(number, Summary()), summarise(columns)]) for number, columns in grouped.items()
+    }

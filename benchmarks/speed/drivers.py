@@ -187,7 +187,7 @@ def resident():
 
 
 def write(make, steps, series, pace=None):
-    rows = list(walks(steps, series))
+    rows = walks(steps, series) if pace else list(walks(steps, series))  # the widest would take gigabytes
     before, began = resident(), time.perf_counter()
     tracker = make()
     tracker.start()
@@ -226,7 +226,7 @@ def read(make, steps, series, repeats=1):
         began = time.perf_counter()
         first = reader(names[0])
         times.append(time.perf_counter() - began)
-    rows = list(walks(steps, series))
+    rows = [{name: row[name] for name in (names[0], names[-1])} for row in walks(steps, series)]
     for name, found in ((names[0], first), (names[-1], reader(names[-1]) if series > 1 else first)):
         assert sorted(map(float, found)) == sorted(row[name] for row in rows), f"{name}: {len(found)} points"
     return {"read": times[0], "again": min(times)}

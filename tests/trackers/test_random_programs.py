@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 import gradwatch
-from gradwatch.db import run_writer, sealing
+from gradwatch.db import sealing, series_queries, tail_cache, tails
 from gradwatch.db.journal import reader, writer
 
 
@@ -67,10 +67,12 @@ def assert_stored(points):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_what_is_stored_follows_the_rules(seed, monkeypatch):
-    # Small enough for each program to cross the borders of chunks, tails, segments and reads.
+    # Small enough for each program to cross the borders of chunks, tails, bands, segments and reads.
     monkeypatch.setattr(sealing, "CHUNK_POINTS", 16)
     monkeypatch.setattr(sealing, "_SETTLED_POINTS", 8)
-    monkeypatch.setattr(run_writer, "_MAX_TAIL_ROWS", 2)
+    monkeypatch.setattr(tails, "_MAX_ROWS", 2)
+    for module in (tails, tail_cache, series_queries):
+        monkeypatch.setattr(module, "BAND_SERIES", 2 if seed % 2 else 1024)
     monkeypatch.setattr(writer, "SEGMENT_BYTES", 1500)
     monkeypatch.setattr(reader, "_READ_BYTES", 512)
     rng, points, automatic = random.Random(seed), [], seed % 3 > 0

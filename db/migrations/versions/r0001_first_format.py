@@ -107,11 +107,12 @@ def upgrade() -> None:
         _serial(),
         _run_id(),
         _required("attempt", sa.Integer),
+        _required("band", sa.Integer),
         _required("count", sa.BigInteger),
         _required("data", sa.LargeBinary),
         sqlite_autoincrement=True,
     )
-    op.create_index("tails_by_run", "tails", ["run_id"])
+    op.create_index("tails_by_band", "tails", ["run_id", "band"])
     op.create_table(
         "records",
         _serial(),
