@@ -1,6 +1,7 @@
 """Histograms, images and text: from summaries to records, and back."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from .tensors import numbers_of, shape_of
 
 _TEXT_SUFFIX = "/text_summary"  # added by PyTorch and tensorboardX
 _IMAGE_FORMATS = ("PNG", "JPEG", "GIF")  # what browsers show, and nothing that can hold a script
+# What a watched histogram has beyond its bins. TensorBoard ignores a classic histogram's plugin data.
+_TOTALS = re.compile(rb"nonfinite=(\d{1,18}) elements=(\d{1,18})")
 
 
 def records_of(value: Any, plugin: str, step: int, time: float) -> list[Record]:
@@ -21,13 +24,14 @@ def records_of(value: Any, plugin: str, step: int, time: float) -> list[Record]:
         bins = _classic_bins(value.histo) if kind == "histo" else _tensor_bins(tensor)
         if bins is None or not all(np.isfinite(part).all() for part in bins):
             return []
-        return [Record("histogram", tag, step, time, {"edges": bins[0].tolist(), "counts": _counts(bins[1])})]
+        data = {"edges": bins[0].tolist(), "counts": _counts(bins[1]), **_totals(value)}
+        return [Record("histogram", tag, step, time, data)]
     if kind == "image" or plugin == "images":
         files = [value.image.encoded_image_string] if kind == "image" else tensor.string_val[2:]
         return [
-            Record("image", tag if len(files) == 1 else f"{tag}/{index}", step, time, data, file)
+            Record("image", tag if len(files) == 1 else f"{tag}/{index}", step, time, about, file)
             for index, file in enumerate(files)
-            if (data := describe_image(file))
+            if (about := describe_image(file))
         ]
     if plugin == "text" and tensor.dtype == types_pb2.DT_STRING:
         return [Record("text", tag.removesuffix(_TEXT_SUFFIX) or tag, step, time, {"text": _text(tensor)})]
@@ -47,6 +51,9 @@ def value_of(record: Record) -> Any | None:
             histogram.sum, histogram.sum_squares = counts @ centres, counts @ centres**2
         histogram.bucket_limit.extend(edges[1:].tolist())
         histogram.bucket.extend(counts.tolist())
+        if "nonfinite" in data and "elements" in data:
+            totals = f"nonfinite={data['nonfinite']} elements={data['elements']}"
+            value.metadata.plugin_data.content = totals.encode()
     elif record.kind == "image":
         value.image.width, value.image.height = data["width"], data["height"]
         value.image.encoded_image_string = record.blob
@@ -93,6 +100,11 @@ def _tensor_bins(tensor: Any) -> tuple[Floats, Floats] | None:
         return None
     rows = numbers.reshape(-1, 3)
     return np.append(rows[:, 0], rows[-1, 1]), rows[:, 2]
+
+
+def _totals(value: Any) -> dict[str, int]:
+    found = _TOTALS.fullmatch(value.metadata.plugin_data.content)
+    return {"nonfinite": int(found[1]), "elements": int(found[2])} if found else {}
 
 
 def _counts(counts: Floats) -> list[float]:

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from support.event_files import imported, points, scalar, stored, tensorboard_reads, write_events
 
 import gradwatch
+from gradwatch.trackers.gradients.histogram import histogram
 from gradwatch.transfer import csv_text, points_csv
 
 ODD_NAN = struct.unpack("<d", bytes.fromhex("010000000000f8ff"))[0]
 VALUES = [0.1, -0.0, 5e-324, 1e300, float("inf"), float("-inf"), float("nan"), ODD_NAN]
 CONFIG = {"lr": 1.0, "depth": 2, "sizes": [1, None], "clip": float("inf"), "word": "NaN", "on": True}
-KINDS = ("image", "text", "validation")
+KINDS = ("histogram", "image", "text", "validation")
 
 
 @pytest.fixture
@@ -34,6 +35,7 @@ def run():
         live.log({"train_loss": 2}, step=5)
         live.log_text("=note", "né", step=0)
         live.log_image("picture", np.eye(4))
+        live._recorder.record("histogram", "weights/w", histogram([0, 1, 3, np.nan], 40), step=8)
         with live.validation("binary", outputs="probabilities") as validation:
             validation.update(np.array([0.25, 0.75]), np.array([0, 1]))
         raise ZeroDivisionError

@@ -68,6 +68,8 @@ def test_the_server_shows_sections_histograms_and_hyperparameters(tmp_path, fast
                 run.log(dict.fromkeys(NAMES, value))
             run.log_text("note", "hello")
             run.log_image("picture", np.eye(3))
+            watched = {"edges": [0, 1], "counts": [5], "nonfinite": 1, "elements": 6}
+            run._recorder.record("histogram", "watched", watched, step=5)
     bins = HistogramProto(min=0, max=2, bucket_limit=[1, 2], bucket=[3, 4])
     write_events(
         tmp_path / "b", Event(step=7, summary=Summary(value=[Summary.Value(tag="weights/w", histo=bins)]))
@@ -84,6 +86,7 @@ def test_the_server_shows_sections_histograms_and_hyperparameters(tmp_path, fast
         eventually(
             lambda: get("histograms/histograms?run=b&tag=weights/w")[0][1:], [7, [[0, 1, 3], [1, 2, 4]]]
         )
+        eventually(lambda: get("histograms/histograms?run=a&tag=watched")[0][1:], [5, [[0, 1, 5]]])
         eventually(lambda: list(get("images/tags")["a"]), ["picture"])
         eventually(lambda: get("text/tags")["a"], ["note"])
         request = '{"sliceSize":9,"allowedStatuses":["STATUS_UNKNOWN"]}'
