@@ -1,5 +1,6 @@
 """`gradwatch compare`."""
 
+import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 from typing import Any
@@ -142,9 +143,7 @@ def _print_columns(comparison: Comparison) -> None:
 def _print_rows(comparison: Comparison, metric: str, at: At) -> None:
     found, keys = comparison.results(metric, at), list(comparison.config)[:8]
     way = 1 if comparison.goal(metric) == "min" else -1
-    ranked = [
-        run for run in comparison.runs if run.id in found and found[run.id].value == found[run.id].value
-    ]
+    ranked = [run for run in comparison.runs if run.id in found and not math.isnan(found[run.id].value)]
     ranked.sort(key=lambda run: way * found[run.id].value)
     rows = (
         [run.name, found[run.id].value if run.id in found else None, *(run.config.get(key) for key in keys)]

@@ -24,12 +24,12 @@ def run(args: argparse.Namespace) -> int:
         raise GradwatchError(
             "Say which runs to export, in one way: by id or name, with --project, or with --all."
         )
-    db = open_database(args.db)
-    runs = [db.run(name) for name in args.runs] or db.runs(args.project)
-    if not runs:
-        where = f"the project {args.project!r}" if args.project else "the database"
-        raise GradwatchError(f"There are no runs in {where}. `gradwatch runs` lists those that exist.")
-    points = export_runs(runs, args.format, args.out)
+    with open_database(args.db) as db:
+        runs = [db.run(name) for name in args.runs] or db.runs(args.project)
+        if not runs:
+            where = f"the project {args.project!r}" if args.project else "the database"
+            raise GradwatchError(f"There are no runs in {where}. `gradwatch runs` lists those that exist.")
+        points = export_runs(runs, args.format, args.out)
     # On standard error, so that `--out /dev/stdout` gives the data alone.
     print(
         f"Exported {points:,} points of {len({run.id for run in runs}):,} run(s) to {args.out}.",

@@ -1,11 +1,11 @@
 """Build and cut `Points`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..db.model import Floats, Points, Stepping
+from ..db.model import Floats, Ints, Points, Stepping
 
 _LATEST_TIME = 1e11  # the year 5138
 
@@ -37,6 +37,13 @@ def select(points: Points, which: NDArray[np.bool_] | NDArray[np.int64] | slice)
         values=points.values[which],
         stepping=points.stepping[which],
     )
+
+
+def positions_by_key(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, with its positions in order."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def as_seconds(times: ArrayLike) -> Floats:

@@ -40,6 +40,11 @@ def settings_in_name(name: str) -> tuple[dict[str, Any], str | None]:
     return settings | {"seed": int(seed[1])}, rest or None
 
 
+def as_setting(number: float) -> float:
+    """A batch size of 32 should not become 32.0."""
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def flatten(settings: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
     return dict(_leaves(settings, "", separator, 1))
 

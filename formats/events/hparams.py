@@ -10,7 +10,7 @@ from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from ...db.limits import storable
 from ...errors import FormatError
 from ..json_text import parse_json
-from ..settings import flatten
+from ..settings import as_setting, flatten
 
 PLUGIN = "hparams"
 SESSION_START = "_hparams_/session_start_info"
@@ -26,9 +26,7 @@ def config_of(value: Any) -> dict[str, Any]:
         setting = (
             getattr(hparams[key], kind) if kind in ("number_value", "string_value", "bool_value") else None
         )
-        # The plugin has one type of number, and a batch size of 32.0 would differ from a tracked run's.
-        whole = isinstance(setting, float) and setting.is_integer() and abs(setting) < 2**53
-        config[key] = int(hparams[key].number_value) if whole else setting
+        config[key] = as_setting(setting) if isinstance(setting, float) else setting
     return config
 
 

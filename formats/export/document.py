@@ -11,11 +11,12 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from ...db.limits import MAX_STEP, check_name
+from ...db.limits import check_name
 from ...db.model import Attempt, Floats, NewRun, Record, Status, Stepping
 from ...errors import FormatError
 from ..columns import as_seconds
 from ..events.summaries import describe_image
+from ..limits import LARGEST_STEP
 from .snapshot import Curve, Snapshot
 
 VERSION = 1
@@ -122,7 +123,7 @@ def read_curve(stored: Mapping[str, Any], attempts: int, *, superseded: bool) ->
     lengths_agree = (
         steps.shape == values.shape == times.shape == (sum(counts.tolist()),) and (counts >= 0).all()
     )
-    if not lengths_agree or (np.abs(steps.astype(float)) > MAX_STEP * 512).any():
+    if not lengths_agree or (np.abs(steps.astype(float)) > LARGEST_STEP).any():
         raise ValueError("a series' steps, values and times do not match")
     if not ((numbers >= 0) & (numbers < attempts) & (stepping >= 0) & (stepping < len(Stepping))).all():
         raise ValueError("a series has points of an unknown attempt")

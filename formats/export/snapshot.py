@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...db.model import Attempt, Floats, Ints, Points, Record, RunInfo
 from ...db.store import Store
 from ...errors import RunLookupError
+from ..columns import positions_by_key
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,9 @@ def take_snapshot(store: Store, run_id: str, names: Collection[str] | None = Non
 
 
 def _curves(points: Points, attempt: int, superseded: bool) -> Iterator[tuple[str, Curve]]:
-    order = np.argsort(points.series, kind="stable")
-    present, starts = np.unique(points.series[order], return_index=True)
     flags = np.full(len(points), attempt), points.stepping, np.full(len(points), superseded)
     whole = Curve(points.steps, points.values, points.times, *flags)
-    for series, which in zip(present.tolist(), np.split(order, starts[1:]), strict=False):
+    for series, which in positions_by_key(points.series):
         yield points.names[series], whole[which]
 
 

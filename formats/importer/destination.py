@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...db import catalog
-from ...db.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_SERIES, MAX_STEP, storable
+from ...db.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_SERIES, storable
 from ...db.model import Batch, Ending, NewRun, Points, Record, RunInfo, new_id
 from ...db.run_writer import RunWriter
 from ...db.secrets import mask_secrets
@@ -20,11 +20,10 @@ from ...db.store import Store
 from ...errors import FormatError
 from ..columns import select
 from ..export.document import PROGRESS_FACT
+from ..limits import LARGEST_STEP
 from ..naming import Origin, assign_names
 from ..settings import settings_in_name
 from .report import ImportedRun
-
-_LARGEST_STEP = MAX_STEP * 512  # what the store can search
 
 
 class RaceError(Exception):
@@ -165,7 +164,7 @@ class Destination:
         supersede: bool = False,
     ) -> None:
         """`points` are named by their tags."""
-        possible = (points.steps >= -_LARGEST_STEP) & (points.steps <= _LARGEST_STEP)
+        possible = (points.steps >= -LARGEST_STEP) & (points.steps <= LARGEST_STEP)
         if not possible.all():
             self.notes.append("points with steps beyond 2**62 were skipped")
             points = select(points, possible)

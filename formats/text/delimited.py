@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...errors import FormatError
+from ..limits import check_width
 from ..naming import looks_like_metric
 from .axis import looks_like_step
 from .model import NotALogError
 from .numbers import is_missing, is_number
-from .table import Column, Table, check_width
+from .table import Column, Table
 
 _WHITESPACE = " "
 _DELIMITERS = (",", ";", "\t", "|", _WHITESPACE)  # ties go to the first

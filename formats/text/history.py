@@ -7,14 +7,14 @@ from typing import Any
 
 from ...errors import FormatError
 from ..json_text import TOO_DEEP
-from ..limits import MAX_NESTING, MAX_RUNS_IN_FILE
+from ..limits import MAX_NESTING, MAX_RUNS_IN_FILE, check_width
 from ..naming import Origin, looks_like_metric, scope_of
 from ..settings import flatten
 from .axis import looks_like_step
 from .model import TextRun
 from .numbers import parse_number
 from .source import Source
-from .table import Column, Table, check_width
+from .table import Column, Table
 from .tabular import are_about_as_long, read_table
 
 _WRAPPERS = frozenset(

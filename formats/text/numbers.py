@@ -66,11 +66,6 @@ def parse_number(cell: object, decimal: Decimal = ".") -> float | None:
         return None
 
 
-def as_setting(number: float) -> float:
-    """A batch size of 32 should not become 32.0."""
-    return int(number) if number.is_integer() and abs(number) < 2**53 else number
-
-
 def parse_all(cells: list[Any]) -> Floats | None:
     """The quick way for a column of plain numbers; None if it needs a closer look."""
     kinds = set(map(type, cells))

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...db.limits import MAX_STEP
 from ...errors import FormatError
 from ..columns import as_seconds
 from ..export.csv_file import HEADER, restore_text
+from ..limits import LARGEST_STEP
 from ..naming import Origin
 from .model import TextRun, TextSeries
 from .source import Source
@@ -29,7 +29,7 @@ def read(source: Source) -> list[TextRun] | None:
         if column[name] not in numbers or len(numbers[column[name]].rows) != len(table.lines):
             raise FormatError(f"it is a gradwatch export, but some rows have no number under {name!r}")
         dense[name] = numbers[column[name]].values
-    if not (np.abs(dense["step"]) <= MAX_STEP * 512).all():
+    if not (np.abs(dense["step"]) <= LARGEST_STEP).all():
         raise FormatError("it is a gradwatch export, but some steps are out of range")
     ids, names, series = (table.text(column[name]) for name in ("run_id", "run", "series"))
     rows = defaultdict(list)

@@ -6,8 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from ...db.model import Ints
-from ...errors import FormatError
-from ..limits import MAX_RUNS_IN_FILE
+from ..limits import check_run_count
 from ..naming import looks_like_metric, scope_of
 from .axis import Axis, looks_like_step
 from .table import Table
@@ -65,8 +64,7 @@ def group_rows(size: int, labels: Collection[Labels]) -> dict[tuple[str, ...], I
     for row in range(size):
         key = tuple(text.get(row, last) for text, last in zip(labels, key, strict=True))
         groups[spellings.setdefault(tuple(map(str.casefold, key)), key)].append(row)
-    if len(groups) > MAX_RUNS_IN_FILE:
-        raise FormatError(f"it names more than {MAX_RUNS_IN_FILE:,} runs, which is the limit")
+    check_run_count(len(groups))
     return {key: np.array(rows) for key, rows in groups.items()}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...db.model import Floats, Ints
 from ...errors import FormatError
-from ..limits import MAX_COLUMNS
+from ..limits import check_width
 from ..naming import squash
 from ..settings import flatten
 from .model import Decimal
@@ -117,11 +117,6 @@ class Table:
                     "or a thousands separator. Name the decimal mark: --decimal ',' or --decimal '.'"
                 )
         return marks
-
-
-def check_width(columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise FormatError(f"it has more than {MAX_COLUMNS:,} columns, which is the limit")
 
 
 def _parse_column(column: Column, decimal: Decimal) -> Numbers:

@@ -1,20 +1,23 @@
 """Any table of metrics: a column for each, or a column of names beside a column of values."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...db.model import Floats, Ints
+from ..columns import positions_by_key
+from ..limits import check_width
 from ..naming import Origin, scope_in
+from ..settings import as_setting
 from . import axis as axes
 from .model import Options, TextRun, TextSeries
-from .numbers import as_setting, parse_number
+from .numbers import parse_number
 from .partition import NAME_COLUMNS, find_run_labels, find_scopes, group_rows
 from .source import Source
-from .table import Numbers, Table, check_width
+from .table import Numbers, Table
 
 _CONFIG = "config/"  # Ray repeats the config in every row
 _LONGEST_SETTING = 1000
@@ -63,13 +66,13 @@ class _Reading:
         scope_ids[list(self.scopes)] = [scope_names.index(scope) + 1 for scope in self.scopes.values()]
         kinds = len(scope_names) + 1
         if self.axis.column is None:
-            for _, rows in _split(owner * kinds + scope_ids):
+            for _, rows in positions_by_key(owner * kinds + scope_ids):
                 self.axis.steps[rows] = np.arange(len(rows))
         for tag, numbers in self.metrics.items():
             # A learning rate or an epoch is the same quantity in a training row and in a validation row.
             shared = axes.looks_like_step(tag) or tag.strip().lower() in ("lr", "learning_rate")
             keys = owner[numbers.rows] * kinds + (0 if shared else scope_ids[numbers.rows])
-            for key, which in _split(keys):
+            for key, which in positions_by_key(keys):
                 scope = scope_names[key % kinds - 1] if key % kinds else None
                 self._add(runs[key // kinds], tag, scope, numbers.rows[which], numbers.values[which])
         self._add_text(runs, owner)
@@ -183,10 +186,3 @@ def _new_run(labels: Mapping[str, str], *, first: bool, counted: bool) -> TextRu
     }
     # The first run needs no key, so it stays the same run when a second one joins the file.
     return TextRun([], config, name or None, "" if first else name, counted=counted)
-
-
-def _split(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct key, with its positions in order."""
-    order = np.argsort(keys, kind="stable")
-    distinct, starts = np.unique(keys[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)

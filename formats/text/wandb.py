@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import FormatError
-from ..limits import MAX_RUNS_IN_FILE
+from ...db.limits import MAX_STEP
+from ..limits import check_run_count
 from ..naming import Origin, looks_like_metric, scope_in
+from ..settings import as_setting
 from .model import Options, TextRun, TextSeries
-from .numbers import as_setting, is_missing
+from .numbers import is_missing
 from .source import Source
 from .table import Table
 from .tabular import read_table
@@ -52,8 +53,7 @@ def _chart(table: Table, options: Options, notes: list[str]) -> list[TextRun]:
 
 def _runs_table(table: Table, options: Options) -> list[TextRun]:
     """A row a run, with its config and the last value of each metric."""
-    if len(table.lines) > MAX_RUNS_IN_FILE:
-        raise FormatError(f"it names more than {MAX_RUNS_IN_FILE:,} runs, which is the limit")
+    check_run_count(len(table.lines))
     numbers = table.numbers(options.decimal)
     names = table.text(table.find("Name") or "")
     created = table.text(column) if (column := table.find("ID", "Created")) else {}
@@ -74,7 +74,7 @@ def _runs_table(table: Table, options: Options) -> list[TextRun]:
         measured = "/" in column or looks_like_metric(column) or (scope_in(column) and "batch" not in column)
         for row, value in zip(numbers[column].rows.tolist(), numbers[column].values.tolist(), strict=True):
             if row in runs and measured and not _SETTING.search(column):
-                step = np.array([steps[row] if abs(steps.get(row, np.inf)) < 2**53 else 0], np.int64)
+                step = np.array([steps[row] if abs(steps.get(row, np.inf)) < MAX_STEP else 0], np.int64)
                 runs[row].series.append(TextSeries(column, Origin(headers=True), step, np.array([value])))
             elif row in runs:
                 runs[row].config[column] = as_setting(value)

@@ -136,4 +136,5 @@ def test_links_neither_loop_nor_double_a_run(tmp_path):
 
 def test_the_order_of_files_does_not_depend_on_how_the_disk_lists_them():
     paths = [Path(name) for name in ("run_01", "run_1", "run_2", "run_10")]
-    assert sorted(paths, key=natural_order) == sorted(paths[::-1], key=natural_order) == paths
+    for listed in (paths, paths[::-1]):
+        assert sorted(listed, key=natural_order) == paths
