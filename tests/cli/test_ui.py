@@ -61,6 +61,7 @@ def test_the_launcher_follows_a_log_folder_and_stops_on_ctrl_c(tmp_path, db_path
         def charts():
             return json.loads(server.request("/api/state", {"list": True}).body)["parts"]["charts"]
 
-        assert eventually(charts)[0]["series"] == ["train/loss"]
+        # A reading of the hardware may be imported a pass before the loss.
+        eventually(lambda: [chart["series"] for chart in charts()[:1]] == [["train/loss"]])
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(PATIENCE) == 0

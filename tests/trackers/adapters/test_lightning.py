@@ -141,6 +141,7 @@ class Gan(pl.LightningModule):
     def __init__(self):
         super().__init__()
         self.automatic_optimization = False
+        torch.manual_seed(0)
         self.generator, self.critic = nn.Linear(8, 8), mlp()
         self.unclipped = {"generator": [], "critic": []}
 
