@@ -35,6 +35,7 @@ class Supplied:
     values: dict[str, Array]
     count: int | None
     scored: bool  # whether the task's own metrics saw this batch
+    has_outputs: bool
 
 
 class Averages(SumTally[Supplied]):
@@ -45,7 +46,7 @@ class Averages(SumTally[Supplied]):
         counted = None if rows.counted is None else ops.count(rows.counted) > 0
         count = ops.adopt(float(rows.real_rows)) if counted is None else ops.total(counted)
         given = count if chunk.count is None else ops.adopt(chunk.count * rows.real / rows.lead[0])
-        part = {"scored": count} if chunk.scored else {"unscored": given}
+        part = {"with outputs" if chunk.has_outputs else "loss alone": count if chunk.scored else given}
         for name, values in chunk.values.items():
             flat = ops.flatten(ops.cast(values, "float64"))
             if name == LOSS and flat.shape[0] == 1:
@@ -60,7 +61,7 @@ class Averages(SumTally[Supplied]):
     @property
     def count(self) -> int:
         """A loss that came in an update of its own is about examples that have been counted already."""
-        return round(float(self.sums.get("scored", self.sums.get("unscored", 0))))
+        return round(float(self.sums.get("with outputs", self.sums.get("loss alone", 0))))
 
     def report(self, report: Report) -> None:
         for key, total in self.sums.items():

@@ -65,7 +65,7 @@ class Intake:
                 "cannot be taken out of a mean. For an exact loss, pass one value an example "
                 '(reduction="none").',
             )
-        return Supplied(ops, rows, values, count, scored=table is not None), table
+        return Supplied(ops, rows, values, count, table is not None, outputs is not None), table
 
     def _tabulate(self, ops: Ops, outputs: Array, targets: Array) -> tuple[Table, Rows] | None:
         options, shape = self._options, tuple(outputs.shape)

@@ -70,9 +70,10 @@ def test_a_short_last_batch_does_not_bias_the_loss(task, reduce):
     assert val.result["loss"] == pytest.approx(losses.mean()) and val.result["count"] == 65
 
 
-def test_a_loss_in_an_update_of_its_own_is_not_counted_twice():
+@pytest.mark.parametrize("task", ["binary", None])
+def test_a_loss_in_an_update_of_its_own_is_not_counted_twice(task):
     outputs, targets = make_set("binary", count=20)
-    with open_pass("binary") as val:
+    with open_pass(task, metrics={"gap": np.subtract}) as val:
         val.update(outputs, targets)
         val.update(loss=0.25, count=20)
     assert (val.result["count"], val.result["loss"]) == (20, 0.25)
