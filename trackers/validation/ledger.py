@@ -38,10 +38,13 @@ class Ledger:
         """Take in one batch."""
         ops = supplied.ops
         (sums,) = self._averages.reduce(supplied)
+        # Posting delivers the parts of earlier batches that have arrived, which may fail as well.
         if table is not None and table.label_check is not None:
             classes = table.layout.width if len(table.targets.shape) == 1 else 2
-            self._outbox.post(ops, table.label_check, LabelCheck(self._options, classes).add)
-        self._outbox.post(ops, sums, self._averages.add)
+            with self._contained():
+                self._outbox.post(ops, table.label_check, LabelCheck(self._options, classes).add)
+        with self._contained():
+            self._outbox.post(ops, sums, self._averages.add)
         if table is not None and table.outputs.shape[0] and not self._failed:
             pipeline = self._open(table.layout.width, len(table.layout.lead) > 1)
             with self._contained():
@@ -52,7 +55,9 @@ class Ledger:
         with self._contained():
             if self._pipeline and not self._failed:
                 self._pipeline.flush()
-            self._outbox.drain()
+        while self._outbox:  # the count and the loss wait behind any part that fails
+            with self._contained():
+                self._outbox.drain()
 
     def export(self) -> bytes:
         header = {

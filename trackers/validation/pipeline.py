@@ -21,6 +21,9 @@ class Outbox:
         self._queue: deque[tuple[Transfer, Callable[[HostPart], None], int]] = deque()
         self._numbers = 0
 
+    def __len__(self) -> int:
+        return len(self._queue)
+
     def post(self, ops: Ops, part: Part, deliver: Callable[[HostPart], None]) -> None:
         transfer = ops.fetch(part)
         if ops.on_host and not self._queue:

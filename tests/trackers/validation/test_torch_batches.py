@@ -8,6 +8,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Tenso
 
 from gradwatch.trackers.validation import pipeline
 from gradwatch.trackers.validation.arrays.torch_ops import torch_ops
+from gradwatch.trackers.validation.tallies.regression import Errors
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -41,6 +42,20 @@ def test_a_bad_label_on_an_accelerator_is_raised_by_the_end(as_on_a_gpu):
         val.update(torch.zeros(2, 3), torch.tensor([0, 7]))
         val.said.append("update returned")
     assert val.said == ["update returned"] and val.records == []
+
+
+@pytest.mark.parametrize(("stage", "batch"), [("reduce", 100), ("add", 100), ("add", 200_000)])
+def test_a_failure_on_an_accelerator_spares_the_count_and_the_loss(stage, batch, as_on_a_gpu, monkeypatch):
+    def out_of_memory(*arguments):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(Errors, stage, out_of_memory)
+    monkeypatch.setattr(pipeline, "_MOST_PARTS", 2)  # so that a large batch's part arrives in the next update
+    with open_pass("regression") as val:
+        for loss in (1.0, 3.0):
+            val.update(torch.zeros(batch, 6), torch.zeros(batch, 6), loss=loss)
+    assert (val.result["count"], val.result["loss"]) == (2 * batch, 2.0)
+    assert all("MemoryError: no room" in warning for warning in val.said) and val.said
 
 
 @pytest.mark.parametrize("task", TASKS)
