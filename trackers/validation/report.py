@@ -1,5 +1,6 @@
 """What a finished pass found. The tallies fill it in, and it is the same on every rank."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +24,15 @@ class Report:
     per_class: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns with a row for every class
     matrix: SparseMatrix | None = None
     warnings: dict[str, str] = field(default_factory=dict)  # by the key under which each is given once
+
+    def withdraw(self, broken: int) -> None:
+        """Make all that was found so far void, since that many examples had outputs that are no numbers."""
+        self.metrics = dict.fromkeys(self.metrics, math.nan)
+        self.error_bounds, self.per_class, self.matrix = {}, {}, None
+        self.details = {"nonfinite": broken}
+        self.warnings = {
+            "nan": f"has NaN or infinite outputs for {broken:,} examples, so its metrics are NaN."
+        }
 
     def record(self) -> dict[str, Any]:
         """Give the JSON form, whose size is bounded whatever the number of classes."""

@@ -209,10 +209,12 @@ def test_lists_are_arrays_too():
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_one_nan_output_makes_the_metrics_nan(task):
+def test_one_nan_output_makes_the_metrics_nan_and_is_counted(task):
     outputs, targets = make_set(task)
     outputs.flat[200] = np.nan
-    result = validate(task, outputs, targets).result
+    val = validate(task, outputs, targets)
+    (warning,), result = val.said, val.result
+    assert "NaN or infinite outputs for 1 " in warning and val.records[0]["nonfinite"] == 1
     assert result.pop("count") == 500
     assert set(result) == set(oracle(task, *make_set(task))) - {"count"}
     assert np.isnan(list(result.values())).all()

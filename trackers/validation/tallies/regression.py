@@ -24,20 +24,22 @@ class Errors(Tally[Paired]):
     """Keeps the targets' spread about their mean. Raw squares would cancel for targets such as timestamps."""
 
     def __init__(self, width: int) -> None:
-        self._count = 0
+        self._count = self._broken = 0
         self._origin = np.zeros(width)  # some target; means are offsets from it, and so keep their digits
         self._mean, self._spread, self._absolute, self._squared = np.zeros((4, width))
 
     def reduce(self, chunk: Paired) -> Iterator[Part]:
         ops = chunk.ops
         targets = ops.transpose(ops.cast(chunk.targets, "float64"))
-        errors = ops.transpose(ops.cast(chunk.outputs, "float64")) - targets
+        outputs = ops.cast(chunk.outputs, "float64")
+        errors = ops.transpose(outputs) - targets
         rows = targets.shape[1]
         offsets = targets - targets[:, :1]
         mean = ops.sum(offsets) / rows
         deviations = offsets - mean[:, None]
         yield {
             "count": ops.adopt(rows),
+            "broken": ops.total(ops.count(outputs != outputs) > 0),
             "origin": ops.copy(targets[:, 0]),
             "mean": mean,
             "spread": ops.sum(deviations * deviations),
@@ -55,11 +57,13 @@ class Errors(Tally[Paired]):
         self._mean += shift * (count / total)
         self._absolute += part["absolute"]
         self._squared += part["squared"]
+        self._broken += int(part["broken"])
         self._count = total
 
     def export(self) -> Iterator[HostPart]:
         yield {
             "count": np.array(self._count),
+            "broken": np.array(self._broken),
             "origin": self._origin,
             "mean": self._mean,
             "spread": self._spread,
@@ -74,3 +78,5 @@ class Errors(Tally[Paired]):
         report.metrics["mae"] = float(np.mean(self._absolute / self._count))
         report.metrics["rmse"] = float(np.mean(np.sqrt(self._squared / self._count)))
         report.metrics["r2"] = float(np.mean(r2)) if self._count > 1 else math.nan
+        if self._broken:
+            report.withdraw(self._broken)

@@ -40,12 +40,7 @@ class Soundness(SumTally[Scored]):
     def report(self, report: Report) -> None:
         broken, unlike = int(self.sums["broken"]), int(self.sums["unlike"])
         if broken:
-            report.metrics = dict.fromkeys(report.metrics, math.nan)
-            report.error_bounds, report.per_class, report.matrix = {}, {}, None
-            report.details = {"nonfinite": broken}
-            report.warnings = {
-                "nan": f"has NaN or infinite outputs for {broken:,} examples, so its metrics are NaN."
-            }
+            report.withdraw(broken)
         elif self._probabilities and unlike:
             report.metrics |= {name: math.nan for name in _NEED_PROBABILITIES if name in report.metrics}
             report.details.pop("calibration", None)
