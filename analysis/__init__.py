@@ -1,1 +1,1 @@
-"""Pure functions on arrays: findings, statistics and envelopes."""
+"""Pure functions on arrays: findings and statistics."""

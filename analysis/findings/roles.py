@@ -7,29 +7,28 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from ..goals import goal_of
+from ..names import DIAGNOSTIC_SECTIONS, spaced, word_set
+from ..names import LAYER_SECTIONS as LAYER_SECTIONS
 
-LAYER_SECTIONS = ("grad_norm/", "weight_norm/", "update_ratio/", "dead_units/")
-_OWN_SECTIONS = (*LAYER_SECTIONS, "optim/", "time/", "gpu/", "system/")
+_OWN_SECTIONS = (*DIAGNOSTIC_SECTIONS, "time/")
 _MOST = 6  # series read in each role
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_LOSS = _set("loss losses cost")
-_LOSS_BY_ANOTHER_NAME = _set("nll mse crossentropy xent ce bce")
-_HELD_OUT = _set("val valid validation validate eval evaluation dev test testing holdout")
-_PLAIN = _set("train training trn total batch step iter iteration epoch avg average mean running per vs")
-_NO_VALUE = _set("scale scaler scaling weight weights std var coef count min max best lambda time grad norm")
-_REINFORCEMENT = _set(
+_LOSS = word_set("loss losses cost")
+_LOSS_BY_ANOTHER_NAME = word_set("nll mse crossentropy xent ce bce")
+_HELD_OUT = word_set("val valid validation validate eval evaluation dev test testing holdout")
+_PLAIN = word_set("train training trn total batch step iter iteration epoch avg average mean running per vs")
+_NO_VALUE = word_set(
+    "scale scaler scaling weight weights std var coef count min max best lambda time grad norm"
+)
+_REINFORCEMENT = word_set(
     "reward rewards rew return returns episode episodes episodic rollout epsilon actor critic policy td"
     " dqn ppo replay q qf"
 )
-_REINFORCEMENT_SETTINGS = _set("replay exploration greedy episodes discount gae dqn ppo")
-DISCRIMINATOR, GENERATOR = _set("d disc dis discriminator"), _set("g gen generator")
-_ADVERSARIAL = DISCRIMINATOR | GENERATOR | _set("adv adversarial gan wasserstein")
+_REINFORCEMENT_SETTINGS = word_set("replay exploration greedy episodes discount gae dqn ppo")
+DISCRIMINATOR, GENERATOR = word_set("d disc dis discriminator"), word_set("g gen generator")
+_ADVERSARIAL = DISCRIMINATOR | GENERATOR | word_set("adv adversarial gan wasserstein")
 _RUN_TOGETHER = re.compile(r"(train|val|valid|test|eval|total|gen|disc|[dgq])?(loss|err(?=[dg]))([dg])?")
+_DIMENSIONS = re.compile(r"(?<=\d)d(?![a-z])")  # the d of `loss_3d` is no discriminator's
 
 _Role = Literal["loss", "part", "stand-in", "held-out loss", "score"]
 
@@ -105,7 +104,7 @@ def is_held_out(name: str) -> bool:
 def words_of(name: str) -> frozenset[str]:
     """The words of a name in lower case, however they were joined: `trainLoss`, `errD`, `dloss`."""
     words = set()
-    for word in re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower()):
+    for word in re.findall(r"[a-z]+", _DIMENSIONS.sub(" ", spaced(name))):
         joined = _RUN_TOGETHER.fullmatch(word)
         words |= {joined[1], "loss", joined[3]} - {None} if joined else {word}
     return frozenset(words)

@@ -112,7 +112,7 @@ class _Course:
         best = self._blocks.min()
         gain = self._start - best
         goal = best + _PROGRESS_LOST * gain
-        if gain <= max(0.4 * abs(self._start), 3 * self._tail.noise()) or self._low < goal:
+        if gain <= max(0.4 * abs(self._start), 3 * self._tail.noise()) or not best < goal <= self._low:
             return None
         good = self._starts[np.flatnonzero(self._blocks < goal)[-1]]
         left = _onset(self._loss, min(int(good) + 2 * self._width, len(self._loss) - 1))

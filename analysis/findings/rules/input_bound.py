@@ -28,7 +28,7 @@ def check(history: History) -> Iterator[Finding]:
         for c in (waits, times)
     )
     late = waits.share(0.7, 1).mean()
-    if wait < 0.5 * step or late < 0.4 * wait:
+    if step <= 0 or wait < 0.5 * step or late < 0.4 * wait:
         return
     lost = wait * (waits.span + 1)
     grave = wait >= _LEAST_WAIT and lost >= (3 if history.running else 0.4) and wait >= 0.6 * step

@@ -19,11 +19,10 @@ _LIVE_PASSES = 256  # backward passes with no step, which may still be accumulat
 def check(history: History) -> Iterator[Finding]:
     idle = history.evidence("optimizer_idle")
     models = history.watched
-    for model in models:
-        found = _never_stepped(history, model) or _not_held(history, model) or _standing(history, model)
-        if found:
-            yield found
-    if not any(model.series("update_ratio") in history.series or model.scope in idle for model in models):
+    each = (_never_stepped(history, m) or _not_held(history, m) or _standing(history, m) for m in models)
+    if found := list(filter(None, each)):
+        yield from found
+    elif not any(model.series("update_ratio") in history.series or model.scope in idle for model in models):
         yield from _constant_results(history)
 
 

@@ -1,6 +1,5 @@
 """Every prediction is the same class."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -55,8 +54,8 @@ def check(history: History) -> Iterator[Finding]:
 
 
 def _only_answer(confusion: Mapping[str, Any]) -> int | None:
-    predicted = Counter(confusion["columns"])
-    return next(iter(predicted)) if len(predicted) == 1 and len(set(confusion["rows"])) > 1 else None
+    predicted: list[int] = confusion["columns"]
+    return predicted[0] if len(set(predicted)) == 1 and len(set(confusion["rows"])) > 1 else None
 
 
 def _from_accuracy(history: History) -> Iterator[Finding]:

@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.histories import alarms, evidence, falling, flat, history, report
 
@@ -94,6 +94,7 @@ def test_a_defined_role_outranks_the_names():
         (["loss", "episode/return"], {}, True),
         (["loss"], {"replay_size": 10}, True),
         (["loss"], {"adam_epsilon": 1e-8, "optimizer.epsilon": 1e-7, "return_dict": True}, False),
+        (["loss", "loss_3d", "kp2D_loss"], {}, False),
         (["loss", "grad_norm/attention/q/weight"], {}, False),
     ],
 )
@@ -123,6 +124,8 @@ STRETCHES = st.lists(st.tuples(st.floats(), st.integers(1, 40)), min_size=1, max
     st.sampled_from(["running", "killed"]),
     st.integers(0, 3),
 )
+@example({"time/step": [(0.0, 40)], "time/data_wait": [(1.0, 40)]}, "killed", 1)
+@example({"loss": [(5e-324, 14), (1.0, 9), (1000.0, 23), (0.0, 3), (1e-300, 13)]}, "killed", 0)
 def test_no_rule_fails_on_any_numbers(stretches, status, stride):
     series = {}
     for name, parts in stretches.items():

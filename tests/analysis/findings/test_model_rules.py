@@ -142,3 +142,10 @@ def test_one_answer_is_no_fault_early_in_a_training():
     assert (
         "All 100 examples of `val` are predicted as class `well`, so the accuracy of 95.0%" in finding.message
     )
+
+
+@pytest.mark.parametrize("held", [{}, {"val_loss": every(50, [2.3017] * 8)}], ids=["alone", "validated"])
+def test_an_optimizer_that_holds_another_copy_of_the_model_is_one_checked_finding(held):
+    found = report(training(a=1) | held, [table("a", unheld=["a"], strays=2)])
+    assert [(f.kind, f.subject) for f in found.findings] == [("not_updated", "a/weight")]
+    assert "not_updated" in found.checked
