@@ -139,7 +139,9 @@ def _attribute_names(layer: Any) -> dict[int, str]:
 def _attributes(owner: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(owner, Mapping):
         return _flatten(owner.items())
-    return _flatten((name, value) for name, value in list(vars(owner).items()) if not name.startswith("_"))
+    # A layer's private attributes are Keras's own lists. A module's may hold its variables.
+    hidden = "_" if is_layer(owner) else "_self_"
+    return _flatten((name, value) for name, value in list(vars(owner).items()) if not name.startswith(hidden))
 
 
 def _flatten(items: Iterable[tuple[Any, Any]], depth: int = 3) -> Iterator[tuple[str, Any]]:

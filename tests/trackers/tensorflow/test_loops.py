@@ -372,3 +372,15 @@ def test_dropout_that_is_on_during_validation_is_noted(training):
 
     [note] = evidence(stored(run), "training_mode")
     assert note.data["layers"] == ({"dropout": "Dropout"} if training else {})
+
+
+def test_variables_that_a_module_keeps_private_count_like_the_others():
+    module, optimizer = tf.Module(), keras.optimizers.SGD()
+    module._inner = tf.Module()
+    module._inner._w, module.b = tf.Variable([1.0]), tf.Variable([1.0])
+    with gradwatch.start() as run:
+        run.watch(module, optimizer)
+        optimizer.apply([tf.constant([3.0]), tf.constant([4.0])], [module._inner._w, module.b])
+
+    assert_series(stored(run), "grad_norm/total", [5])
+    assert_series(stored(run), "grad_norm/_inner/_w", [3])
