@@ -11,11 +11,10 @@ from ..recorder import Recorder
 from . import replicas
 from .clock import Moment
 from .fit_steps import FitSteps
-from .observing import Observed, Share, share
+from .observing import COMPUTED_LOSS, Observed, Share, share
 from .ring import Place, Ring
 
 _ROWS = 4096
-_COMPUTED_LOSS = ""  # stands in for "loss" where no metric of that name was updated
 
 
 class BatchValues:
@@ -89,7 +88,7 @@ class BatchValues:
         self._rings[names, place].push([self._steps.stamp(), tf.stack(parts)])
 
     def _write(self, totals: dict[str, Any], moment: Moment) -> None:
-        if (computed := totals.pop(_COMPUTED_LOSS, None)) is not None:
+        if (computed := totals.pop(COMPUTED_LOSS, None)) is not None:
             totals.setdefault("loss", computed)
         values = {
             f"train/{name}": float(total / weight) for name, (total, weight) in totals.items() if weight
@@ -97,8 +96,9 @@ class BatchValues:
         self._recorder.write(values, moment.step, time=moment.time)
 
     def _mark_as_running_means(self, names: list[str]) -> None:
-        for name in set(names) - self.names:
-            self._recorder.define(f"train/{name}", running_mean=True)
+        for name in names:
+            if name not in self.names:
+                self._recorder.define(f"train/{name}", running_mean=True)
         self._recorder.warn_once(
             "keras/running means",
             f"train_step does not call compute_loss, so the batch's own {', '.join(names)} is not known. "

@@ -16,6 +16,7 @@ from .patches import patched
 
 Share = tuple[Any, Any]  # a float64 total and its weight, which add across replicas and micro-batches
 
+COMPUTED_LOSS = ""  # stands in for "loss" where no metric of that name was updated
 _ARGUMENTS = ("x", "y", "y_pred")
 _current = threading.local()  # each replica runs its step in a thread of its own
 
@@ -88,7 +89,7 @@ def _compute_loss(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
                 observed.loss = mean
                 _note_outputs(observed, args, kwargs)
             elif observed.on_nested:
-                observed.on_nested({"": share(mean, 1)})
+                observed.on_nested({COMPUTED_LOSS: share(mean, 1)})
     return loss
 
 

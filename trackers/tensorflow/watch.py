@@ -95,7 +95,7 @@ def _log_gradients(reporter: Reporter, pairs: Sequence[tuple[Any, Any]]) -> None
     if any(isinstance(gradient, tf.Tensor | tf.IndexedSlices) for gradient, _ in pairs):
         _refuse_session_graph("log_gradients")
     elif not _has_eager_variables(pairs):
-        return log_arrays(reporter, fetched_by_path(pairs))
+        return log_arrays(reporter, _fetched_by_path(pairs))
     recorder = reporter.recorder
     if not recorder.enabled or recorder.finished:
         return None
@@ -106,7 +106,7 @@ def _log_gradients(reporter: Reporter, pairs: Sequence[tuple[Any, Any]]) -> None
     return None
 
 
-def fetched_by_path(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+def _fetched_by_path(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
     """Name gradients as `Session.run` returned them. A sparse one is made dense, which sums repeated rows."""
     variables = list({identity(key): key for _, key in pairs if not isinstance(key, str)}.values())
     paths = dict(zip(map(identity, variables), paths_without_model(variables), strict=True))
