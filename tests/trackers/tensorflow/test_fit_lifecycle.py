@@ -165,7 +165,11 @@ def test_a_slow_input_shows_as_waiting():
             yield piece
 
     signature = (tf.TensorSpec((BATCH, 6)), tf.TensorSpec((BATCH,), tf.int32))
-    run = fit(compiled(), tf.data.Dataset.from_generator(slowly, output_signature=signature))
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False  # or a slow step would hide the wait
+    run = fit(
+        compiled(), tf.data.Dataset.from_generator(slowly, output_signature=signature).with_options(options)
+    )
 
     waits, steps = run.series("time/data_wait").values, run.series("time/step").values
     assert waits.max() > 0.05
