@@ -247,6 +247,10 @@ class Recorder:
             merged = self._meta[name] = {**self._meta.get(check_name(name, "A series name"), {}), **meta}
             self._send({"type": "define", "name": name, "meta": merged}, standing=("define", name))
 
+    def meta(self, name: str) -> Mapping[str, Any]:
+        """What this attempt and earlier ones have defined for a series."""
+        return {**(self._earlier.meta.get(name, {}) if self._earlier else {}), **self._meta.get(name, {})}
+
     def configure(self, config: Mapping[str, Any]) -> None:
         self._send({"type": "config", "config": config}, standing="config")
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ class Earlier:
 
     info: RunInfo
     last_steps: Mapping[str, int]
+    meta: Mapping[str, Mapping[str, Any]]
     samples_seen: Series | None
 
     @property
@@ -106,8 +108,7 @@ def _find(store: Store, project: str, name: str | None, resume: bool | str) -> E
             f"Run {run.name!r} ({run.id}) is still being written by process {writer['pid']} on "
             f"{writer['host']}. Stop that process first, or start a run under another name."
         )
-    summaries = {key: entry.summary for key, entry in store.list_series([run.id])[run.id].items()}
-    last_steps = {
-        key: summary.last_step for key, summary in summaries.items() if summary.last_step is not None
-    }
-    return Earlier(store.runs(id=run.id)[0], last_steps, store.series(run.id, "time/samples_seen"))
+    entries = store.list_series([run.id])[run.id]
+    last_steps = {key: last for key, each in entries.items() if (last := each.summary.last_step) is not None}
+    meta = {key: each.meta for key, each in entries.items() if each.meta}
+    return Earlier(store.runs(id=run.id)[0], last_steps, meta, store.series(run.id, "time/samples_seen"))

@@ -1,6 +1,5 @@
 """Write a finished pass to its run: a point in each series, and one record."""
 
-import weakref
 from typing import TYPE_CHECKING
 
 from ...db.model import Stepping
@@ -9,9 +8,6 @@ from .report import Report
 
 if TYPE_CHECKING:
     from ..recorder import Recorder
-
-# A series has one bound, which must hold for all its points. Each pass's own is in its record.
-_worst_bounds: "weakref.WeakKeyDictionary[Recorder, dict[str, float]]" = weakref.WeakKeyDictionary()
 
 
 def store(recorder: "Recorder", options: Options, report: Report) -> None:
@@ -25,9 +21,7 @@ def store(recorder: "Recorder", options: Options, report: Report) -> None:
         return
     stepping = Stepping.AUTOMATIC if options.step is None else Stepping.EXPLICIT
     recorder.record("validation", scope, report.record(), step=options.step, stepping=stepping)
-    worst = _worst_bounds.setdefault(recorder, {})
     for name, bound in report.error_bounds.items():
-        series = f"{scope}/{name}"
-        if series not in worst or bound > worst[series]:
-            worst[series] = bound
-            recorder.define(series, error_bound=bound)
+        # A series has one bound, which must hold for all its points. Each pass's own is in its record.
+        if bound > recorder.meta(f"{scope}/{name}").get("error_bound", -1):
+            recorder.define(f"{scope}/{name}", error_bound=bound)

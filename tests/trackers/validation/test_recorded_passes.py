@@ -67,6 +67,15 @@ def test_a_series_keeps_the_worst_error_bound_of_its_passes():
     assert small < large == view.meta("val/auroc")["error_bound"]
 
 
+def test_a_resume_keeps_the_worst_error_bound_of_the_earlier_attempts():
+    for count in (100_000, 50):
+        with gradwatch.start(name="job", resume=True) as run:
+            one_pass(run, "binary", make_set("binary", count=count))
+    view = stored(run)
+    large, small = (record.data["error_bounds"]["auroc"] for record in view.records("validation"))
+    assert small < large == view.meta("val/auroc")["error_bound"]
+
+
 def test_a_pass_shares_the_step_of_the_last_batch_and_a_second_pass_takes_the_next():
     with gradwatch.start() as run:
         for loss in (3, 2, 1):
