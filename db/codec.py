@@ -3,7 +3,7 @@
 import json
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,8 @@ from .model import Floats, Ints
 
 _HEADER = struct.Struct("<BBIQ")  # format, bytes a value, points, one bit for each plane that is stored
 _FORMAT = 1
-_COLUMNS = 5
+_KINDS = (np.int64, np.int64, np.float64, np.float64, np.uint8)  # of the columns
+_COLUMNS = len(_KINDS)
 _OWN_BLOCK_FROM = 256  # points; from here on a plane pays for an entropy table of its own
 
 
@@ -53,19 +54,34 @@ class Columns:
         if len(parts) == 1:
             return parts[0]
         if not parts:
-            return cls(*(np.empty(0, kind) for kind in (np.int64, np.int64, float, float, np.uint8)))
+            return cls.collect(())
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    @classmethod
+    def collect(cls, parts: Iterable[Self]) -> Self:
+        """`join` for parts that are made one by one. It holds none of them, which halves the memory."""
+        buffers = [bytearray() for _ in _KINDS]
+        for part in parts:
+            for buffer, kind, column in zip(buffers, _KINDS, vars(part).values(), strict=True):
+                buffer.extend(np.ascontiguousarray(column, kind).data)
+        return cls(*map(np.frombuffer, buffers, _KINDS))
 
     def sorted_by_series(self) -> Self:
         """Group the points by series, keeping the order within each."""
-        small = len(self) and self.series.max() < 2**16  # NumPy sorts 16-bit keys in linear time
-        return self[np.argsort(self.series.astype(np.uint16) if small else self.series, kind="stable")]
+        return self[self._series_order()]
 
-    def by_series(self) -> dict[int, Self]:
-        """Split columns that are grouped by series."""
-        starts = np.flatnonzero(np.diff(self.series, prepend=-1)).tolist()
-        ends = [*starts[1:], len(self)]
-        return {int(self.series[start]): self[start:end] for start, end in zip(starts, ends, strict=False)}
+    def by_series(self) -> Iterator[tuple[int, Self]]:
+        """Each series' number and points."""
+        order, counts = self._series_order(), np.bincount(self.series)
+        numbers = np.flatnonzero(counts)
+        start = 0
+        for number, end in zip(numbers.tolist(), counts[numbers].cumsum().tolist(), strict=True):
+            yield number, self[order[start:end]]
+            start = end
+
+    def _series_order(self) -> Ints:
+        small = len(self) and self.series.max() < 2**16  # NumPy sorts 16-bit keys in linear time
+        return np.argsort(self.series.astype(np.uint16) if small else self.series, kind="stable")
 
 
 class _Contexts(threading.local):
@@ -90,9 +106,11 @@ def pack(columns: Columns) -> bytes:
     stored_values = narrow.view(np.int32) if is_narrow else bits
     table = np.array([columns.series, columns.steps, microseconds, stored_values, columns.stepping], np.int64)
     first = table[:, 0].astype("<i8").tobytes()
-    differences = np.subtract(table[:, 1:], table[:, :-1])
+    zigzag = np.subtract(table[:, 1:], table[:, :-1]).astype("<i8", copy=False)
     # Zigzag: small differences of either sign get high bytes of zero, and planes of zeros are left out.
-    zigzag = ((differences << 1) ^ (differences >> 63)).astype("<i8", copy=False)
+    signs = np.right_shift(zigzag, 63, out=table[:, 1:])
+    zigzag <<= 1
+    zigzag ^= signs
     used = np.flatnonzero(np.bitwise_or.reduce(zigzag, axis=1).view(np.uint8)).tolist()
     planes = zigzag.view(np.uint8).reshape(_COLUMNS, count - 1, 8)
 

@@ -12,7 +12,7 @@ from .catalog import lock_project, next_number
 from .codec import Columns, pack_json
 from .model import Batch, Ending, Ints, NewRun, Points, Record, Stepping, Summary
 from .schema import attempts, facts, records, runs, series
-from .sealing import insert_chunks
+from .sealing import insert_superseded
 from .summaries import as_row
 from .tails import BandSize, Tails, band_sizes
 
@@ -116,9 +116,7 @@ class RunWriter:
         self.seal()
         numbers = np.array([self._state.numbers.get(name, 0) for name in points.names], np.int64)
         columns = Columns(numbers[points.series], points.steps, points.times, points.values, points.stepping)
-        insert_chunks(
-            self.connection, self.run_id, attempt, columns.sorted_by_series().by_series(), superseded=True
-        )
+        insert_superseded(self.connection, self.run_id, attempt, columns)
 
     def edit(self, **values: Any) -> None:
         """Set the run's own columns, such as `notes`."""

@@ -22,7 +22,7 @@ from .column_types import FloatBits, JsonText, SafeText
 
 REVISION = "0001"
 VERSION_TABLE = "gradwatch_version"
-BAND_SERIES = 1024  # a tail holds the series whose number, divided by this, is its `band`
+BAND_SERIES = 1000  # a tail holds the series whose number, divided by this, is its `band`
 
 metadata = MetaData()
 

@@ -33,40 +33,27 @@ _SHORT_LAST_CHUNKS = select(chunks.c.serial, chunks.c.series, chunks.c.data).whe
 _log = logging.getLogger("gradwatch")
 
 
-def append_chunks(connection: Connection, run_id: str, attempt: int, grouped: dict[int, Columns]) -> None:
-    """Add points to their series' chunks and summaries. `grouped` has them by series number."""
-    span = {"run": run_id, "low": min(grouped), "high": max(grouped)}
-    summaries = {
-        number: merge([Summary(*old), summarise(grouped[number])])
-        for number, *old in connection.execute(_SUMMARIES, span)
-        if number in grouped
-    }
+def append_chunks(connection: Connection, run_id: str, attempt: int, columns: Columns) -> None:
+    """Add points to their series' chunks and summaries."""
+    span = {"run": run_id, "low": int(columns.series.min()), "high": int(columns.series.max())}
+    before = {number: fields for number, *fields in connection.execute(_SUMMARIES, span)}
+    found = connection.execute(_SHORT_LAST_CHUNKS, {**span, "attempt": attempt, "settled": _SETTLED_POINTS})
+    short = {number: (serial, data) for serial, number, data in found}
+    summaries, reopened, rows = {}, [], []
+    for number, own in columns.by_series():
+        summaries[number] = merge([Summary(*before[number]), summarise(own)])
+        earlier = unpack_or_warn(short[number][1], f"some points of run {run_id}") if number in short else None
+        if earlier:
+            reopened.append({"which": short[number][0]})
+        rows += _chunk_rows(run_id, attempt, Columns.join([earlier, own]) if earlier else own)
     store_summaries(connection, run_id, summaries)
-
-    reopened = []
-    short = connection.execute(_SHORT_LAST_CHUNKS, {**span, "attempt": attempt, "settled": _SETTLED_POINTS})
-    for serial, number, data in short.all():
-        if number in grouped and (earlier := unpack_or_warn(data, f"some points of run {run_id}")):
-            grouped[number] = Columns.join([earlier, grouped[number]])
-            reopened.append({"which": serial})
     if reopened:
         connection.execute(delete(chunks).where(chunks.c.serial == bindparam("which")), reopened)
-    insert_chunks(connection, run_id, attempt, grouped)
+    connection.execute(chunks.insert(), rows)
 
 
-def insert_chunks(
-    connection: Connection,
-    run_id: str,
-    attempt: int,
-    grouped: Mapping[int, Columns],
-    *,
-    superseded: bool = False,
-) -> None:
-    rows = [
-        chunk_row(run_id, attempt, columns[start : start + CHUNK_POINTS], superseded=superseded)
-        for columns in grouped.values()
-        for start in range(0, len(columns), CHUNK_POINTS)
-    ]
+def insert_superseded(connection: Connection, run_id: str, attempt: int, columns: Columns) -> None:
+    rows = [row for _, own in columns.by_series() for row in _chunk_rows(run_id, attempt, own, superseded=True)]
     if rows:
         connection.execute(chunks.insert(), rows)
 
@@ -96,3 +83,12 @@ def unpack_or_warn(data: bytes, what: str) -> Columns | None:
     except CorruptDataError as error:
         _log.warning("gradwatch: %s are damaged, and are left out (%s).", what, error)
         return None
+
+
+def _chunk_rows(
+    run_id: str, attempt: int, columns: Columns, *, superseded: bool = False
+) -> list[dict[str, Any]]:
+    return [
+        chunk_row(run_id, attempt, columns[start : start + CHUNK_POINTS], superseded=superseded)
+        for start in range(0, len(columns), CHUNK_POINTS)
+    ]

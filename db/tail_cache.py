@@ -78,7 +78,5 @@ def _add_points(old: Columns, new: list[Columns]) -> Columns:
 
 
 def _add_summaries(old: Mapping[int, Summary], new: list[Columns]) -> Mapping[int, Summary]:
-    grouped = Columns.join(new).sorted_by_series().by_series()
-    return {**old} | {
-        number: merge([old.get(number, Summary()), summarise(columns)]) for number, columns in grouped.items()
-    }
+    newer = Columns.join(new).by_series()
+    return {**old} | {number: merge([old.get(number, Summary()), summarise(own)]) for number, own in newer}

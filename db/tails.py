@@ -5,7 +5,10 @@ with tails of its own: chunks stay long however wide the run is, and one band at
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection, bindparam, delete, func, select
@@ -92,18 +95,18 @@ class Tails:
         return size.rows / _MAX_ROWS, points / _limit(band, width)
 
     def _seal(self, band: int) -> None:
-        by_attempt: dict[int, list[Columns]] = defaultdict(list)
+        stored: Sequence[Any] = ()
         if self._sizes.pop(band, None):
             which = {"run": self._run_id, "which": band}
-            for attempt, data in self._connection.execute(_READ, which).all():
-                if columns := unpack_or_warn(data, f"the newest points of run {self._run_id}"):
-                    by_attempt[attempt].append(columns)
+            stored = self._connection.execute(_READ, which).all()
             self._connection.execute(_DELETE, which)
-        for attempt, columns in self._unstored.pop(band, ()):
-            by_attempt[attempt].append(columns)
-        for attempt in sorted(by_attempt):
-            grouped = Columns.join(by_attempt.pop(attempt)).sorted_by_series().by_series()
-            append_chunks(self._connection, self._run_id, attempt, grouped)
+        fresh = self._unstored.pop(band, [])
+        what = f"the newest points of run {self._run_id}"
+        for attempt in sorted({attempt for attempt, _ in (*stored, *fresh)}):
+            older = (unpack_or_warn(data, what) for owner, data in stored if owner == attempt)
+            newer = (columns for owner, columns in fresh if owner == attempt)
+            if columns := Columns.collect(chain(filter(None, older), newer)):
+                append_chunks(self._connection, self._run_id, attempt, columns)
 
 
 def _limit(band: int, width: int) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..analysis.findings.curve import Floats, Ints
 from ..analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, History, Start
-from ..analysis.findings.roles import LAYER_SECTIONS, hints_at_reinforcement, role_of
+from ..analysis.findings.roles import hints_at_reinforcement, role_of
+from ..analysis.names import LAYER_SECTIONS
 from ..db.model import Batch, Ending, Points, Record, Series
 from .live_series import LayerSamples, Trace
 
@@ -103,16 +104,18 @@ class LiveHistory:
             )
             self._batch_numbers = np.append(self._batch_numbers[:known], self._number(points.names[known:]))
             self._batch_names = points.names
-        finite = np.isfinite(points.values)
-        chosen = self._affordable(finite)
+        self._last_step = max(self._last_step or 0, int(points.steps.max()))
+        self.first_step = int(points.steps.min()) if self.first_step is None else self.first_step
+        read = np.flatnonzero((self._use[self._batch_numbers] != _IGNORED)[points.series])
+        finite = np.isfinite(points.values[read])
+        affordable = self._affordable(finite)
+        chosen, finite = read[affordable], finite[affordable]
         numbers, steps = self._batch_numbers[points.series[chosen]], points.steps[chosen]
         values, times = points.values[chosen], points.times[chosen]
         self._last[numbers], self._seen[numbers] = values, True
-        self._last_step = max(self._last_step or 0, int(steps.max()))
-        self.first_step = int(steps.min()) if self.first_step is None else self.first_step
         use, alarming = self._use[numbers], False
         if not finite.all():
-            counts = np.bincount(numbers[~finite[chosen]], minlength=len(self._names))
+            counts = np.bincount(numbers[~finite], minlength=len(self._names))
             alarming = bool(((counts > 0) & (self._nonfinite == 0) & (self._use == _TRACED)).any())
             self._nonfinite += counts
         if (layer := use == _LAYER).any():

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from ..goals import goal_of
 from ..names import DIAGNOSTIC_SECTIONS, spaced, word_set
-from ..names import LAYER_SECTIONS as LAYER_SECTIONS
 
 _OWN_SECTIONS = (*DIAGNOSTIC_SECTIONS, "time/")
 _MOST = 6  # series read in each role

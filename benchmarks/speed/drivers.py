@@ -201,8 +201,9 @@ def write(make, steps, series, pace=None):
         called = clock()
         log(row, step)
         calls.append(clock() - called)
-    result["background"] = (all_cpu() - cpu - time.thread_time() + own) / (clock() - began)
+    own, seconds = time.thread_time() - own, clock() - began
     tracker.close()
+    result["background"] = (all_cpu() - cpu - own) / seconds  # with closing, so that every point is sealed
     return result | {"call": statistics.median(calls or [0]), "cpu": all_cpu() - cpu}
 
 

@@ -48,8 +48,8 @@ def log(scratch, server):
 def paced(scratch, server):
     rows = []
     for tracker in (GRADWATCH, on_postgres(server)):
-        # Long enough for every series to be sealed once, and for little more.
-        results = [written(tracker, scratch, steps=1_240, series=series, pace=20) for series in (10, 2_000, 20_000)]
+        widths = (10, 2_000, 20_000)
+        results = [written(tracker, scratch, steps=2_000, series=series, pace=20) for series in widths]
         rows.append([tracker.label, *(result["background"] * 100 for result in results)])
     header = ["", "10 series", "2,000 series", "20,000 series"]
     print_table("Background work at 20 steps a second, % of a core", header, rows)

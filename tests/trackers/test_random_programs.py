@@ -72,7 +72,7 @@ def test_what_is_stored_follows_the_rules(seed, monkeypatch):
     monkeypatch.setattr(sealing, "_SETTLED_POINTS", 8)
     monkeypatch.setattr(tails, "_MAX_ROWS", 2)
     for module in (tails, tail_cache, series_queries):
-        monkeypatch.setattr(module, "BAND_SERIES", 2 if seed % 2 else 1024)
+        monkeypatch.setattr(module, "BAND_SERIES", 2 if seed % 2 else 1000)
     monkeypatch.setattr(writer, "SEGMENT_BYTES", 1500)
     monkeypatch.setattr(reader, "_READ_BYTES", 512)
     rng, points, automatic = random.Random(seed), [], seed % 3 > 0
