@@ -32,7 +32,7 @@ def list_runs(connection: Connection, *, trashed: bool = False, **equal: str | N
         .join_from(runs, attempts, (attempts.c.run_id == runs.c.id) & (attempts.c.number == latest))
         .where(runs.c.trashed.is_not(None) if trashed else runs.c.trashed.is_(None))
         .where(*(runs.c[column] == value for column, value in equal.items() if value is not None))
-        .order_by(runs.c.created, runs.c.id)
+        .order_by(runs.c.created, runs.c.number, runs.c.id)
     )
     return [
         RunInfo(

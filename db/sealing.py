@@ -42,7 +42,9 @@ def append_chunks(connection: Connection, run_id: str, attempt: int, columns: Co
     summaries, reopened, rows = {}, [], []
     for number, own in columns.by_series():
         summaries[number] = merge([Summary(*before[number]), summarise(own)])
-        earlier = unpack_or_warn(short[number][1], f"some points of run {run_id}") if number in short else None
+        earlier = (
+            unpack_or_warn(short[number][1], f"some points of run {run_id}") if number in short else None
+        )
         if earlier:
             reopened.append({"which": short[number][0]})
         rows += _chunk_rows(run_id, attempt, Columns.join([earlier, own]) if earlier else own)
@@ -53,7 +55,9 @@ def append_chunks(connection: Connection, run_id: str, attempt: int, columns: Co
 
 
 def insert_superseded(connection: Connection, run_id: str, attempt: int, columns: Columns) -> None:
-    rows = [row for _, own in columns.by_series() for row in _chunk_rows(run_id, attempt, own, superseded=True)]
+    rows = [
+        row for _, own in columns.by_series() for row in _chunk_rows(run_id, attempt, own, superseded=True)
+    ]
     if rows:
         connection.execute(chunks.insert(), rows)
 

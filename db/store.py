@@ -94,7 +94,7 @@ class Store:
             with overlay.reading() as connection:
                 overlaid = catalog.list_runs(connection, trashed=trashed, **equal)
             found = sorted(
-                [*(r for r in found if r.id != run_id), *overlaid], key=lambda r: (r.created, r.id)
+                [*(r for r in found if r.id != run_id), *overlaid], key=lambda r: (r.created, r.number, r.id)
             )
         return found
 

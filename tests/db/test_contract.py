@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import func, select, update
 
 import gradwatch
-from gradwatch.db import schema
+from gradwatch.db import schema, tails
 from gradwatch.db.model import Batch, Ending, NewRun, Points
 from gradwatch.db.store import Store
 
@@ -189,3 +189,34 @@ def test_an_unknown_series_suggests_a_close_name():
         run.log({"train/loss": 1})
     with pytest.raises(KeyError, match="Did you mean 'train/loss'"):
         gradwatch.open().run(run.id).series("train_loss")
+
+
+def test_runs_of_one_moment_come_in_the_order_made():
+    for name in "cab":
+        store_series(np.zeros(1), name)
+    assert [run.name for run in gradwatch.open().runs()] == list("cab")
+
+
+def test_a_wide_run_is_sealed_band_by_band_into_long_chunks(monkeypatch):
+    monkeypatch.setattr(tails, "_MAX_ROWS", 6)
+    names = [f"s{number}" for number in range(2 * schema.BAND_SERIES + 500)]
+    values = np.random.default_rng(0).normal(size=(11, 80, len(names)))  # folds, steps, series
+    store, sealed = Store(None, create=True), []
+    for fold, block in enumerate(values):
+        steps = np.repeat(np.arange(80 * fold, 80 * fold + 80), len(names))
+        which, stepping = np.tile(np.arange(len(names)), 80), np.zeros(len(steps), np.uint8)
+        with store.writing(NewRun("wide", "p", "wide", 0.0)) as writer:
+            points = Points(names, which, steps, 1.7e9 + steps, block.ravel(), stepping)
+            writer.append(writer.begin_attempt("token", 0.0), Batch(points))
+        with store.connector.reading() as connection:
+            lengths = connection.scalars(select(schema.chunks.c["count"])).all()
+        sealed.append(len(lengths))
+        so_far = values[: fold + 1].reshape(-1, len(names))
+        summaries = [entry.summary for entry in store.list_series(["wide"])["wide"].values()]
+        assert [(each.count, each.min, each.last) for each in summaries] == [
+            (len(column), column.min(), column[-1]) for column in so_far.T
+        ]
+        for number in (0, 999, 1000, 2499):
+            assert store.series("wide", names[number]).values.tolist() == so_far[:, number].tolist()
+    assert sealed == [0] * 6 + [1000, 2000, 2500, 2500, 2500]
+    assert min(lengths) == 7 * 80
