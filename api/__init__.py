@@ -6,6 +6,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import loading as _loading
+
 if TYPE_CHECKING:
     from .analysis.findings import Finding
     from .app.notebook import show
@@ -103,7 +105,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _EXPORTS.items():
         if name in names:
-            value = globals()[name] = getattr(import_module(module, __name__), name)
+            with _loading.without_collections():
+                value = globals()[name] = getattr(import_module(module, __name__), name)
             return value
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

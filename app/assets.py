@@ -2,11 +2,12 @@
 
 import hashlib
 import mimetypes
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from .plotly_bundle import trimmed
@@ -18,33 +19,51 @@ _PLOTLY = "plotly.min.js"
 
 def asset_routes() -> list[Route]:
     """Serve a fixed set of files under a version, so that browsers keep them until one changes."""
-    files = {path.relative_to(STATIC).as_posix(): path for path in sorted(STATIC.rglob("*.*"))}
+    files = _files_in(STATIC)
     files[_PLOTLY] = _installed("plotly") / "package_data" / _PLOTLY
     stamps = [(name, path.stat().st_size, path.stat().st_mtime_ns) for name, path in files.items()]
     version = hashlib.sha256(repr(stamps).encode()).hexdigest()[:10]
-    page = _page(f"./assets/{version}", [name for name in files if "/" in name and name.endswith(".js")])
+    base, modules = f"./assets/{version}", [name for name in files if "/" in name and name.endswith(".js")]
+    pages = {charts: _page(base, modules, charts=charts) for charts in (False, True)}
 
-    async def index(_: Request) -> Response:
+    async def index(request: Request) -> Response:
+        # The run table draws no chart, and Plotly is the largest script by far.
+        page = pages[request.path_params.get("page") != "runs"]
         return HTMLResponse(page, headers={"Cache-Control": "no-cache"})
 
-    async def asset(request: Request) -> Response:
+    return [_file_route("/assets/{version}/{name:path}", files), Route("/", index), Route("/{page}", index)]
+
+
+def streamlit_files() -> Route:
+    """Streamlit's scripts, styles and fonts, for the time before it can serve them itself."""
+    folder = _installed("streamlit") / "static" / "static"
+    return _file_route("/static/{name:path}", _files_in(folder))
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*.*"))}
+
+
+def _file_route(pattern: str, files: Mapping[str, Path]) -> Route:
+    async def file(request: Request) -> Response:
         path = files.get(request.path_params["name"])
         if path is None:
             return PlainTextResponse("No such file.", 404)
+        content = trimmed(path.read_bytes()) if path.name == _PLOTLY else path.read_bytes()
         # Some systems map .js to text/plain, which browsers refuse to run as a module.
         kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(path)[0]
         # Compressing Plotly's 5 MB takes longer than sending it to the same machine.
         headers = {"Cache-Control": "private, max-age=31536000, immutable", "Content-Encoding": "identity"}
-        if path.name == _PLOTLY:
-            return Response(trimmed(path.read_bytes()), media_type=kind, headers=headers)
-        return FileResponse(path, media_type=kind, headers=headers)
+        return Response(content, media_type=kind, headers=headers)
 
-    return [Route("/assets/{version}/{name:path}", asset), Route("/", index), Route("/{page}", index)]
+    return Route(pattern, file)
 
 
-def _page(base: str, modules: list[str]) -> str:
+def _page(base: str, modules: list[str], *, charts: bool) -> str:
     """Streamlit's page with our files in its head, so that they load while Streamlit starts, not after."""
+    plotly = f'<script async id="gw-plotly" src="{base}/{_PLOTLY}" onerror="this.remove()"></script>'
     head = [
+        plotly if charts else "",
         f'<link rel="icon" href="{base}/icon.svg">',
         *(f'<link rel="stylesheet" href="{base}/styles/{name}.css">' for name in STYLES),
         f'<link rel="modulepreload" id="gw-mount" href="{base}/mount.js">',

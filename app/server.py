@@ -7,17 +7,20 @@ import socket
 import threading
 import webbrowser
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from urllib.parse import quote
 
 import uvicorn
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from ..errors import GradwatchError
-from .assets import asset_routes
+from ..loading import without_collections
+from .assets import asset_routes, streamlit_files
 from .guard import Access, Guard, host_name, is_loopback
-from .routes import data_routes
+from .late_app import LateApp
 from .source import Source
 from .streamlit_options import configure
 
@@ -61,24 +64,45 @@ def serve(
         source = Source(db, read_only=read_only, must_exist=db is not None)
         access = Access(host.lower(), listener.getsockname()[1], token, allowed)
         address = _address(access)
-        # The socket already listens, so the browser can start while Streamlit is imported.
         print(f"The dashboard is at {address}\nPress Ctrl-C to stop it.", flush=True)
         if open_browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        config = uvicorn.Config(
-            _application(source, access), log_level="error", proxy_headers=False, timeout_graceful_shutdown=2
-        )
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+        _run(listener, source, access)
 
 
-def _application(source: Source, access: Access) -> ASGIApp:
+def _run(listener: socket.socket, source: Source, access: Access) -> None:
+    assets = asset_routes()
+    streamlit: Future[ASGIApp] = Future()
+    app = Guard(LateApp(streamlit, [streamlit_files(), *assets]), access)
+    # With no lifespan, Streamlit starts its runtime at the first request that reaches it.
+    config = uvicorn.Config(
+        app, log_level="error", proxy_headers=False, timeout_graceful_shutdown=2, lifespan="off"
+    )
+    config.load()
+    server = uvicorn.Server(config)
+
+    def load() -> None:
+        try:
+            with without_collections():
+                streamlit.set_result(_streamlit_app(source, access, assets))
+        except BaseException as error:  # noqa: BLE001 - the main thread raises it
+            streamlit.set_exception(error)
+            server.should_exit = True
+
+    threading.Thread(target=load, name="gradwatch-streamlit", daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        server.run([listener])
+        streamlit.result()
+
+
+def _streamlit_app(source: Source, access: Access, assets: Sequence[Route]) -> ASGIApp:
     import streamlit as st
 
+    from .routes import data_routes
     from .site import render
 
     configure(access.host, access.port)
-    return Guard(st.App(partial(render, source), routes=[*data_routes(source), *asset_routes()]), access)
+    return st.App(partial(render, source), routes=[*data_routes(source), *assets])
 
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> None:

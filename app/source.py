@@ -2,21 +2,19 @@
 
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
-from .. import Attempt, database
+from .. import Attempt, Series, Summary, database
 from ..errors import DatabaseNotFoundError, RunLookupError
 from ..health import Health, Report, check, health_of
 from ..run_view import RunView
 from .chart_specs import Contents
-
-T = TypeVar("T")
+from .memos import Memos
 
 _MEMOS = 1000
+_OVERVIEW_POINTS = 500_000  # about 20 MB
 _REEXAMINE = 5.0
 _HEALTH_SECONDS = 0.3
 _RECHECK_STATUS = 1.0  # seconds; a run can turn `killed` with no change in the database
@@ -41,8 +39,8 @@ class Source:
         self._database: database.Database | None = None
         self._listing: _Listing | None = None
         self._listing_lock = threading.Lock()
-        self._memos: OrderedDict[Hashable, tuple[object, Any]] = OrderedDict()
-        self._memo_lock = threading.Lock()
+        self.memo = Memos(_MEMOS).get
+        self._overviews = Memos(_OVERVIEW_POINTS, lambda series: len(series) + 50)
         # Examining a long run takes much memory, which the allocator keeps for each thread that did so.
         self._examiner = ThreadPoolExecutor(1)
         try:
@@ -95,6 +93,14 @@ class Source:
 
         return self.memo(("contents", run.id), run.revision, read)
 
+    def overview(self, run: RunView, name: str, summary: Summary, points: int) -> Series:
+        """A whole series, reduced. It goes no further than `summary`, though the run may have."""
+        return self._overviews.get(
+            (run.id, name, points),
+            (run.revision, summary),
+            lambda: run.series(name, max_points=points, steps=(None, summary.last_step)),
+        )
+
     def health(self, runs: Sequence[RunView]) -> dict[str, Health]:
         """Runs that a moment is too short for are pending, until a later call gets to them."""
         return self._examiner.submit(health_of, runs, _HEALTH_SECONDS).result()
@@ -105,20 +111,6 @@ class Source:
         return self.memo(
             ("report", run.id), (run.status, version), lambda: self._examiner.submit(check, run).result()
         )
-
-    def memo(self, key: Hashable, version: object, compute: Callable[[], T]) -> T:
-        """Keep one value for `key`, until its `version` changes or newer keys push it out."""
-        with self._memo_lock:
-            held = self._memos.get(key)
-        if held is None or held[0] != version:
-            held = (version, compute())
-        with self._memo_lock:
-            self._memos[key] = held
-            self._memos.move_to_end(key)
-            if len(self._memos) > _MEMOS:
-                self._memos.popitem(last=False)
-        value: T = held[1]
-        return value
 
     def _renewed(self, run: RunView) -> RunView | None:
         try:

@@ -3,6 +3,8 @@
 import os
 from argparse import ArgumentParser, Namespace
 
+from ..loading import without_collections
+
 HELP = "open the dashboard"
 
 
@@ -30,7 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ..app.server import serve
+    with without_collections():
+        from ..app.server import serve
 
     serve(
         args.db,

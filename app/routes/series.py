@@ -43,7 +43,9 @@ def series(source: Source, fields: Fields) -> Response:
     answers = []
     for item, (run_id, name) in zip(items, wanted, strict=True):
         own = summaries.get(run_id, {})
-        about, found = _read(runs[run_id], name, own[name], item, budget) if name in own else ({}, _NO_POINTS)
+        about, found = (
+            _read(source, runs[run_id], name, own[name], item, budget) if name in own else ({}, _NO_POINTS)
+        )
         columns = _columns(found)
         columns["elapsed"] = elapsed(source.attempts(runs[run_id]), found.times) if len(found) else _NONE
         if other:
@@ -54,7 +56,7 @@ def series(source: Source, fields: Fields) -> Response:
 
 
 def _read(
-    run: RunView, name: str, summary: Summary, item: Fields, budget: int
+    source: Source, run: RunView, name: str, summary: Summary, item: Fields, budget: int
 ) -> tuple[dict[str, Any], Series]:
     if item.optional("superseded", bool):
         return {}, _superseded(run, name, budget)
@@ -62,7 +64,7 @@ def _read(
         return {}, run.series(name, max_points=budget, steps=steps)
     # Reading no further than the summary did keeps the cursor true while the run goes on.
     added = _after(run, name, summary, item.optional("cursor", list), budget)
-    found = added or run.series(name, max_points=budget, steps=(None, summary.last_step))
+    found = added or source.overview(run, name, summary, budget)
     about: dict[str, Any] = {"total": summary.count, "extends": added is not None}
     if len(found):
         about["cursor"] = [summary.count, int(found.steps[-1]), float(found.times[-1])]

@@ -1,7 +1,6 @@
 /** Runs once, while Streamlit is still starting. */
 
 import { navigate, resolve } from "./base/address.js";
-import { loadPlotly } from "./base/plotly.js";
 
 document.addEventListener("click", (event) => {
   const link = /** @type {Element} */ (event.target).closest?.("a.gw-link");
@@ -15,6 +14,3 @@ document.addEventListener("change", (event) => {
   const { dataset, value } = /** @type {HTMLInputElement} */ (event.target);
   if (dataset?.parameter) navigate(resolve(`?${new URLSearchParams({ [dataset.parameter]: value })}`));
 });
-
-// The run table draws no chart, and Plotly is the largest script by far.
-if (!location.pathname.endsWith("/runs")) loadPlotly();

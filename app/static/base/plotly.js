@@ -1,6 +1,9 @@
 /** The Plotly bundle of the installed Python package, and what every figure shares. */
 
+import { el } from "./dom.js";
 import { colour } from "./theme.js";
+
+const SOURCE = new URL("../plotly.min.js", import.meta.url).href;
 
 /** @type {Promise<any> | undefined} */
 let loading;
@@ -8,14 +11,16 @@ let loading;
 /** Resolves to our own reference: another bundle may replace `window.Plotly` later. */
 export function loadPlotly() {
   loading ??= new Promise((resolve, reject) => {
-    const script = document.createElement("script");
-    script.src = new URL("../plotly.min.js", import.meta.url).href;
-    script.onload = () => resolve(/** @type {any} */ (window).Plotly);
-    script.onerror = () => {
+    const finish = () => resolve(/** @type {any} */ (window).Plotly);
+    // A page that opens with charts has the script in its head. One that fails to load removes itself.
+    const early = document.getElementById("gw-plotly");
+    if (early && "Plotly" in window) return finish();
+    const script = early ?? document.head.appendChild(el("script", { src: SOURCE }));
+    script.addEventListener("load", finish);
+    script.addEventListener("error", () => {
       loading = undefined;
       reject(new Error("Plotly could not be loaded."));
-    };
-    document.head.append(script);
+    });
   });
   return loading;
 }

@@ -33,7 +33,7 @@ export class Grid {
   /** @type {Map<string, any>} */ #sections = new Map();
   /** @type {Map<string | null, number>} */ #limits = new Map();
   /** @type {{axis: string, at: number, source: Card} | null} */ #pointer = null;
-  /** @type {Promise<unknown>[]} */ #lanes = [Promise.resolve(), Promise.resolve()];
+  /** @type {Promise<unknown>[]} */ #lanes = [];
   /** @type {AbortController | null} */ #life = null;
   /** @type {Promise<number[]> | undefined} */ #quantiles;
   #frame = 0;
@@ -131,12 +131,12 @@ export class Grid {
   }
 
   /**
-   * Runs loads two at a time, in the order asked: the first chart then arrives first, not with all the rest.
+   * Runs the first load alone and the rest two at a time, in the order asked, so that the first chart is quick.
    * @param {() => Promise<void>} task
    */
   inTurn(task) {
-    const done = /** @type {Promise<unknown>} */ (this.#lanes.shift()).then(task);
-    this.#lanes.push(done.catch(() => {}));
+    const done = (this.#lanes.shift() ?? Promise.resolve()).then(task);
+    while (this.#lanes.length < 2) this.#lanes.push(done.catch(() => {}));
     return done;
   }
 
