@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from functools import partial
 
 import psutil
 from support.dashboard import Chart, chromium
@@ -11,7 +12,8 @@ from .peers import new_folder
 from .report import print_table
 from .servers import gradwatch_ui, tensorboard_ui
 
-RUNS, NAMES, REPEATS = 10, synthetic.names_of(12), 5
+RUNS, NAMES = 10, synthetic.names_of(12)
+LAUNCHES, RELOADS = 5, 4
 OUR_CHART = "document.querySelector('[data-chart] .scatterlayer .js-line')"
 THEIR_CHART = """[...document.querySelectorAll('scalar-card')].some(
     (card) => card.querySelector('canvas') && !card.querySelector('mat-spinner'))"""
@@ -27,21 +29,34 @@ def load(page, address, condition):
     return time.perf_counter() - began
 
 
-def visit(browser, start, path, condition, inspect=None):
-    """Seconds from the launch to the first sight, with an empty cache, and for a load after that."""
-    firsts, warm, seen = [], [], None
-    for launch in range(3):
-        with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
-            page = context.new_page()
-            with start() as (address, process, launched):
-                load(page, address + path, condition)
-                firsts.append(time.perf_counter() - launched)
-                if launch == 2:
-                    for _ in range(REPEATS):
-                        time.sleep(1)  # the last load's leftovers
-                        warm.append(load(page, address + path, condition))
-                    seen = inspect and inspect(page, address, process)
-    return [statistics.median(firsts), statistics.median(warm), *(seen or ())]
+def visit(browser, start, path, condition, inspect):
+    """Seconds from the launch to the first sight, with an empty cache, and for the loads after that."""
+    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
+        page = context.new_page()
+        with start() as (address, process, launched):
+            load(page, address + path, condition)
+            first, warm = time.perf_counter() - launched, []
+            for _ in range(RELOADS):
+                time.sleep(1)  # the last load's leftovers
+                warm.append(load(page, address + path, condition))
+            return first, warm, inspect(page, address, process) if inspect else []
+
+
+def in_turns(dashboards):
+    """The median times of each (start, path, condition, inspect). Turns spread the machine's drift evenly."""
+    with chromium() as browser:
+        turns = [
+            [visit(browser, *rest, inspect if turn == 0 else None) for *rest, inspect in dashboards]
+            for turn in range(LAUNCHES)
+        ]
+    return [
+        [
+            statistics.median(first for first, _, _ in visits),
+            statistics.median(seconds for _, warm, _ in visits for seconds in warm),
+            *visits[0][2],
+        ]
+        for visits in zip(*turns, strict=True)
+    ]
 
 
 def spikes(steps):
@@ -52,7 +67,7 @@ def spikes(steps):
     ]
 
 
-def our_spikes(page, process, steps):
+def our_spikes(steps, page, address, process):
     expected, shown = spikes(steps), 0
     for name in NAMES:
         chart = Chart(page, name.replace("train/", "*/"))
@@ -80,22 +95,16 @@ def memory_of(process: psutil.Process):
 
 
 def workspace(scratch, server):
-    rows = []
-    with chromium() as browser:
-        events = new_folder(scratch)
-        synthetic.write_events(events, RUNS, NAMES, 10_000)
-        found = visit(browser, lambda: tensorboard_ui(events), "", THEIR_CHART, their_spikes)
-        rows.append(["TensorBoard", 10_000, *found])
-        for steps in (10_000, 100_000, 1_000_000):
-            db = new_folder(scratch) / "runs.db"
-            synthetic.store_runs(db, RUNS, NAMES, steps)
-
-            def inspect(page, address, process, steps=steps):
-                return our_spikes(page, process, steps)
-
-            rows.append(
-                ["gradwatch", steps, *visit(browser, lambda db=db: gradwatch_ui(db), "", OUR_CHART, inspect)]
-            )
+    events = new_folder(scratch)
+    synthetic.write_events(events, RUNS, NAMES, 10_000)
+    labels = [["TensorBoard", 10_000]]
+    dashboards = [(partial(tensorboard_ui, events), "", THEIR_CHART, their_spikes)]
+    for steps in (10_000, 100_000, 1_000_000):
+        db = new_folder(scratch) / "runs.db"
+        synthetic.store_runs(db, RUNS, NAMES, steps)
+        labels.append(["gradwatch", steps])
+        dashboards.append((partial(gradwatch_ui, db), "", OUR_CHART, partial(our_spikes, steps)))
+    rows = [label + found for label, found in zip(labels, in_turns(dashboards), strict=True)]
     header = [
         "",
         "steps",
@@ -108,12 +117,12 @@ def workspace(scratch, server):
 
 
 def run_table(scratch, server):
-    rows = []
-    with chromium() as browser:
-        for runs in (50, 5_000, 50_000):
-            db = new_folder(scratch) / "runs.db"
-            synthetic.store_runs(db, runs, ["train/loss", "val/loss", "val/accuracy"], 200)
-            rows.append([runs, *visit(browser, lambda db=db: gradwatch_ui(db), "runs", OUR_TABLE)])
+    sizes, dashboards = (50, 5_000, 50_000), []
+    for runs in sizes:
+        db = new_folder(scratch) / "runs.db"
+        synthetic.store_runs(db, runs, ["train/loss", "val/loss", "val/accuracy"], 200)
+        dashboards.append((partial(gradwatch_ui, db), "runs", OUR_TABLE, None))
+    rows = [[runs, *found] for runs, found in zip(sizes, in_turns(dashboards), strict=True)]
     print_table(
         "The run table, with its first page's health", ["runs", "launch to table, s", "warm load, s"], rows
     )

@@ -9,6 +9,7 @@ from .peers import GRADWATCH, new_folder, on_postgres, peers
 from .report import print_table
 
 REPEATS = 3
+TURNS = 7
 
 
 def medians(results):
@@ -23,24 +24,28 @@ def written(tracker, scratch, **work):
     return result | {"folder": folder}
 
 
+def log_costs(tracker, scratch, sizes):
+    empty = tracker.run("write", new_folder(scratch), steps=0, series=10)
+    costs = {"start": empty["start"], "added": empty["added"] / 1e6}
+    for steps in sizes:
+        result = written(tracker, scratch, steps=steps, series=10)
+        # W&B's service is counted when it ends, start-up included, which is taken off again.
+        cpu = result["cpu"] - (empty["cpu"] if tracker.driver == "wandb" else 0)
+        costs |= {("call", steps): result["call"] * 1e6, ("cpu", steps): cpu / steps * 1e6}
+    return costs
+
+
 def log(scratch, server):
-    rows = []
-    for tracker in (GRADWATCH, on_postgres(server), *peers()):
-        # The slow ones would take many minutes over the larger size, and cannot be the best.
-        is_quick = tracker.driver in ("gradwatch", "trackio")
-        empty = medians(
-            [tracker.run("write", new_folder(scratch), steps=0, series=10) for _ in range(REPEATS)]
-        )
-        row = [tracker.label]
-        for steps in (5_000, 50_000) if is_quick else (5_000,):
-            results = [
-                written(tracker, scratch, steps=steps, series=10) for _ in range(REPEATS if is_quick else 1)
-            ]
-            result = medians([{key: found[key] for key in ("call", "cpu")} for found in results])
-            # W&B's service is counted when it ends, start-up included, which is taken off again.
-            cpu = result["cpu"] - (empty["cpu"] if tracker.driver == "wandb" else 0)
-            row += [result["call"] * 1e6, cpu / steps * 1e6]
-        rows.append([*row, *[None] * (5 - len(row)), empty["start"], empty["added"] / 1e6])
+    trackers, sizes = (GRADWATCH, on_postgres(server), *peers()), (5_000, 50_000)
+    found = {tracker.label: [] for tracker in trackers}
+    for turn in range(TURNS):  # turns spread the machine's drift evenly
+        for tracker in trackers:
+            if tracker.driver in ("gradwatch", "trackio"):
+                found[tracker.label].append(log_costs(tracker, scratch, sizes))
+            elif turn == 0:  # the slow ones would take many minutes, and cannot be the best
+                found[tracker.label].append(log_costs(tracker, scratch, sizes[:1]))
+    columns = [*((cost, steps) for steps in sizes for cost in ("call", "cpu")), "start", "added"]
+    rows = [[label, *map(medians(costs).get, columns)] for label, costs in found.items()]
     header = ["", "µs in the caller", "µs of CPU", "the caller, 50,000 steps", "CPU, 50,000 steps"]
     print_table("Logging ten floats a step, 5,000 steps", [*header, "import and start, s", "MB added"], rows)
 
