@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from .plotly_bundle import trimmed
+from .plotly_bundle import quickened
 
 STATIC = Path(__file__).with_name("static")
 STYLES = ("theme", "icons", "controls", "charts", "run-list", "pages")
@@ -49,7 +49,7 @@ def _file_route(pattern: str, files: Mapping[str, Path]) -> Route:
         path = files.get(request.path_params["name"])
         if path is None:
             return PlainTextResponse("No such file.", 404)
-        content = trimmed(path.read_bytes()) if path.name == _PLOTLY else path.read_bytes()
+        content = quickened(path.read_bytes()) if path.name == _PLOTLY else path.read_bytes()
         # Some systems map .js to text/plain, which browsers refuse to run as a module.
         kind = "text/javascript" if path.suffix == ".js" else mimetypes.guess_type(path)[0]
         # Compressing Plotly's 5 MB takes longer than sending it to the same machine.

@@ -96,12 +96,12 @@ def _run(listener: socket.socket, source: Source, access: Access) -> None:
 
 
 def _streamlit_app(source: Source, access: Access, assets: Sequence[Route]) -> ASGIApp:
+    configure(access.host, access.port)
     import streamlit as st
 
     from .routes import data_routes
     from .site import render
 
-    configure(access.host, access.port)
     return st.App(partial(render, source), routes=[*data_routes(source), *assets])
 
 

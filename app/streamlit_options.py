@@ -1,5 +1,6 @@
 """Streamlit's settings. They win over any config file or environment variable of the user's."""
 
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -41,8 +42,14 @@ _OPTIONS: dict[str, Any] = {
 
 
 def configure(host: str, port: int) -> None:
-    """Call before the app is made."""
-    from streamlit.web.bootstrap import load_config_options
+    """Call before anything else imports Streamlit."""
+    # Streamlit would load Plotly's Python side to give it a theme. Only its script is used, in the browser.
+    hidden = sys.modules.setdefault("plotly", None) is None  # type: ignore[arg-type]
+    try:
+        from streamlit.web.bootstrap import load_config_options
+    finally:
+        if hidden:
+            del sys.modules["plotly"]
 
     load_config_options({**_OPTIONS, "server.address": host, "server.port": port})
     # Streamlit parses the metadata of every installed package in search of components, a third of the
