@@ -1,7 +1,9 @@
 """Times an input pipeline, and counts the samples that it yields."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
@@ -39,14 +41,13 @@ class Batches(Generic[T]):
 
 def _loader_sizes(source: Any) -> Iterator[int]:
     """A DataLoader knows its batches' sizes, even as lists of images, or with time on the first axis."""
-    batcher: Any = getattr(source, "batch_sampler", None)
-    if type(batcher).__name__ != "BatchSampler" or not hasattr(batcher.sampler, "__len__"):
-        return iter(())
-    try:
-        whole, rest = divmod(len(batcher.sampler), batcher.batch_size)
-    except Exception:  # noqa: BLE001  # a sampler is any object of the user's
-        return iter(())
-    return chain(repeat(batcher.batch_size, whole), [rest])
+    with suppress(Exception):  # a source and its sampler are any objects of the user's
+        batcher = source.batch_sampler
+        # Only torch's own class: in another, `batch_size` may count tokens, or be a mere limit.
+        if type(batcher) is sys.modules["torch.utils.data"].BatchSampler:
+            whole, rest = divmod(len(batcher.sampler), batcher.batch_size)
+            return chain(repeat(batcher.batch_size, whole), [rest])
+    return iter(())
 
 
 def count_samples(batch: Any, depth: int = 0) -> int | None:

@@ -2,10 +2,12 @@
 
 import dataclasses
 import json
+import math
 import os
 import re
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from enum import Enum
 from functools import wraps
 from types import SimpleNamespace
@@ -124,12 +126,13 @@ def _plain(value: Any, depth: int) -> Any:
         return [_plain(item, depth + 1) for item in value]
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    if hasattr(value, "__qualname__"):
-        return value.__qualname__
-    if hasattr(value, "tolist") and hasattr(value, "shape"):
-        if len(value.reshape(-1)) > _MAX_ARRAY_VALUES:
-            return f"{type(value).__name__} of shape {tuple(value.shape)}"
-        if type(listed := value.tolist()) is not type(value):
-            return _plain(listed, depth + 1)
+    with suppress(Exception):  # any other object of the user's, which may only look like these
+        if isinstance(name := getattr(value, "__qualname__", None), str):
+            return name
+        if hasattr(value, "tolist"):
+            if math.prod(value.shape) > _MAX_ARRAY_VALUES:
+                return f"{type(value).__name__} of shape {tuple(value.shape)}"
+            if type(listed := value.tolist()) is not type(value):
+                return _plain(listed, depth + 1)
     # An object's address would make equal settings look different in every run.
     return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))

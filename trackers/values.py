@@ -1,7 +1,7 @@
 """Turns what a user logs into floats, without waiting for a GPU."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
@@ -57,8 +57,10 @@ def convert(values: Mapping[Any, Any]) -> Converted:
         if isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
             converted.numbers[name] = _to_float(name, value)
         elif hasattr(value, "is_cpu") and hasattr(value, "numel"):  # PyTorch
-            _check_scalar(name, value, value.shape, is_real=not (value.is_complex() or value.is_meta))
-            if value.is_cpu:
+            _check_scalar(name, value, is_real=not value.is_complex())
+            if value.is_meta:
+                raise TypeError(f"log() got a tensor on the meta device for {name!r}, which has no value.")
+            if value.is_cpu and not hasattr(value, "placements"):  # a DTensor's item may be one rank's share
                 converted.numbers[name] = float(value.item())
             else:
                 torch_tensors[name] = value
@@ -131,9 +133,7 @@ def _snapshot(name: str, value: Any) -> Any:
             "Return it from the compiled function, and log it outside."
         )
     kind = str(getattr(value.dtype, "name", value.dtype))
-    _check_scalar(
-        name, value, value.shape, is_real=kind.startswith(("float", "bfloat", "int", "uint", "bool"))
-    )
+    _check_scalar(name, value, is_real=kind.startswith(("float", "bfloat", "int", "uint", "bool")))
     if hasattr(value, "mask") and hasattr(value, "filled"):
         return value.astype(float).filled(np.nan)  # a masked value, such as the mean of nothing, is not 0
     if hasattr(value, "assign"):  # a variable; Keras's has a backend's variable as its value
@@ -142,9 +142,10 @@ def _snapshot(name: str, value: Any) -> Any:
     return value
 
 
-def _check_scalar(name: str, value: Any, shape: Sequence[int], *, is_real: bool) -> None:
+def _check_scalar(name: str, value: Any, *, is_real: bool) -> None:
     if not is_real:
         raise TypeError(f"log() needs a real number for {name!r}, but got an array of {value.dtype}.")
+    shape = value.shape
     if any(size != 1 for size in shape):
         raise TypeError(
             f"log() needs one number for {name!r}, but got {type(value).__name__} of shape {tuple(shape)}. "

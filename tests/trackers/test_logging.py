@@ -172,6 +172,28 @@ def test_config_of_any_shape_is_flattened_and_follows_changes():
     assert run.config["api_key"] == "hunter2"
 
 
+def test_config_takes_objects_that_only_resemble_arrays_or_functions(run):
+    import pandas as pd
+    import torch
+
+    class Lookup:
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+        def __str__(self):
+            return "a lookup"
+
+    sparse = torch.eye(2).to_sparse()
+    run.config = {"columns": pd.Index(["a", "b"]), "long": pd.Series(range(2000)), "sparse": sparse}
+    run.config["lookup"] = Lookup()
+    assert stored(run).config == {
+        "columns": ["a", "b"],
+        "long": "Series of shape (2000,)",
+        "sparse": str(sparse),
+        "lookup": "a lookup",
+    }
+
+
 def test_define_sets_the_better_direction(run):
     run.define("score", goal="max")
     run.define("never logged", goal="min")
@@ -322,6 +344,23 @@ def test_a_loader_says_how_many_samples_a_batch_of_any_shape_has(run, drop_last,
     for _ in run.batches(DataLoader(images, 4, collate_fn=list, drop_last=drop_last)):
         run.log({"loss": 1})
     assert stored(run).summary()["time/samples_seen"].last == seen
+
+
+@pytest.mark.parametrize("attributes", [{}, {"sampler": range(3), "batch_size": 512}])
+def test_a_batch_sampler_of_the_users_is_not_taken_for_torchs(run, attributes):
+    from torch.utils.data import DataLoader
+
+    sampler = type("BatchSampler", (list,), attributes)([[0, 1], [2]])
+    for _ in run.batches(DataLoader([1, 2, 3], batch_sampler=sampler)):
+        run.log({"loss": 1})
+    assert stored(run).summary()["time/samples_seen"].last == 3
+
+
+def test_a_tensor_with_no_value_is_named(run):
+    import torch
+
+    with pytest.raises(TypeError, match="meta device for 'loss'"):
+        run.log({"loss": torch.ones((), device="meta")})
 
 
 def test_a_backward_pass_inside_a_validation_is_no_iteration(run):
