@@ -8,7 +8,6 @@ from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from .optimizers import uncompiled
 from .tensors import local
-from .tree import is_built
 
 
 class BackwardHooks:
@@ -28,8 +27,9 @@ class BackwardHooks:
     def listen(self, tensors: Iterable[Tensor]) -> None:
         """Move the hooks to these parameters. Each costs a call into Python in every pass."""
         self.remove()
-        self.tensors = [t for t in tensors if t.requires_grad and t.is_leaf and is_built(t)]
-        self._handles = [tensor.register_post_accumulate_grad_hook(self._hook) for tensor in self.tensors]  # type: ignore[no-untyped-call]
+        self.tensors = [t for t in tensors if t.requires_grad and t.is_leaf]
+        with torch._C.DisableTorchFunctionSubclass():  # an unbuilt lazy layer's parameters would refuse
+            self._handles = [t.register_post_accumulate_grad_hook(self._hook) for t in self.tensors]  # type: ignore[no-untyped-call]
 
     def check_clearing(self) -> None:
         """Until the next optimizer step, note what each pass finds in the one gradient listened to."""
@@ -82,5 +82,20 @@ class BackwardHooks:
 def after_backward(callback: Callable[[], None]) -> None:
     """From inside a backward pass, have `callback` run when the pass is complete."""
     queue = torch.autograd.Variable._execution_engine.queue_callback
+
+    def at_end() -> None:
+        # A reentrant checkpoint runs a pass of its own inside a node of the real one, which then goes on.
+        outer = torch._C._current_autograd_node()
+        following = next((node for node, _ in outer.next_functions if node), None) if outer else None
+        if following is None:
+            callback()
+            return
+
+        def go_on(_: object) -> None:
+            handle.remove()
+            after_backward(callback)
+
+        handle = following.register_prehook(uncompiled(go_on))
+
     # Queued twice over, it runs behind the callback in which DDP puts the averaged gradients in place.
-    queue(lambda: queue(uncompiled(callback)))
+    queue(lambda: queue(uncompiled(at_end)))

@@ -53,7 +53,7 @@ class WatchedModels:
         ):
             return []
         with self._recorder.guard("watching a model"):
-            started = self._start(reporter, model, groups or discover(Tree(model).ids()))
+            started = self._start(reporter, model, groups or discover(Tree(model).tensors.values()))
             started[0].search_again = not groups and len(started) == 1
             return started
         return []
@@ -126,7 +126,7 @@ class WatchedModels:
         """Give a watcher with no living optimizer the ones that hold its parameters now, if any do."""
         others = [other for other in self._active() if other is not watcher]
         taken = {id(optimizer) for other in others for optimizer in other.optimizers()}
-        groups = discover(watcher.tree.ids())
+        groups = discover(watcher.tree.tensors.values())
         groups = [group for group in groups if id(group[0]) not in taken] or groups
         if len(groups) == 1:
             watcher.attach(groups[0])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
@@ -32,14 +33,26 @@ def with_inner(optimizer: Any) -> list[Optimizer]:
     return found
 
 
-def discover(parameters: set[int]) -> list[list[Optimizer]]:
-    """Search the process for optimizers that hold some of `parameters`. Those that overlap form a group."""
+def discover(parameters: Iterable[Tensor]) -> list[list[Optimizer]]:
+    """Search the process for optimizers that hold some of `parameters`. Those that overlap form a group.
+
+    Groups come in the order of their parameters, since the collector's order differs from run to run.
+    """
+    places = {id(parameter): place for place, parameter in enumerate(parameters)}
+
+    def covered(*optimizers: Optimizer) -> set[int]:
+        return {places[identity] for identity in held(optimizers) & places.keys()}
+
+    everywhere = filter(_is_optimizer, gc.get_objects())
+    found = [o for o in everywhere if "_optimizer_step_pre_hooks" in vars(o) and covered(o)]
     groups: list[list[Optimizer]] = []
-    for candidate in filter(_is_optimizer, gc.get_objects()):
-        if "_optimizer_step_pre_hooks" in vars(candidate) and (own := held([candidate]) & parameters):
-            group = next((group for group in groups if held(group) & own), None)
-            groups.append([candidate]) if group is None else group.append(candidate)
-    return groups
+    # The widest first, so that it gathers all those that it overlaps.
+    for candidate in sorted(found, key=lambda o: (-len(covered(o)), min(covered(o)), type(o).__name__)):
+        if group := next((group for group in groups if covered(*group) & covered(candidate)), None):
+            group.append(candidate)
+        else:
+            groups.append([candidate])
+    return sorted(groups, key=lambda group: min(covered(*group)))
 
 
 def _is_optimizer(value: Any) -> bool:

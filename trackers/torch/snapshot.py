@@ -35,9 +35,9 @@ class Snapshot:
             before, now = self._before.pop(path, None), local(weight.detach())
             if before is None or now.shape != self._shapes[path] or now.device != before.device:
                 continue
-            if self.estimated and before.numel():
-                change = before.float() - thinned(now, _SAMPLED_VALUES).float()
-                changes[path] = change * math.sqrt(now.numel() / before.numel())
+            if self.estimated:
+                change = before.sub_(thinned(now, _SAMPLED_VALUES)).float()
+                changes[path] = change * math.sqrt(now.numel() / max(change.numel(), 1))
             else:
-                changes[path] = before.sub_(now.view(-1) if self.estimated else now)
+                changes[path] = before.sub_(now)
         return changes

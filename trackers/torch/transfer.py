@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..values import Pending
 from .tensors import is_distributed, is_replicated, local
 
 if TYPE_CHECKING:
     from ..recorder import Recorder
 
 Arrays = Sequence[NDArray[Any]]
-
-
-class Pending(Protocol):
-    """Values that may still be on their way."""
-
-    def ready(self) -> bool:
-        """Whether `result` would return at once."""
-
-    def result(self) -> Mapping[str, float]:
-        """The values by series name."""
 
 
 class Transfer:
@@ -47,7 +38,7 @@ class Transfer:
 
     def arrays(self) -> Arrays:
         """The copies, waiting for them if need be."""
-        while not all(flag[0] for flag in self._flags):
+        while not self.ready():
             time.sleep(0.001)
         return [_numpy(copy) for copy in self._copies]
 

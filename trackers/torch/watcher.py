@@ -89,7 +89,7 @@ class Watcher:
         """The gradients that there are now, in the model's order."""
         if not self._tensors or self.tree.is_stale():
             self.refresh(self._recorder.step)
-        return {p: g for p, t in self._tensors.items() if t.is_leaf and (g := t.grad) is not None}
+        return _gradients(self._tensors)
 
     def measure_unclipped(self) -> None:
         """Take the total norm as it is now, to be recorded with the next step as the one before clipping."""
@@ -209,6 +209,8 @@ class Watcher:
                 self._checks.backward_pass(tensor)
 
     def _after_backward(self) -> None:
+        if not self._backward.passes:
+            return  # a layer that several checkpoints share has reported the same pass again
         with self._recorder.guard("recording gradients"):
             self.reporter.describe(framework="torch", clipping="before")
             self._backward.restart()
@@ -222,10 +224,9 @@ class Watcher:
             self._stepping = False
             if self.displaced:
                 self._models.reinstate(self)
-            if self.logged_explicitly:
-                self.logged_explicitly = False
-                self._checks.steps += 1
-            elif (step := self._read(optimizer)) is not None and self._recorder.enabled:
+            logged, self.logged_explicitly = self.logged_explicitly, False
+            step = self._recorder.step if logged else self._read(optimizer)
+            if step is not None and self._recorder.enabled:
                 self._checks.before_step(step, self._tensors, self._held)
                 self._stepping = True
 
@@ -257,7 +258,7 @@ class Watcher:
             return number
         if not fresh and (due.sample or self.tree.is_stale()):
             self.refresh(number)
-        gradients = {p: g for p, t in self._tensors.items() if t.is_leaf and (g := t.grad) is not None}
+        gradients = _gradients(self._tensors)
         missing = [p for p, t in self._tensors.items() if p not in gradients and t.requires_grad]
         singles = {name: getattr(optimizer, name, None) for name in ("grad_scale", "found_inf")}
         singles.update(unclipped=unclipped, never_clipped=self.never_clipped)
@@ -278,3 +279,7 @@ class Watcher:
         before_clipping = total if self.never_clipped else None if unclipped is None else float(unclipped)
         self.reporter.report_total(number, total, list(map(float, rates)), before_clipping)
         return True
+
+
+def _gradients(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {path: g for path, tensor in tensors.items() if tensor.is_leaf and (g := tensor.grad) is not None}

@@ -4,6 +4,11 @@ import torch
 import gradwatch
 
 
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def run(db_path, caplog):
     """An open run. A failure that the tracker swallowed fails the test, unless it cleared `caplog`."""

@@ -103,6 +103,19 @@ def test_long_accumulation_is_noted_as_idle_only_before_its_first_step(run):
     assert [item["optimizer_steps"] for item in evidence(stored(run), "optimizer_idle")] == [0]
 
 
+def test_optimizer_is_not_idle_while_its_gradients_are_logged_by_hand(run):
+    model = mlp()
+    optimizer = watched(run, model)
+    for batch in batches(20):
+        optimizer.zero_grad()
+        loss_of(model, batch).backward()
+        run.log_gradients({name: p.grad.clone() for name, p in model.named_parameters()})
+        optimizer.step()
+    view = stored(run)
+    assert evidence(view, "optimizer_idle") == []
+    assert view.series("grad_norm/total").steps.tolist() == list(range(20))
+
+
 def test_new_optimizer_that_is_not_watched_gets_a_warning(run, caplog):
     model = mlp()
     optimizer = watched(run, model)

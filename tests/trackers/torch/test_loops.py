@@ -20,6 +20,7 @@ from support.torch_runs import (
     values,
 )
 from torch import nn
+from torch.utils.checkpoint import checkpoint as recomputed
 
 import gradwatch
 
@@ -153,75 +154,6 @@ def test_loss_scaling_is_undone_and_a_skipped_step_shifts_nothing(run, fused, un
     assert evidence(view, "non_finite") == []
 
 
-@pytest.mark.parametrize("by_keyword", [False, True])
-@pytest.mark.parametrize("kind", [torch.optim.LBFGS, torch.optim.Adam])
-def test_closure_is_read_once_at_the_weights_that_the_step_starts_from(run, kind, by_keyword):
-    model = mlp()
-    optimizer = kind(model.parameters(), lr=0.1)
-    run.watch(model, optimizer)
-    expected = []
-    for batch in batches(3):
-        seen = []
-
-        def closure(batch=batch, seen=seen):
-            optimizer.zero_grad()
-            loss = loss_of(model, batch)
-            loss.backward()
-            seen.append((loss, gradient_norm(model)))
-            return loss
-
-        loss = optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)
-        assert loss is seen[0][0]
-        run.log({"train/loss": loss})
-        expected.append(seen[0][1])
-    view = stored(run)
-    assert steps(view, "grad_norm/total") == steps(view, "train/loss") == [0, 1, 2]
-    assert values(view, "grad_norm/total") == close_to(expected)
-
-
-class Halving(torch.optim.SGD):
-    """Changes the gradients in place, and then calls a step that runs the hooks again."""
-
-    def step(self, closure=None):
-        for parameter in self.param_groups[0]["params"]:
-            parameter.grad /= 2
-        return super().step(closure)
-
-
-class Wrapping:
-    def __init__(self, parameters, lr):
-        self.inner = torch.optim.SGD(parameters, lr=lr)
-
-    def step(self):
-        self.inner.step()
-
-    def zero_grad(self):
-        self.inner.zero_grad()
-
-
-@pytest.mark.parametrize("kind", [Halving, Wrapping])
-def test_subclassed_and_wrapping_optimizers_count_once(run, kind):
-    model = mlp()
-    sgd(model)  # makes torch put hooks around the base class's step too
-    optimizer = kind(model.parameters(), lr=0.1)
-    run.watch(model, optimizer)
-    expected = train(model, optimizer, 3)
-    assert values(stored(run), "grad_norm/total") == close_to(expected)
-
-
-def test_recording_goes_on_after_a_step_that_raised(run):
-    def interrupted():
-        raise KeyboardInterrupt
-
-    model = mlp()
-    optimizer = sgd(model)
-    run.watch(model, optimizer)
-    with pytest.raises(KeyboardInterrupt):
-        optimizer.step(interrupted)
-    expected = train(model, optimizer, 2)
-    assert values(stored(run), "grad_norm/total") == close_to(expected)
-
-
 @pytest.mark.parametrize("part", ["model", "whole step"])
 def test_compiled_training_is_recorded_unchanged_and_compiles_no_more_often(run, part):
     def training(run):
@@ -258,88 +190,6 @@ def test_compiled_training_is_recorded_unchanged_and_compiles_no_more_often(run,
     assert steps(view, "grad_norm/0/weight") == [0, 2, 4]
 
 
-def train_gan(generator, critic, generator_optimizer, critic_optimizer):
-    norms = {"generator": [], "critic": []}
-    for real, _ in batches(6):
-        fake = generator(torch.randn(12, 4))
-        critic_optimizer.zero_grad()
-        (critic(fake.detach()).mean() - critic(real).square().mean()).backward()
-        norms["critic"].append(gradient_norm(critic))
-        critic_optimizer.step()
-        generator_optimizer.zero_grad()
-        (-critic(fake).mean()).backward()
-        norms["generator"].append(gradient_norm(generator))
-        generator_optimizer.step()
-    return norms
-
-
-@pytest.mark.parametrize("style", ["two models", "one model twice", "list", "found"])
-def test_each_optimizer_of_a_gan_has_its_own_scope(run, style):
-    gan = nn.ModuleDict({"generator": nn.Linear(4, 8), "critic": mlp()})
-    optimizers = {name: sgd(part) for name, part in gan.items()}
-    if style in ("list", "found"):
-        run.watch(gan, list(optimizers.values()) if style == "list" else None)
-    else:
-        for name, optimizer in optimizers.items():
-            run.watch(gan[name] if style == "two models" else gan, optimizer, name=name)
-    expected = train_gan(*gan.values(), *optimizers.values())
-    view = stored(run)
-    for name in gan:
-        assert steps(view, f"grad_norm/{name}/total") == steps(view, f"optim/{name}/lr") == list(range(6))
-        assert values(view, f"grad_norm/{name}/total") == close_to(expected[name])
-        assert view.facts()[f"gradients/{name}"]["accumulation"] == 1
-    assert {item["cleared"] for item in evidence(view, "gradients_cleared")} == {True}
-
-
-def test_two_models_without_names_do_not_mix(run, caplog):
-    generator, critic = nn.Linear(4, 8), mlp()
-    optimizers = sgd(generator), sgd(critic)
-    run.watch(generator, optimizers[0])
-    run.watch(critic, optimizers[1])
-    expected = train_gan(generator, critic, *optimizers)
-    view = stored(run)
-    assert values(view, "grad_norm/total") == close_to(expected["critic"])
-    assert values(view, "grad_norm/linear/total") == close_to(expected["generator"])
-    assert caplog.text.count("Pass name=") == 1
-    caplog.clear()
-
-
-@pytest.mark.parametrize("name_again", ["net", None])
-def test_watching_again_replaces_the_optimizer(run, name_again):
-    model = mlp()
-    first, second = sgd(model), torch.optim.Adam(model.parameters(), lr=0.01)
-    run.watch(model, first, name="net")
-    expected = train(model, first, 2)
-    run.watch(model, second, name=name_again)
-    expected += train(model, second, 2)
-    assert not first._optimizer_step_pre_hooks
-    view = stored(run)
-    assert values(view, "grad_norm/net/total") == close_to(expected)
-    assert values(view, "optim/net/lr") == [0.1, 0.1, 0.01, 0.01]
-
-
-def test_optimizer_is_found_when_left_out_and_when_made_anew(run):
-    model = mlp()
-    run.watch(model)
-    expected = []
-    for rate in (0.1, 0.01):
-        expected += train(model, sgd(model, rate), 2)
-    view = stored(run)
-    assert steps(view, "grad_norm/total") == [0, 1, 2, 3]
-    assert values(view, "grad_norm/total") == close_to(expected)
-    assert values(view, "optim/lr") == [0.1, 0.1, 0.01, 0.01]
-
-
-def test_optimizer_made_after_watching_is_found_beside_an_older_one(run):
-    model = mlp()
-    older = sgd(model, 0.5)
-    run.watch(model)
-    expected = train(model, sgd(model, 0.25), 2) + train(model, older, 1)
-    view = stored(run)
-    assert values(view, "grad_norm/total") == close_to(expected)
-    assert values(view, "optim/lr") == [0.25, 0.25, 0.5]
-
-
 def test_hand_written_updates_are_read_after_each_backward_pass(run):
     model = mlp()
     run.watch(dict(model.named_parameters()), every=1)
@@ -355,6 +205,30 @@ def test_hand_written_updates_are_read_after_each_backward_pass(run):
     assert values(view, "grad_norm/total") == close_to(norms)
     assert values(view, "update_ratio/0/weight") == pytest.approx(ratios, rel=1e-4)
     assert view.facts()["gradients"]["clipping"] == "before"
+
+
+def test_lazy_model_with_no_optimizer_is_read_from_its_first_pass(run):
+    model = nn.LazyLinear(3)
+    run.watch(model)
+    expected = []
+    for batch in batches(3):
+        model.zero_grad()
+        loss_of(model, batch).backward()
+        expected.append(gradient_norm(model))
+    assert values(stored(run), "grad_norm/total") == close_to(expected)
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_reentrant_checkpoints_are_part_of_one_backward_pass(run, calls):
+    model = mlp()
+    run.watch(model)
+    expected = []
+    for x, _ in batches(3):
+        model.zero_grad()
+        hidden = model[0](x)
+        sum(recomputed(model[1:], hidden, use_reentrant=True).sum() for _ in range(calls)).backward()
+        expected.append(gradient_norm(model))
+    assert values(stored(run), "grad_norm/total") == close_to(expected)
 
 
 @pytest.mark.parametrize("form", ["mapping", "named pairs", "pairs of a watched model", "and an optimizer"])

@@ -54,17 +54,17 @@ def test_weight_norms_and_update_ratios_match_copies_of_the_weights(run):
     assert values(view, "update_ratio/total") == pytest.approx([norm(*c) / norm(*w) for w, c in history])
 
 
-def test_update_of_a_model_too_large_to_copy_is_estimated_and_marked(run, monkeypatch):
+@pytest.mark.parametrize(("dtype", "rate"), [(torch.float32, 0.1), (torch.float64, 1e-8)])
+def test_update_of_a_model_too_large_to_copy_is_estimated_and_marked(run, monkeypatch, dtype, rate):
     monkeypatch.setattr(snapshot, "EXACT_BYTES", 1000)
-    torch.manual_seed(0)
-    model = nn.Linear(1024, 512)
-    optimizer = sgd(model)
+    model = nn.Linear(1024, 512, dtype=dtype)
+    optimizer = sgd(model, rate)
     run.watch(model, optimizer)
-    model(torch.randn(64, 1024)).square().mean().backward()
-    expected = 0.1 * norm(model.weight.grad) / norm(model.weight)
+    model(torch.randn(64, 1024, dtype=dtype)).square().mean().backward()
+    expected = rate * norm(model.weight.grad) / norm(model.weight)
     optimizer.step()
     view = stored(run)
-    assert values(view, "update_ratio/weight") == pytest.approx([expected], rel=0.02)
+    assert values(view, "update_ratio/weight") == pytest.approx([expected], rel=0.02, abs=0)
     assert view.facts()["gradients"]["estimated_updates"] is True
 
 
