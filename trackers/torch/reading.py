@@ -11,7 +11,7 @@ from torch import Tensor
 from ..gradients.histogram import HISTOGRAM_VALUES
 from ..gradients.measurement import Measurement
 from ..gradients.reporter import Reporter
-from .tensors import local, norms, thinned, zero_rows
+from .tensors import has_whole_rows, local, norms, thinned, zero_rows
 from .transfer import Transfer
 
 # A section ("gradient", "weight", "update", "dead", "rate", or "step" for single values), then a path.
@@ -50,8 +50,10 @@ class Reading:
             self._numbers.setdefault(section, {})[name] = float(value)
 
     def add_dead_units(self, gradients: Mapping[str, Tensor]) -> None:
-        """Add the share of all-zero rows in each gradient."""
+        """Add the share of all-zero rows in each gradient. No rank can tell that from a part of a row."""
         for path, gradient in gradients.items():
+            if not has_whole_rows(gradient):
+                continue
             if gradient.layout is torch.strided and gradient.ndim > 1 and gradient.numel():
                 self._rows[path] = gradient.shape[0]
                 shard = local(gradient)

@@ -72,7 +72,10 @@ class Shards:
         self._presence = f"{self._prefix}/rank/{self._rank}"
         # Rank 0's token names this exchange, so that nothing from an earlier one is read.
         self._token = uuid.uuid4().hex
-        self._store.set(self._presence, self._token)
+        if self._rank == 0:
+            # Apart from the presence and never deleted, since `get` waits for a key that has gone.
+            self._store.set(f"{self._prefix}/token", self._token)
+        self._store.set(self._presence, "watching")
         self._owners: dict[str, list[int]] = {}
         self._peers: list[int] = []
         self._outstanding: deque[_Gathering] = deque()
@@ -89,7 +92,7 @@ class Shards:
         elif self._poster is None and self.working:
             self.working = self._present(0) and any(self._rank in owners(t) for t in tensors.values())
             if self.working:
-                self._token = self._store.get(f"{self._prefix}/rank/0").decode()
+                self._token = self._store.get(f"{self._prefix}/token").decode()
                 self._poster = ThreadPoolExecutor(1, thread_name_prefix="gradwatch-shards")
 
     def share(self, reading: Reading, label: str) -> _Gathering | None:
@@ -177,7 +180,8 @@ class _Gathering:
     def ready(self) -> bool:
         if self.done or not self._reading.ready():
             return self.done
-        self._complete = self._complete or self._shards.posted(self._label)
+        if not self._complete and self._shards.posted(self._label):
+            self._complete = True  # never back: `close` may ask while the background takes the parts out
         if not self._complete and self._shards.working and time.monotonic() > self._deadline:
             self._shards.give_up("a rank has stopped sending its part")
         return self._complete or not self._shards.working

@@ -26,6 +26,11 @@ def is_replicated(tensor: Any) -> bool:
     return all(placement.is_replicate() for placement in tensor.placements)
 
 
+def has_whole_rows(tensor: Any) -> bool:
+    """Whether each slice along the first axis lies on one rank in full."""
+    return not is_distributed(tensor) or all(getattr(each, "dim", 0) == 0 for each in tensor.placements)
+
+
 def local(tensor: Any) -> Tensor:
     """The real values that this process holds: a DTensor's shard, a sparse tensor's entries."""
     values: Tensor = tensor.to_local() if is_distributed(tensor) else tensor

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import gradwatch
 from gradwatch.trackers.torch import shards
@@ -37,8 +38,9 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
     else:
         shape, names = ((2, 1), ("replicate", "shard")) if kind == "replicated" else ((2,), None)
         mesh = init_device_mesh("cpu", shape, mesh_dim_names=names)
-        for part in (model[0], model):
-            fully_shard(part, mesh=mesh)
+        by_columns = (lambda p: Shard(p.ndim - 1)) if kind == "columns" else None
+        fully_shard(model[0], mesh=mesh, shard_placement_fn=by_columns)
+        fully_shard(model, mesh=mesh)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1) if given_optimizer else None
     run = gradwatch.start(name, name=name) if tracked else None
     if run:
@@ -51,6 +53,8 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
         twin.zero_grad()
         model(batch(step, rank)).square().mean().backward()
         twin(torch.cat([batch(step, 0), batch(step, 1)])).square().mean().backward()
+        if step == peer_leaves_at:
+            shards.PATIENCE = 0.0  # the peer came to this pass, so it has posted all that it will
         weight = twin[0].weight
         truth.append(
             {
@@ -70,6 +74,17 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
     return truth
 
 
+def log_dtensors():
+    mesh = init_device_mesh("cpu", (2,))
+    with gradwatch.start("dtensors") as run:
+        run.log({"whole": DTensor.from_local(torch.tensor(2.0), mesh, [Replicate()])})
+        try:
+            run.log({"share": DTensor.from_local(torch.tensor(1.0), mesh, [Partial()])})
+        except TypeError as error:
+            return str(error)
+    return "stored"
+
+
 def by_hand(model):
     for parameter in model.parameters():
         parameter.data -= 0.1 * parameter.grad
@@ -85,9 +100,10 @@ if __name__ == "__main__":
         "fsdp": train("fsdp", "fsdp"),
         "fsdp on rank 0": train("fsdp on rank 0", "fsdp", tracked=first),
         "replicated": train("replicated", "replicated"),
+        "columns": train("columns", "columns"),
+        "dtensors": log_dtensors(),
+        "peer leaves": train("peer leaves", "fsdp", peer_leaves_at=2),
     }
-    shards.PATIENCE = 4.0
-    truths["peer leaves"] = train("peer leaves", "fsdp", peer_leaves_at=2)
     if first:
         Path(sys.argv[1]).write_text(json.dumps(truths))
     dist.destroy_process_group()

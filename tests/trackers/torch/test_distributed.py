@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +14,8 @@ import gradwatch
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    address = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     script = [str(Path(__file__).with_name("distributed_job.py")), str(folder / "truth.json")]
     environment = {**os.environ, "GRADWATCH_DB": str(folder / "job.db"), "OMP_NUM_THREADS": "1"}
     if sys.platform == "linux":
@@ -41,6 +37,22 @@ def test_norms_are_those_of_the_whole_model_on_the_whole_batch(job, name):
         assert run.series(series).steps.tolist() == steps
         expected = [truths[name][step][series] for step in steps]
         assert run.series(series).values == pytest.approx(expected, rel=1e-4)
+
+
+def test_weight_sharded_by_columns_has_its_norms_and_no_share_of_dead_units(job):
+    database, truths, _ = job
+    (run,) = database.runs("columns")
+    expected = [step["grad_norm/0/weight"] for step in truths["columns"][::2]]
+    assert run.series("grad_norm/0/weight").values == pytest.approx(expected, rel=1e-4)
+    dead = {name: each.last for name, each in run.summary().items() if name.startswith("dead_units/")}
+    assert dead == {"dead_units/2/weight": 0}
+
+
+def test_one_ranks_share_of_a_value_is_not_logged_for_the_whole(job):
+    database, truths, _ = job
+    (run,) = database.runs("dtensors")
+    assert run.series("whole").values.tolist() == [2]
+    assert "'share' is a DTensor" in truths["dtensors"]
 
 
 def test_sharded_model_tracked_on_rank_0_alone_gets_a_warning_and_no_wrong_norm(job):
