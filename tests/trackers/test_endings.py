@@ -206,7 +206,8 @@ def test_every_value_logged_before_a_signal_arrives_exactly_once(any_db, number)
         pass
     process.send_signal(number)
     confirmed = int(["150000", *process.stdout.read().split()][-1])
-    run = wait_until(lambda: (found := only_run()).status != "running" and found)
+    wait_until(lambda: only_run().status != "running")
+    run = only_run()  # the process may have died between that look's recovery and its reading of the status
     assert run.status == ("killed" if number == signal.SIGKILL else "interrupted")  # a zombie counts as dead
     assert process.wait() == -number
     a, b = run.series("a"), run.series("b")

@@ -190,7 +190,8 @@ def nan_on_one_rank():
 
 if __name__ == "__main__":
     logging.getLogger("gradwatch").addHandler(Listener())
-    peers._GRACE_SECONDS = 60  # however loaded the machine, a rank that starts is not taken for absent
+    # However loaded the machine, a rank that starts is not taken for absent.
+    peers._GRACE_SECONDS = peers._LEAST_GRACE_SECONDS = 60
     seen = {}
     for scene in sys.argv[2:]:
         seen[scene] = globals()[scene]()

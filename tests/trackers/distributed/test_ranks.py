@@ -23,15 +23,18 @@ nan_on_one_rank trained_alone trained_together"""
 OUTPUTS, TARGETS = make_set("multiclass", count=40_000, width=3)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@pytest.fixture
+def port():
+    """Stays bound, so that no other test is given it. A server that reuses addresses can still listen."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def torchrun(*arguments):
-    where = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    return [sys.executable, "-m", "torch.distributed.run", *where, *arguments]
+    where = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *where, *arguments]
 
 
 def prepare(folder):
@@ -153,8 +156,8 @@ def test_the_job_leaves_no_thread_and_only_the_expected_warning(job):
 
 
 @pytest.mark.parametrize("rendezvous", ["tcp", "file"])
-def test_ranks_started_by_hand_meet_through_their_process_groups_store(tmp_path, rendezvous):
-    where = {"tcp": f"tcp://127.0.0.1:{free_port()}", "file": (tmp_path / "rendezvous").as_uri()}[rendezvous]
+def test_ranks_started_by_hand_meet_through_their_process_groups_store(tmp_path, port, rendezvous):
+    where = {"tcp": f"tcp://127.0.0.1:{port}", "file": (tmp_path / "rendezvous").as_uri()}[rendezvous]
     environment = prepare(tmp_path) | {"TEST_RENDEZVOUS": where}
     command = [sys.executable, PROGRAM, tmp_path, "before_the_group", "uneven_shards"]
     # As under Lightning's own launcher, rank 0 knows nothing of the job until the group is up.
