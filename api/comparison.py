@@ -47,7 +47,7 @@ class Comparison:
     @cached_property
     def environment(self) -> dict[str, dict[str, Any]]:
         """The same for the code, packages and machine of each run's latest attempt."""
-        return _differences({run.id: flatten(run.attempts()[-1].environment) for run in self.runs})
+        return _differences({run.id: environment_of(run) for run in self.runs})
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -101,9 +101,9 @@ class Comparison:
         """For an accuracy, how far the validation set's size alone leaves each run's value open."""
         scope, _, name = metric.rpartition("/")
         intervals = {}
-        for run in self.runs if name == "accuracy" and metric in self.metrics else ():
-            found = results.result(self._summaries[run.id], metric, at)
-            if found and f"{scope}/count" in self._summaries[run.id]:
+        values = self.results(metric, at) if name == "accuracy" and metric in self.metrics else {}
+        for run in self.runs:
+            if (found := values.get(run.id)) and f"{scope}/count" in self._summaries[run.id]:
                 counts = run.series(f"{scope}/count", steps=(found.step, found.step)).values
                 if len(counts) and (interval := sampling_interval(found.value, counts[-1])):
                     intervals[run.id] = interval
@@ -177,11 +177,18 @@ def compare(runs: Sequence[RunView]) -> Comparison:
     return Comparison(unique)
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Join nested keys with dots."""
+def environment_of(run: RunView) -> dict[str, Any]:
+    """That of the latest attempt, with nested keys joined by dots. A deleted run has none."""
+    attempts = run.attempts()
+    return _flatten(attempts[-1].environment) if attempts else {}
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        flat |= (
+            _flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        )
     return flat
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from .db.limits import storable
 from .db.location import Address
 from .db.model import Summary
 from .db.store import Store
@@ -77,7 +78,8 @@ class Database:
         if not isinstance(id_or_name, str):
             raise TypeError(f"run() needs an id or a name, but got {type(id_or_name).__name__}.")
         self._store.recover()
-        found = self._store.runs(id=id_or_name) or self._store.runs(name=id_or_name, project=project)
+        wanted = storable(id_or_name)
+        found = self._store.runs(id=wanted) or self._store.runs(name=wanted, project=project)
         if not found:
             raise RunLookupError(
                 f"No run in {self.location} has the id or name {id_or_name!r}. `gradwatch runs` lists them."
@@ -95,7 +97,7 @@ class Database:
         Without `diagnostics`, the series that the tracker makes of gradients, weights, time and hardware
         are left out.
         """
-        wanted = None if names is None else list(names)
+        wanted = None if names is None else [names] if isinstance(names, str) else list(names)
         listed = self._store.list_series([run.id for run in runs], wanted, diagnostics=diagnostics)
         return {
             run_id: {name: with_goal(name, entry) for name, entry in entries.items()}
@@ -118,9 +120,11 @@ class Database:
 
     def restore(self, *runs: RunView | str) -> None:
         """Take runs, given as such or by id, out of the trash."""
-        ids = list({run if isinstance(run, str) else run.id for run in runs})
+        ids = sorted({run if isinstance(run, str) else self._resolve([run])[0].id for run in runs})
         if self._store.edit(ids, trashed=None) < len(ids):
-            raise RunLookupError("Some of these runs have been deleted for good, and cannot be restored.")
+            raise RunLookupError(
+                "Some of these runs were deleted for good, or given by name. Restoring needs an id."
+            )
 
     def close(self) -> None:
         """Close the connections. A later call opens another."""
@@ -138,4 +142,10 @@ class Database:
         return f"<gradwatch.Database {self.location}>"
 
     def _resolve(self, runs: Sequence[RunView | str]) -> list[RunView]:
+        for run in runs:
+            if not isinstance(run, RunView | str):
+                raise TypeError(
+                    f"Each argument must be a run, an id or a name, but got {type(run).__name__}. "
+                    "Unpack a list, as in *runs."
+                )
         return [run if isinstance(run, RunView) else self.run(run) for run in runs]

@@ -81,8 +81,8 @@ def _reader(runs: Sequence[RunView], key: str) -> Callable[[RunView], Iterable[A
     summaries = summaries_of(runs, [name])
     if any(summaries.values()):
         return lambda run: [found.value] if (found := result(summaries[run.id], name, at)) else []
-    known = [*_FIELDS, "health", *{each for run in runs for each in run.config}, *runs[-1].names()[:2000]]
-    near = difflib.get_close_matches(name, known, 3)
+    known = {*_FIELDS, "health", *(each for run in runs for each in run.config), *runs[-1].names()[:2000]}
+    near = difflib.get_close_matches(name, sorted(known), 3)
     hint = (
         f"Did you mean {' or '.join(near)}?" if near else "To find it in names, put the whole term in quotes."
     )

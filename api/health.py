@@ -86,13 +86,11 @@ def health_of(runs: Iterable["RunView"], seconds: float | None = None) -> dict[s
 
 def history_of(run: "RunView") -> History:
     """What the rules read of a stored run."""
-    store = run._store
-    store.recover()
-    current = store.runs(id=run.id)
-    if not current:
-        raise RunLookupError(f"Run {run.name!r} ({run.id}) has been deleted.")
-    entries = store.list_series([run.id])[run.id]
+    current = run._current()
+    entries = run._store.list_series([run.id])[run.id]
     attempts = run.attempts()
+    if not attempts:
+        raise run._deleted()
 
     def read(name: str) -> Curve:
         whole = _curve(run, name, max_points=_WHOLE_UP_TO)
@@ -109,13 +107,13 @@ def history_of(run: "RunView") -> History:
             if e.summary.count
         },
         read=read,
-        status=current[0].status,
+        status=current.status,
         now=time.time(),
-        last_step=current[0].last_step,
-        error=current[0].error,
+        last_step=current.last_step,
+        error=current.error,
         meta={name: entry.meta for name, entry in entries.items() if entry.meta},
         records={kind: _records(run, kind) for kind in RECORDS_READ},
-        config=current[0].config,
+        config=current.config,
         attempts=[Start(attempt.started, attempt.first_step) for attempt in attempts],
         memory_limit=attempts[-1].environment.get("hardware", {}).get("memory"),
     )

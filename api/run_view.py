@@ -52,11 +52,7 @@ class RunView:
 
     def refresh(self) -> None:
         """Read the attributes again."""
-        self._store.recover()
-        found = self._store.runs(id=self.id)
-        if not found:
-            raise RunLookupError(f"Run {self.name!r} ({self.id}) has been deleted.")
-        self._take(found[0])
+        self._take(self._current())
 
     def names(self) -> list[str]:
         """The names of the series, sorted."""
@@ -87,12 +83,14 @@ class RunView:
             raise ValueError(
                 f"max_points must be at least {MIN_POINTS} to keep the extremes, but is {max_points}."
             )
+        if len(steps) != 2:
+            raise ValueError(f"steps must be a first and a last step, as in (100, None), but is {steps!r}.")
         options: dict[str, Any] = {"superseded": superseded, "max_points": max_points, "steps": tuple(steps)}
         found = self._store.series(self.id, name, **options)
         if found is None:
             found = self._store.series(self.id, self._name_of_tag(name), **options)
         if found is None:
-            raise RunLookupError(f"Run {self.name!r} ({self.id}) has been deleted.")
+            raise self._deleted()
         return found
 
     def summary(self) -> dict[str, Summary]:
@@ -165,6 +163,8 @@ class RunView:
 
     def annotate(self, notes: str) -> None:
         """Replace the run's notes."""
+        if not isinstance(notes, str):
+            raise TypeError(f"Notes must be a string, but got {type(notes).__name__}.")
         if len(notes) > MAX_TEXT_LENGTH:
             raise LimitError(f"Notes may have {MAX_TEXT_LENGTH:,} characters, but these have {len(notes):,}.")
         self._edit(notes=notes)
@@ -178,12 +178,24 @@ class RunView:
     def __repr__(self) -> str:
         return f"<gradwatch.RunView {self.name!r} {self.id} {self.status}>"
 
+    def _current(self) -> RunInfo:
+        self._store.recover()
+        found = self._store.runs(id=self.id)
+        if not found:
+            raise self._deleted()
+        return found[0]
+
+    def _deleted(self) -> RunLookupError:
+        return RunLookupError(f"Run {self.name!r} ({self.id}) has been deleted.")
+
     def _edit(self, **values: Any) -> None:
         self._store.edit([self.id], **values)
         self.refresh()
 
     def _name_of_tag(self, tag: str) -> str:
         every = self._store.meta(self.id)
+        if not every and not self._store.runs(id=self.id):
+            raise self._deleted()
         named = [name for name, meta in every.items() if meta.get("tag") == tag]
         if len(named) == 1:
             return named[0]

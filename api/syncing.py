@@ -1,6 +1,7 @@
 """Brings runs into a database from left-over journals, or from another database."""
 
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,12 +39,11 @@ def sync(source: Address = None, *, db: Address = None) -> list[Synced]:
 
 
 def _deliver(target: Store, folders: list[Path] | None) -> list[Synced]:
-    target.check()
-    delivered = [
-        Synced(run.id, run.project, run.name, "delivered") for run in target.deliver_journals(folders)
-    ]
-    target.close()
-    return delivered
+    with closing(target):
+        target.check()
+        return [
+            Synced(run.id, run.project, run.name, "delivered") for run in target.deliver_journals(folders)
+        ]
 
 
 def _copy(source: Store, target: Store) -> list[Synced]:
@@ -51,11 +51,9 @@ def _copy(source: Store, target: Store) -> list[Synced]:
         raise DatabaseError(
             f"{source.location} is both the source and the target. Name the target with --db."
         )
-    source.check()
-    source.recover()
-    synced = [
-        Synced(run.id, run.project, run.name, target.copy_from(source, run.id)) for run in source.runs()
-    ]
-    source.close()
-    target.close()
-    return synced
+    with closing(source), closing(target):
+        source.check()
+        source.recover()
+        return [
+            Synced(run.id, run.project, run.name, target.copy_from(source, run.id)) for run in source.runs()
+        ]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from .db.limits import check_name
 from .db.location import Address
@@ -20,9 +20,7 @@ from .formats.export.snapshot import Snapshot, take_snapshot
 from .formats.importer.importer import Importer, check_paths
 from .formats.importer.report import ImportedRun, ImportNote, ImportReport
 from .formats.text.model import Options
-
-if TYPE_CHECKING:
-    from .run_view import RunView
+from .run_view import RunView
 
 __all__ = [
     "EXPORT_FORMATS", "ImportNote", "ImportReport", "ImportedRun", "LogFollower", "csv_text", "export_runs",
@@ -122,7 +120,7 @@ class LogFollower:
             raise _StoppedError
 
 
-def export_runs(runs: "Iterable[RunView]", format: str, out: PathLike) -> int:
+def export_runs(runs: Iterable[RunView], format: str, out: PathLike) -> int:
     """Write every point of the runs, and return how many that was.
 
     `format` is "tensorboard", for which `out` is a folder, or "csv" or "json", for which it is a file.
@@ -130,7 +128,10 @@ def export_runs(runs: "Iterable[RunView]", format: str, out: PathLike) -> int:
     if format not in EXPORTERS:
         raise GradwatchError(f"format must be one of {', '.join(EXPORT_FORMATS)}, but got {format!r}.")
     path, count = Path(out).expanduser(), 0
-    chosen = list({run.id: run for run in runs}.values())
+    chosen = list(dict.fromkeys(runs))
+    for given in chosen:
+        if not isinstance(given, RunView):
+            raise TypeError(f"runs must be as db.runs() gives them, but one is {given!r:.60}.")
     if path.exists() and any(path.resolve() == Path(r._store.location.path or "/").resolve() for r in chosen):
         raise GradwatchError(f"{out} is the database itself. Export to another path.")
 
@@ -151,7 +152,7 @@ def export_runs(runs: "Iterable[RunView]", format: str, out: PathLike) -> int:
     return count
 
 
-def points_csv(runs: "Iterable[RunView]", names: Collection[str] | None = None) -> Iterator[str]:
+def points_csv(runs: Iterable[RunView], names: Collection[str] | None = None) -> Iterator[str]:
     """The CSV export of some series, or of all, in pieces to be joined or streamed."""
     return csv_file.pieces(take_snapshot(run._store, run.id, names) for run in runs)
 

@@ -7,7 +7,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from ... import Attempt
-from ...comparison import flatten
+from ...comparison import environment_of
 from ...run_view import RunView
 from ...wording import ABSENT, duration, number, setting, shorten
 from .. import badges
@@ -25,7 +25,7 @@ def details(run: RunView) -> None:
         if attempt.error
     )
     html(_attempts(attempts), errors)
-    environment = {"run id": run.id, **flatten(attempts[-1].environment)}
+    environment = {"run id": run.id, **environment_of(run)}
     if isinstance(memory := environment.get("hardware.memory"), int):
         environment["hardware.memory"] = f"{memory / 2**30:.1f} GiB"
     left, right = st.columns(2)
