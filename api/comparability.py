@@ -41,24 +41,28 @@ def _counts(
 
 
 def _gradients(runs: Sequence[RunView]) -> Iterator[tuple[str, list[tuple[RunView, str]]]]:
-    facts = [
-        (run, fact)
-        for run in runs
-        for key, fact in run.facts().items()
-        if key.partition("/")[0] == "gradients" and isinstance(fact, Mapping)
-    ]
-    clipping = [
-        (run, f"{fact['clipping']} clipping")
-        for run, fact in facts
-        if fact.get("clipping") in ("before", "after")
-    ]
-    if len({run.id for run, _ in clipping}) > 1:
-        yield "Gradient norms were not taken at the same point, so prefer grad_norm/unclipped", clipping
-    batches = [
-        (run, f"{fact['accumulation']} batches a step") for run, fact in facts if "accumulation" in fact
-    ]
-    if len({run.id for run, _ in batches}) > 1:
-        yield "Gradient accumulation differs, and with it the norms", batches
+    """Each watched model is set against its namesake: a generator may well differ from a discriminator."""
+    models: dict[str, list[tuple[RunView, Mapping[str, object]]]] = {}
+    for run in runs:
+        for key, fact in run.facts().items():
+            kind, _, scope = key.partition("/")
+            if kind == "gradients" and isinstance(fact, Mapping):
+                models.setdefault(scope, []).append((run, fact))
+    for scope, facts in models.items():
+        whose = f" of {shorten(scope, 40)}" if scope else ""
+        clipping = [
+            (run, f"{fact['clipping']} clipping")
+            for run, fact in facts
+            if fact.get("clipping") in ("before", "after")
+        ]
+        yield (
+            f"Gradient norms{whose} were not taken at the same point, so prefer grad_norm/unclipped",
+            clipping,
+        )
+        batches = [
+            (run, f"{fact['accumulation']} batches a step") for run, fact in facts if "accumulation" in fact
+        ]
+        yield f"Gradient accumulation{whose} differs, and with it the norms", batches
 
 
 def _list(described: Sequence[tuple[RunView, str]]) -> str:

@@ -15,10 +15,12 @@ if TYPE_CHECKING:
 
 GroupBy = Literal["auto", "run"] | Sequence[str]
 
-# Keys that change from repeat to repeat. Paths that are read, such as data_dir, are part of the setting.
+# Keys that change from repeat to repeat. Paths that are read, such as data_dir, are part of the setting,
+# as are drop_out and num_seeds.
 _INCIDENTAL = re.compile(
-    r"(^|[._-])(seeds?|seed_everything|random_state|out|output|(run|exp|experiment|job)[_-]?(name|id)"
-    r"|(out|outputs?|save|logs?|logging|results?|run|work|exp|root)[_.-]?(dir|path|folder|file)"
+    r"(^|\.)(out|output|seeds)$|(^|default_)root[_.-]?(dir|path|folder)$"
+    r"|(^|[._-])(seed|random_seeds|seed_everything|random_state|(run|exp|experiment|job)[_-]?(name|id)"
+    r"|(out|outputs?|save|logs?|logging|results?|run|work|exp)[_.-]?(dir|path|folder|file)"
     r"|(ckpt|checkpoints?)[_.-]?dir)$",
     re.IGNORECASE,
 )

@@ -1,11 +1,13 @@
 """Which series are results worth comparing, and their best and last values."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from .analysis import names as _names
 from .database import Database
 from .db.model import Summary
 from .run_view import RunView
@@ -14,9 +16,12 @@ At = Literal["best", "last"]
 Summaries = Mapping[str, Summary]
 
 VALIDATION_SCOPES = ("val", "validation", "valid", "eval", "test")
-LAYER_SECTIONS = ("grad_norm", "weight_norm", "update_ratio", "dead_units")
+LAYER_SECTIONS = tuple(prefix.removesuffix("/") for prefix in _names.LAYER_SECTIONS)
 RESOURCE_SECTIONS = ("time", "gpu", "system")
 _LEADING = ("accuracy", "loss", "f1", "perplexity", "rmse", "mae", "r2", "auroc")
+_PACE = re.compile(
+    r"(^|[/_])(runtime|per_second|total_flos|model_preparation_time|jit_compilation_time)$|(^|/)epoch$"
+)
 
 
 @dataclass(frozen=True)
@@ -30,24 +35,47 @@ class Result:
 def summaries_of(
     runs: Sequence[RunView], names: Collection[str] | None = None, *, diagnostics: bool = True
 ) -> dict[str, Summaries]:
-    """`Database.summaries`, for runs that may come from several databases."""
-    found: dict[str, Summaries] = {}
-    for store in {run._store for run in runs}:
+    """`Database.summaries`, for runs that may come from several databases.
+
+    A goal that only some runs define goes for all, or one's best would be set against another's last.
+    """
+    found: dict[str, dict[str, Summary]] = {}
+    for store in dict.fromkeys(run._store for run in runs):
         own = [run for run in runs if run._store is store]
         found |= Database(store).summaries(own, names, diagnostics=diagnostics)
-    return found
+    directed = {name for own in found.values() for name, summary in own.items() if summary.goal}
+    undirected = {name for own in found.values() for name, summary in own.items() if not summary.goal}
+    goals = {name: goal(found.values(), name) for name in directed & undirected}
+    return {
+        run_id: {
+            name: replace(each, goal=goals[name]) if goals.get(name) else each for name, each in own.items()
+        }
+        for run_id, own in found.items()
+    }
 
 
-def is_metric(name: str) -> bool:
+def is_in(name: str, sections: Collection[str]) -> bool:
+    """Whether a series lies under one of the sections: `grad_norm/total` does, and `grad_norm` does not."""
+    section, slash, _ = name.partition("/")
+    return bool(slash) and section in sections
+
+
+def is_pace(name: str) -> bool:
+    """Whether a series says how fast or how far a run went, as trainers log among their results."""
+    return _PACE.search(name) is not None
+
+
+def _is_metric(name: str, summary: Summary) -> bool:
     """Whether a series says how well a model does, and not how the training goes."""
-    section, _, rest = name.partition("/")
-    return rest != "count" and section not in {*LAYER_SECTIONS, *RESOURCE_SECTIONS, "optim"}
+    if name.endswith("/count") or name.partition("/")[0] in (*LAYER_SECTIONS, *RESOURCE_SECTIONS, "optim"):
+        return False
+    return summary.goal is not None or not is_pace(name)
 
 
 def metric_names(summaries: Iterable[Summaries]) -> list[str]:
     """The runs' metrics. Those that most runs share come first, and among them validation results."""
     shared = Counter(
-        name for own in summaries for name, found in own.items() if found.count and is_metric(name)
+        name for own in summaries for name, found in own.items() if found.count and _is_metric(name, found)
     )
 
     def rank(name: str) -> tuple[int, int, int, str]:

@@ -8,6 +8,7 @@ from typing import Any
 from .analysis.statistics import Interval
 
 ABSENT = "–"
+_TYPED_DIGITS = 7
 
 
 def number(value: float | None, digits: int = 4, *, signed: bool = False) -> str:
@@ -33,10 +34,21 @@ def measured(value: float | None) -> str:
     return f"{value:#.4g}".rstrip(".") if value and abs(value) < 1000 else number(value)
 
 
+def as_written(value: float, digits: int = 4) -> str:
+    """A number that someone typed keeps its digits: a decay of 0.99999 is not 1. Others get `digits`.
+
+    >>> as_written(0.99999), as_written(1024.5), as_written(1 / 3), as_written(1e4)
+    ('0.99999', '1024.5', '0.3333', '10,000')
+    """
+    exact = (count for count in range(digits, _TYPED_DIGITS + 1) if float(f"{value:.{count}g}") == value)
+    count = next(exact, digits)
+    return number(value, digits) if count == digits else f"{value:.{count}g}"
+
+
 def setting_in_brief(values: Mapping[str, Any], key: str) -> str:
     """A config value for a narrow column."""
     value = values.get(key)
-    return number(value) if isinstance(value, float) else shorten(setting(values, key), 28)
+    return as_written(value) if isinstance(value, float) else shorten(setting(values, key), 28)
 
 
 def duration(seconds: float) -> str:

@@ -131,3 +131,56 @@ def test_the_frame_has_a_row_for_each_run(add):
 def test_the_examples_of_wording_hold():
     outcome = doctest.testmod(wording)
     assert (outcome.failed, outcome.attempted > 0) == (0, True)
+
+
+def test_a_goal_that_one_run_defines_goes_for_the_others():
+    for name in ("defined", "plain"):
+        with gradwatch.start(name=name) as run:
+            if name == "defined":
+                run.define("score", goal="max")
+            for score in (1, 9, 2):
+                run.log({"score": score})
+    assert [found.value for found in compare().results("score").values()] == [9, 9]
+
+
+@pytest.mark.parametrize("key", ["drop_out", "model.d_out", "n_output", "data.root_dir", "num_seeds"])
+def test_a_setting_that_ends_like_a_seed_or_an_output_path_makes_no_repeats(add, key):
+    for value in (1, 2):
+        add("a", {"val/loss": [1.0]}, config={key: value})
+    assert len(compare().groups()) == 2
+
+
+def test_seeds_and_output_paths_are_known_by_their_usual_names(add):
+    keys = "seed data_seed random_state out io.output log-dir run_name trainer.default_root_dir ckpt_dir"
+    for value in (1, 2):
+        add("a", {"val/loss": [1.0]}, config=dict.fromkeys(keys.split(), value))
+    assert len(compare().groups()) == 1
+
+
+def test_each_watched_model_is_set_against_its_namesake(add):
+    for name, batches in (("a", 5), ("b", 5), ("c", 2)):
+        facts = {"gradients/maker": {"accumulation": 1}, "gradients/critic": {"accumulation": batches}}
+        add(name, {"val/loss": [1.0]}, facts=facts)
+    assert gradwatch.open().compare("a", "b").warnings == []
+    assert compare().warnings == [
+        "Gradient accumulation of critic differs, and with it the norms: "
+        "5 batches a step in a and 1 more; 2 batches a step in c."
+    ]
+
+
+def test_a_trainers_timings_are_no_results_but_can_be_asked_for(add):
+    pace = (
+        "val/runtime",
+        "val/samples_per_second",
+        "summary/train_runtime",
+        "summary/total_flos",
+        "train/epoch",
+    )
+    a = add("a", {name: [2.0] for name in ("val/loss", "val/reward_per_second", *pace)})
+    assert compare().metrics == ["val/loss", "val/reward_per_second"]
+    assert compare().results("val/runtime")[a].value == 2
+
+
+def test_a_config_value_in_brief_keeps_the_digits_that_were_typed():
+    shown = [wording.setting_in_brief({"decay": value}, "decay") for value in (0.99995, 0.99999, math.nan)]
+    assert shown == ["0.99995", "0.99999", "NaN"]
