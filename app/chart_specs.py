@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..results import LAYER_SECTIONS, VALIDATION_SCOPES
+from ..results import LAYER_SECTIONS, VALIDATION_SCOPES, is_in, is_pace
 
 RESULTS = "train and validation"
 SECONDARY = "more validation metrics"
@@ -71,11 +71,7 @@ def chart_specs(runs: Mapping[str, Contents]) -> list[ChartSpec]:
     """`train/x` and `val/x` share a chart, and per-layer series share a heat map."""
     sections: dict[str, list[str]] = {}
     for name in dict.fromkeys(name for contents in runs.values() for name in contents.meta):
-        scope, slash, rest = name.partition("/")
-        section = RESULTS if rest and scope in SCOPES else scope if scope and slash else OTHER
-        sections.setdefault(SECONDARY if section == RESULTS and rest in _SECONDARY else section, []).append(
-            name
-        )
+        sections.setdefault(_section(name), []).append(name)
 
     def place(section: str) -> tuple[int, str]:
         return SECTION_ORDER.index(section if section in SECTION_ORDER else None), section
@@ -85,12 +81,20 @@ def chart_specs(runs: Mapping[str, Contents]) -> list[ChartSpec]:
     ]
 
 
+def _section(name: str) -> str:
+    scope, slash, rest = name.partition("/")
+    if is_pace(name) and (not slash or scope in (*SCOPES, "summary")):
+        return "time"
+    if rest and scope in SCOPES:
+        return SECONDARY if rest in _SECONDARY else RESULTS
+    return scope if scope and slash and scope not in (RESULTS, SECONDARY) else OTHER
+
+
 def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) -> list[ChartSpec]:
     scoped = section in (RESULTS, SECONDARY)
-    per_layer = section in LAYER_SECTIONS or (
-        len(names) > CROWD and not scoped and section not in (OTHER, "gpu")
-    )
-    layers = [name for name in names if per_layer and name.rpartition("/")[2] not in ("total", "unclipped")]
+    own = [name for name in names if is_in(name, [section])]
+    per_layer = section in LAYER_SECTIONS or (len(own) > CROWD and section not in (OTHER, "gpu"))
+    layers = [name for name in own if per_layer and name.rpartition("/")[2] not in ("total", "unclipped")]
     shared: dict[str, list[str]] = {}
     for name in set(names).difference(layers):
         # The norm before clipping joins the total, so that what clipping took off can be seen.
@@ -128,15 +132,16 @@ def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) ->
     return charts
 
 
-def _rank(title: str) -> tuple[int, list[str]]:
-    """Loss first and counts last. Numbers sort by value, so that gpu/10 follows gpu/9."""
+def _rank(title: str) -> tuple[int, list[str], str]:
+    """Loss first, counts and trainers' timings last. Numbers sort by value, so that gpu/10 follows gpu/9."""
     lead = (
         LEADING.index(title)
         if title in LEADING
         else len(LEADING) + ("loss" not in title or title == "log_loss")
     )
-    last = title in ("count", "time/samples_seen")
-    return lead + last, [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", title)]
+    last = title in ("count", "time/samples_seen") or (is_pace(title) and not is_in(title, ["time"]))
+    parts = [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", title)]
+    return lead + last, parts, title
 
 
 def _unit(name: str, metas: Iterable[Meta]) -> str:
