@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from ..health import Health
 from ..run_view import RunView
-from ..wording import shorten
+from ..wording import ABSENT, shorten
 from .markup import address, join, tag
 from .palette import run_colour
 
@@ -45,4 +45,4 @@ def moment(seconds: float) -> str:
     try:
         return datetime.fromtimestamp(seconds).strftime("%b %d, %H:%M")
     except (OverflowError, ValueError, OSError):
-        return "–"
+        return ABSENT

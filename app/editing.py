@@ -1,5 +1,6 @@
 """Renaming, tagging, annotating and deleting runs. A read-only database refuses these itself."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +18,9 @@ def edit_buttons(source: Source, runs: Sequence[RunView]) -> None:
     """Edit and Delete for the ticked runs."""
     if source.database.read_only:
         return
-    # A key for each selection, or the form would keep what was typed for another run.
-    key = f"{st.session_state.get('epoch', 0)}-{hash(tuple(runs))}"
+    # A form keeps its text while its key stays: that typed for another run, or that since edited elsewhere.
+    stored = tuple((run.id, run.name, run.group, run.notes, *run.tags) for run in runs)
+    key = f"{st.session_state.get('epoch', 0)}-{hash(stored)}"
     with (
         st.popover("Edit", disabled=not runs, key=f"edit-{key}"),
         st.form(f"form-{key}", border=False, width=340),
@@ -70,12 +72,19 @@ def _save(runs: Sequence[RunView], key: str, shared: Sequence[str], group: str |
         if form["name"] not in (None, run.name):
             run.rename(form["name"])
         if form["tags"] != ", ".join(shared):
-            typed = [name.strip() for name in form["tags"].split(",") if name.strip()]
+            typed = typed_tags(form["tags"], shared)
             run.set_tags([*(name for name in run.tags if name not in shared), *typed])
         if form["group"] != (group or ""):
             run.set_group(form["group"].strip() or None)
         if form["notes"] not in (None, run.notes):
             run.annotate(form["notes"])
+
+
+def typed_tags(text: str, existing: Sequence[str]) -> list[str]:
+    """Split at commas, but for those within a tag that was there already."""
+    whole = [re.escape(name) for name in sorted(existing, key=len, reverse=True) if "," in name]
+    found = re.findall(rf"\s*({'|'.join([*whole, '[^,]*'])})\s*(?:,|$)", text)
+    return [name.strip() for name in found if name.strip()]
 
 
 def _trash(source: Source, runs: Sequence[RunView]) -> None:
@@ -84,4 +93,5 @@ def _trash(source: Source, runs: Sequence[RunView]) -> None:
 
 
 def _restore(source: Source) -> None:
-    source.database.restore(*st.session_state.pop("trashed", []))
+    source.database.restore(*st.session_state.get("trashed", []))
+    st.session_state.trashed = []  # only now, so that Undo can be tried again if the database was locked

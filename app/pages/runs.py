@@ -107,15 +107,15 @@ def _actions(
 ) -> None:
     """With no run ticked, Compare, Chart and Download act on all that match."""
     subject = ticked or matching
-    ids = ",".join(run.id for run in subject[:MAX_RUNS])
+    charted = ",".join(run.id for run in subject[:MAX_RUNS])
     listed = (
-        address("compare", runs=ids)
+        address("compare", runs=",".join(run.id for run in ticked))
         if ticked
         else address("compare", project=project, matching=where or None)
     )
     buttons = (
         tag("a.link.button.tall", f"Compare {len(subject):,}", href=listed),
-        tag("a.link.button.tall", "Chart", href=address("./", project=project, show=ids)),
+        tag("a.link.button.tall", "Chart", href=address("./", project=project, show=charted)),
     )
     with st.container(width="content"):
         html(tag("div.buttons", buttons if subject else None))

@@ -4,7 +4,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from ...health import Finding, Report
-from ...results import LAYER_SECTIONS, metric_names, result, summaries_of
+from ...results import LAYER_SECTIONS, RESOURCE_SECTIONS, is_in, metric_names, result, summaries_of
 from ...run_view import RunView
 from ...wording import measured, plural, shorten
 from ..elements import grid, html
@@ -53,9 +53,9 @@ def _onward(run: RunView, finding: Finding) -> Markup | None:
         return link(target, f"Show {shorten(finding.subject, 60)}{at} →")
     if finding.kind == "crashed":
         return link(address("run", run=run.id, tab="Details"), "Show the traceback →")
-    if any(name.startswith(("time/", "gpu/", "system/")) for name in finding.series):
+    if any(is_in(name, RESOURCE_SECTIONS) for name in finding.series):
         return link(address("run", run=run.id, tab="Time"), "Show where the time goes →")
-    has_layers = any(name.startswith(LAYER_SECTIONS) for name in run.names())
+    has_layers = any(is_in(name, LAYER_SECTIONS) for name in run.names())
     if has_layers and (zoom := zoom_around(run, finding.step)):
         return link(address("run", run=run.id, tab="Layers", zoom=zoom), f"Show every layer{at} →")
     return None

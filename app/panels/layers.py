@@ -6,7 +6,7 @@ import numpy as np
 import streamlit as st
 
 from ... import Record
-from ...results import LAYER_SECTIONS
+from ...results import LAYER_SECTIONS, is_in
 from ...run_view import RunView
 from ...wording import number, shorten
 from .. import markup
@@ -20,8 +20,7 @@ MOST_NAMES = 2000
 
 def layers(run: RunView) -> None:
     layer = st.query_params.get("layer", "")
-    names = run.names()
-    if not any(name.partition("/")[0] in LAYER_SECTIONS for name in names):
+    if not any(is_in(name, LAYER_SECTIONS) for name in run.names()):
         html(
             markup.empty(
                 "No layer was watched. ", tag("code", "run.watch(model, optimizer)"), " records them."
@@ -34,9 +33,9 @@ def layers(run: RunView) -> None:
 
 def layer_address(run: RunView, subject: str, step: int | None) -> str | None:
     """Where to look at `subject` around `step`: its own curves on top, and its row outlined in the maps."""
-    own = [
-        n for n in run.names() if n.partition("/")[0] in LAYER_SECTIONS and f"{n}/".find(f"/{subject}/") >= 0
-    ]
+    within = [name for name in run.names() if is_in(name, LAYER_SECTIONS) and f"/{subject}/" in f"{name}/"]
+    # `0/weight` is also the end of `block/0/weight`, which is another layer.
+    own = [name for name in within if f"{name}/".partition("/")[2].startswith(f"{subject}/")] or within
     if not own:
         return None
     return address("run", run=run.id, tab="Layers", layer=subject, pin=own[:4], zoom=zoom_around(run, step))

@@ -13,7 +13,7 @@ from ...grouping import is_incidental
 from ...results import Result
 from ...run_view import RunView
 from ...sweep import FEWEST_RUNS, Importance
-from ...wording import ABSENT, measured, number, setting, setting_in_brief, shorten
+from ...wording import ABSENT, as_written, measured, number, setting, setting_in_brief, shorten
 from .. import badges, markup
 from ..elements import chosen, figure, html, literal
 from ..markup import address, heading, link
@@ -62,7 +62,7 @@ def sweep(comparison: Comparison) -> None:
     with left:
         _scatter(runs, values, key, metric, f"{left_out} with no finite value left out" if left_out else "")
     with right:
-        _parallel_coordinates(runs, values, keys[:MOST_AXES], metric)
+        _parallel_coordinates(runs, values, keys[:MOST_AXES], metric, goal)
 
 
 def _importance_table(weights: Sequence[Importance]) -> Markup:
@@ -123,7 +123,7 @@ def _number_axis(numbers: Sequence[float]) -> Axis:
         marks = [low + (high - low) * share / 4 for share in range(5)]
     return Axis(
         list(map(place, numbers)),
-        {place(mark): number(mark, 3) for mark in marks},
+        {place(mark): as_written(mark, 3) for mark in marks},
         "log" if log else "linear",
     )
 
@@ -154,7 +154,7 @@ def _scatter(runs: Sequence[RunView], values: Sequence[float], key: str, metric:
 
 
 def _parallel_coordinates(
-    runs: Sequence[RunView], values: Sequence[float], keys: Sequence[str], metric: str
+    runs: Sequence[RunView], values: Sequence[float], keys: Sequence[str], metric: str, goal: str | None
 ) -> None:
     """Plain lines, because Plotly's own parallel coordinates need WebGL. `runs` has the best first."""
     axes = [*(_config_axis(runs, key) for key in keys), _number_axis(values)]
@@ -214,4 +214,5 @@ def _parallel_coordinates(
             for at, text in list(axis.ticks.items())[:: len(axis.ticks) // 12 + 1]
         ],
     }
-    figure("sweep-lines", "Parallel coordinates", data, layout, note="the best tenth stands out", height=270)
+    note = f"the {'best' if goal else 'highest'} tenth stands out"
+    figure("sweep-lines", "Parallel coordinates", data, layout, note=note, height=270)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import streamlit as st
 from markupsafe import Markup
@@ -82,7 +83,7 @@ def _verdicts(groups: Sequence[GroupResult], verdicts: Sequence[Verdict], lead: 
         return tag("div.panel.verdict.plain", why)
     pair = {lead.candidate.group, lead.baseline.group} if lead else set()
     others = [each for each in verdicts if {each.candidate.group, each.baseline.group} != pair]
-    others.sort(key=lambda each: each.difference.p_value or math.inf)
+    others.sort(key=lambda each: math.inf if each.difference.p_value is None else each.difference.p_value)
     shown = [*([lead] if lead else []), *others][:MOST_VERDICTS]
     return markup.join(_panel(each, each is lead, len(groups) - 1) for each in shown)
 
@@ -142,6 +143,12 @@ def _group_table(
     return markup.join(table, tag("small", note) if sampling else None)
 
 
+def common_target(bests: Sequence[float], goal: str) -> float:
+    """The best that every run reaches, rounded to two digits towards the easier side."""
+    easiest, way = (min(bests), ROUND_FLOOR) if goal == "max" else (max(bests), ROUND_CEILING)
+    return float(Context(prec=2, rounding=way).create_decimal(str(easiest)))
+
+
 def _time_to_target(comparison: Comparison, metric: str) -> Markup | None:
     goal = comparison.goal(metric)
     bests = [found.value for found in comparison.results(metric).values() if math.isfinite(found.value)]
@@ -150,10 +157,7 @@ def _time_to_target(comparison: Comparison, metric: str) -> Markup | None:
     try:
         target = float(st.query_params["target"])
     except (KeyError, ValueError):
-        # The best that every run reaches, rounded towards the easier side so that it still does.
-        easiest, way = (min(bests), math.floor) if goal == "max" else (max(bests), math.ceil)
-        unit = 10.0 ** (math.floor(math.log10(max(abs(easiest), 1e-300))) - 1)
-        target = float(f"{way(easiest / unit) * unit:.2g}")
+        target = common_target(bests, goal)
     arrivals = comparison.time_to(target, metric)
     rows = [
         [

@@ -15,6 +15,7 @@ from support.dashboard_data import Writer, falling
 
 import gradwatch
 from gradwatch import Record
+from gradwatch.health import health_of
 
 ORIGIN = {"scope": None, "origin": "head/weight", "paths": ["head/weight"], "count": 1, "of": 2}
 ACCURACIES = {"small": [0.951, 0.960, 0.955], "large": [0.958, 0.953, 0.967], "huge": [0.990, 0.992, 0.995]}
@@ -64,6 +65,7 @@ def site(tmp_path_factory):
     ids["starved"] = writer.add("input", "starved", {"train/loss": falling(400), **starved})
     for name in ("one", "two", "three"):
         writer.add("edit", name, {"train/loss": [1.0]}, tags=["old"])
+    ids["noted"] = writer.add("notes", "noted", {"train/loss": [1.0]})
     writer.close()
     for name, stride in (("gan-a", 10), ("gan-b", 20)):
         with gradwatch.start("samples", name=name, db=db) as run:
@@ -72,21 +74,30 @@ def site(tmp_path_factory):
                 run.log_image("fakes", picture if stride == 10 else picture.transpose(2, 0, 1), step)
                 run.log_text("caption", f"{name} says <b>{step}</b>", step)
         ids[name] = run.id
+    # A table is drawn anew as its runs' health comes in, which can swallow a click.
+    health_of(run for run in gradwatch.open(db).runs() if run.project != "twenty")
     with Server(db) as server:
         yield SimpleNamespace(url=server.url, db=db, ids=ids, trials=trials)
+
+
+def settle(page):
+    """Wait for the page's script to end. Until then, parts of the view before it are still there."""
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
 def test_broken_runs_stand_out_and_lead_to_the_step_and_layer(site, page):
     page.goto(f"{site.url}?project=twenty")
     expect(page.locator("li .gw-health.gw-ok")).to_have_count(18)
     broken = page.locator("li:has(.gw-health.gw-error)")
-    assert broken.locator("a:first-child").all_inner_texts() == ["run-13", "run-7"]
+    expect(broken.locator("a:first-child")).to_have_text(["run-13", "run-7"])
     page.get_by_role("link", name="run-7").click()
     finding = page.locator("[data-finding=non_finite]")
     expect(finding).to_contain_text("step 600")
     expect(page.locator(".gw-evidence .main-svg").first).to_be_visible()
     finding.get_by_role("link", name="head/weight at step 600").click()
     expect(page.get_by_role("tab", name="Layers")).to_have_attribute("aria-selected", "true")
+    expect(page.get_by_role("tabpanel", name="Layers").locator(".gw-card").first).to_be_visible()
+    settle(page)
     layer = Chart(page, "grad_norm/head/weight")
     assert layer.layout("xaxis.range") == pytest.approx([500, 700], abs=2)
     heat = Chart(page, "grad_norm/**")
@@ -152,6 +163,7 @@ def test_a_sweep_is_filtered_and_shows_its_best_run_and_what_matters(site, page)
     page.get_by_title("Sort by best:val/accuracy").click()
     eventually(lambda: rows(page, "Runs")[0][0] == best)
     assert rows(page, "Runs")[0][3:5] == [f"{accuracy:.4f}@0", f"{accuracy - 0.1:.4f}"]
+    settle(page)
     with page.expect_download() as download:
         page.get_by_role("button", name="Download").click()
     saved = list(csv.DictReader(download.value.path().read_text().splitlines()))
@@ -175,6 +187,7 @@ def test_a_gpu_that_waits_for_its_input_is_said_to(site, page):
     page.locator("[data-finding=input_bound]").get_by_role("link").click()
     expect(page.get_by_text("The GPU is waiting for the input pipeline: 80% of each step")).to_be_visible()
     expect(page.locator(".gw-tiles")).to_contain_text("gpu/018%")
+    settle(page)
     assert all(label.endswith(" ms") for label in Chart(page, "time/data_wait").layout("yaxis.ticktext"))
 
 
@@ -210,6 +223,7 @@ def test_runs_are_renamed_tagged_annotated_deleted_and_brought_back(site, page):
     before = stored()
     assert before == {"first": (["best", "keep"], "A *note*."), "two": (["old"], ""), "three": (["old"], "")}
 
+    expect(page.get_by_role("button", name="Delete")).to_be_disabled()
     page.get_by_role("checkbox", name="All runs on this page").check()
     page.get_by_role("button", name="Delete").click()
     expect(page.get_by_text("Deleted 3 runs.")).to_be_visible()
@@ -217,3 +231,22 @@ def test_runs_are_renamed_tagged_annotated_deleted_and_brought_back(site, page):
     page.get_by_role("button", name="Undo").click()
     expect(page.get_by_role("checkbox", name="first")).to_be_visible()
     assert stored() == before
+
+
+def test_saving_tags_keeps_notes_that_were_written_elsewhere_meanwhile(site, page):
+    page.goto(f"{site.url}runs?project=notes")
+    page.get_by_role("checkbox", name="noted").check()
+    page.get_by_role("button", name="Edit").click()
+    expect(page.get_by_label("Notes")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Notes")).to_be_hidden()
+    run = gradwatch.open(site.db).run(site.ids["noted"])
+    run.annotate("From a notebook")
+    expect(page.locator(".gw-chip")).to_have_text("From a notebook")
+    settle(page)
+    page.get_by_role("button", name="Edit").click()
+    page.get_by_label("Tags").fill("keep")
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("checkbox", name="noted")).not_to_be_checked()
+    run.refresh()
+    assert (run.tags, run.notes) == (["keep"], "From a notebook")
