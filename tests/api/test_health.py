@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support.dashboard_data import Writer
 from support.histories import falling
 from support.programs import launch, wait_until
 
@@ -69,7 +70,7 @@ def test_a_deleted_run_does_not_spoil_the_table():
 
 def test_a_stall_and_a_kill_show_with_no_new_revision(monkeypatch, checks):
     hanging = """
-        run = gradwatch.start(name="hangs")
+        run = gradwatch.start(name="hangs", mute=["slowdown"])  # as a busy machine may cause
         for step in range(50):
             run.log({"loss": 1 / (step + 1)})
             time.sleep(0.01)
@@ -123,11 +124,14 @@ def test_an_imported_log_is_checked_by_its_own_names(tmp_path):
     assert {"crashed", "no_gradient", "memory_leak"} <= set(report.not_checked)
 
 
-def test_a_long_series_is_judged_from_its_reduced_form(monkeypatch):
+def test_a_long_series_is_judged_from_its_reduced_form(monkeypatch, db_path):
     monkeypatch.setattr(health, "_WHOLE_UP_TO", 3000)
-    losses = falling(60_000, noise=0.3)
-    assert tracked("well", losses.tolist()).findings() == []
+    # Written, not tracked: so many steps would be timed, and a busy machine makes them slow down.
+    writer, losses = Writer(db_path), falling(60_000, noise=0.3)
+    writer.add("p", "well", {"loss": losses})
     losses[41_234] = 12
-    assert [(f.kind, f.step) for f in tracked("spiky", losses.tolist()).findings()] == [
-        ("loss_spike", 41_234)
-    ]
+    writer.add("p", "spiky", {"loss": losses})
+    writer.close()
+    well, spiky = gradwatch.open().runs()
+    assert well.findings() == []
+    assert [(f.kind, f.step) for f in spiky.findings()] == [("loss_spike", 41_234)]

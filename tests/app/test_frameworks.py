@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from support.dashboard import Chart, Server, rows
 
 import gradwatch
+from gradwatch.health import health_of
 
 DATA = """
 import numpy as np, gradwatch
@@ -53,6 +54,7 @@ def server(tmp_path_factory):
         for script in (TORCH, KERAS):
             subprocess.run([sys.executable, "-c", DATA + script], cwd=folder, check=True)
     gradwatch.import_logs(folder / "logs", project="both", db=db)
+    health_of(gradwatch.open(db).runs())  # or tables are drawn anew as it comes in, which can swallow a click
     with Server(db) as started:
         yield started
 
@@ -71,8 +73,9 @@ def test_the_two_frameworks_are_compared_by_config_metric_and_class(server, page
     db = gradwatch.open(server.db)
     runs = [db.run("torch"), db.run("keras")]
     page.goto(f"{server.url}runs")
-    for run in runs:
+    for count, run in enumerate(runs, start=1):
         page.get_by_role("checkbox", name=run.name).check()
+        expect(page.get_by_role("link", name=f"Compare {count}")).to_be_visible()
     page.get_by_role("link", name="Compare 2").click()
     assert rows(page, "Config") == [["lr", "0.5", "0.05"]]
     ours, theirs = (run.series("val/accuracy") for run in runs)

@@ -11,6 +11,7 @@ from support.dashboard_data import Writer
 
 import gradwatch
 from gradwatch.db.model import Record
+from gradwatch.health import health_of
 
 MARKUP = '<img src="//example.invalid/a" onerror="alert(1)">![x](//example.invalid/b) **b** :red[c] $x$'
 LONG = ("名前 اسم 🙂 " * 40)[:299] + "."
@@ -54,6 +55,7 @@ def site(tmp_path_factory):
         with run.validation("multiclass", classes=[MARKUP, LONG, "c"]) as val:
             val.update([[0.0, 2.0, -1.0], [0.0, 3.0, -1.0]], [0, 1])
     gradwatch.open(db).run(run.id).annotate(MARKUP)
+    health_of(gradwatch.open(db).runs())  # or tables are drawn anew as it comes in, which can swallow a click
     with Server(db) as server:
         yield SimpleNamespace(url=server.url, ids=ids | {"markup": run.id})
 
@@ -64,6 +66,8 @@ def visit(page, tabs):
         page.get_by_role("tab", name=name).click()
         panel = page.get_by_role("tabpanel", name=name)
         expect(panel.locator(".gw-card, .gw-empty:visible, .gw-table, .gw-panel").first).to_be_visible()
+        # Until the script ends, the last tab's parts are still there and an exception may yet come.
+        expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
         for card in panel.locator(".gw-card:not(.gw-pane)").all()[:2]:
             card.scroll_into_view_if_needed()
             expect(card.locator(".main-svg").first).to_be_visible()
