@@ -81,13 +81,15 @@ def revision(connection: Connection) -> tuple[float, ...]:
 
 
 def list_attempts(connection: Connection, run_id: str) -> list[Attempt]:
-    rows = connection.execute(select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number))
+    """One that was resumed without having said how it ended counts as ended at its last sign of life."""
+    query = select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number)
+    rows = connection.execute(query).all()
     return [
         Attempt(
             number=row.number,
             status=_status(row),
             started=row.started,
-            ended=row.ended,
+            ended=row.heartbeat if row.ended is None and row is not rows[-1] else row.ended,
             first_step=row.first_step,
             last_step=row.last_step,
             rewound_to=row.rewound_to,

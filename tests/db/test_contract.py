@@ -11,6 +11,7 @@ import gradwatch
 from gradwatch.db import schema, tails
 from gradwatch.db.model import Batch, Ending, NewRun, Points
 from gradwatch.db.store import Store
+from gradwatch.timeline import elapsed
 
 pytestmark = pytest.mark.usefixtures("any_db")
 
@@ -220,3 +221,12 @@ def test_a_wide_run_is_sealed_band_by_band_into_long_chunks(monkeypatch):
             assert store.series("wide", names[number]).values.tolist() == so_far[:, number].tolist()
     assert sealed == [0] * 6 + [1000, 2000, 2500, 2500, 2500]
     assert min(lengths) == 7 * 80
+
+
+def test_the_wait_after_an_attempt_that_never_ended_is_no_running_time():
+    with Store(None, create=True).writing(NewRun("job", "p", "job", 0.0)) as writer:
+        writer.update_attempt(writer.begin_attempt("on a node that is gone", 100.0), heartbeat=160.0)
+        writer.begin_attempt("requeued", 9000.0)
+    attempts = gradwatch.open().run("job").attempts()
+    assert [attempt.ended for attempt in attempts] == [160.0, None]
+    assert elapsed(attempts, np.array([150.0, 9010.0])).tolist() == [50, 70]
