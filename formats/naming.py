@@ -41,6 +41,7 @@ _OWN_SECTIONS = (
     "grad_norm/",
     "weight_norm/",
     "update_ratio/",
+    "dead_units/",
     "optim/",
     "time/",
     "gpu/",

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
-from support.dashboard import Chart, Server, eventually, rows
+from support.dashboard import Chart, Server, eventually, rows, settle
 from support.dashboard_data import Writer
 
 import gradwatch
@@ -66,8 +66,7 @@ def visit(page, tabs):
         page.get_by_role("tab", name=name).click()
         panel = page.get_by_role("tabpanel", name=name)
         expect(panel.locator(".gw-card, .gw-empty:visible, .gw-table, .gw-panel").first).to_be_visible()
-        # Until the script ends, the last tab's parts are still there and an exception may yet come.
-        expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+        settle(page)
         for card in panel.locator(".gw-card:not(.gw-pane)").all()[:2]:
             card.scroll_into_view_if_needed()
             expect(card.locator(".main-svg").first).to_be_visible()

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from scipy import stats
-from support.dashboard import Chart, Server, eventually, rows
+from support.dashboard import Chart, Server, eventually, rows, settle
 from support.dashboard_data import Writer, falling
 
 import gradwatch
@@ -78,11 +78,6 @@ def site(tmp_path_factory):
     health_of(run for run in gradwatch.open(db).runs() if run.project != "twenty")
     with Server(db) as server:
         yield SimpleNamespace(url=server.url, db=db, ids=ids, trials=trials)
-
-
-def settle(page):
-    """Wait for the page's script to end. Until then, parts of the view before it are still there."""
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
 def test_broken_runs_stand_out_and_lead_to_the_step_and_layer(site, page):

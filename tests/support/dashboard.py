@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 PATIENCE = 60  # seconds; only a failing test waits this long
 QUIET = [
@@ -99,6 +99,11 @@ def eventually(check):
         assert time.monotonic() < deadline, f"still {found!r}"
         time.sleep(0.05)
     return found
+
+
+def settle(page):
+    """Wait for the page's script to end. Until then, parts of the view before it are still there."""
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
 class Chart:

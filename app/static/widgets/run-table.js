@@ -4,6 +4,7 @@ export class RunTable {
   /** @type {Set<string>} */
   #ticked = new Set();
   #epoch = -1;
+  #html = "";
 
   /**
    * @param {HTMLElement} root
@@ -26,9 +27,13 @@ export class RunTable {
   update({ html, epoch }) {
     if (epoch !== this.#epoch) this.#ticked.clear();
     this.#epoch = epoch;
-    const { scrollLeft = 0, scrollTop = 0 } = this.root.firstElementChild ?? {};
-    this.root.innerHTML = html;
-    this.root.firstElementChild?.scrollTo(scrollLeft, scrollTop);
+    // Replacing the rows would swallow a click that is under way.
+    if (html !== this.#html) {
+      const { scrollLeft = 0, scrollTop = 0 } = this.root.firstElementChild ?? {};
+      this.root.innerHTML = html;
+      this.root.firstElementChild?.scrollTo(scrollLeft, scrollTop);
+    }
+    this.#html = html;
     this.#tick();
   }
 
