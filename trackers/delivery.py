@@ -17,6 +17,7 @@ from ..errors import DatabaseError
 from .guard import Warnings
 
 _INTERVAL = 0.5
+_COSTLY_ROUND = 0.006  # seconds of CPU; it doubles the interval, since fewer and larger folds cost less
 _INTERVAL_WHEN_ASKED = 0.2
 _INTERVAL_IN_A_CROWD = 2.0
 _HEARTBEAT = 5.0
@@ -98,15 +99,17 @@ class Delivery:
         )
 
     def _loop(self) -> None:
-        delivered = last_round = False
+        delivered = last_round = costly = False
         while not last_round:
             # Under a lock, runs that are waiting to finish go before those that can wait.
-            interval = _INTERVAL if self._locked_since is None else _INTERVAL_IN_A_CROWD
+            interval = _INTERVAL * (1 + costly) if self._locked_since is None else _INTERVAL_IN_A_CROWD
             self._wake.wait(_INTERVAL_WHEN_ASKED if self._waiters else interval)
             self._wake.clear()
             ticket, last_round = self._requested, self._stopping
             if not (last_round and delivered and self._served == ticket > 0 and self._is_caught_up()):
+                began = time.thread_time()
                 delivered = self._round(asked=ticket > self._served)
+                costly = time.thread_time() - began > _COSTLY_ROUND
             if delivered:
                 with self._progress:
                     self._served = ticket
