@@ -47,6 +47,10 @@ def site(tmp_path_factory):
     )
     writer.add("diverging", "calm", {"train/loss": falling(300)})
     writer.add("diverging", "wild", {"train/loss": np.geomspace(2, 1e9, 300)})
+    for seed in range(5):
+        passes = np.where((EPOCHS == 149) & (seed == 0), 21, falling(10, seed))
+        memory = 5e8 + 4096 * np.arange(10)
+        writer.add("few points", f"seed-{seed}", {"val/loss": (EPOCHS, passes), "system/memory": memory})
     writer.close()
     for first, value in ((0, 1.0), (60, 2.0)):
         with gradwatch.start("resumed", name="resumed", db=db, resume=True) as run:
@@ -136,6 +140,13 @@ def test_the_y_axis_leaves_out_a_diverged_run_but_no_series_that_is_merely_large
     page.get_by_label("Project").select_option("diverging")
     expect(page.get_by_role("button", name="cut off")).to_be_visible()
     assert Chart(page, "*/loss").layout("yaxis.range")[1] < 10
+
+
+def test_one_wild_pass_flattens_no_chart_and_steady_memory_looks_steady(site, page):
+    page.goto(f"{site.url}?project=few points")
+    assert 2 < Chart(page, "*/loss").layout("yaxis.range")[1] < 3
+    low, high = Chart(page, "system/memory").layout("yaxis.range")
+    assert low < 4.8e8 < 5e8 < high
 
 
 def test_non_finite_values_and_findings_are_marked_where_they_happened(site, page):

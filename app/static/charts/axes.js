@@ -49,9 +49,11 @@ export function padded(lo, hi, log, padding) {
  * @returns {[number, number]}
  */
 export function rangeWithoutOutliers(curves) {
+  // A short curve has too few points to call one an outlier, unless many others show what is usual.
+  const short = curves.length > 4 ? SPARSE / 8 : SPARSE / 4;
   const cores = curves.map(({ values, series }) => {
     const sorted = Float64Array.from(values).sort();
-    const trim = Math.max(Math.floor(sorted.length * 0.05), sorted.length > SPARSE / 4 ? 1 : 0);
+    const trim = Math.max(Math.floor(sorted.length * 0.05), sorted.length > short ? 1 : 0);
     const [lo, hi] = [sorted[trim], sorted[sorted.length - 1 - trim]];
     return { lo, hi, size: Math.max(hi - lo, Math.abs(lo), Math.abs(hi)), first: values[0], series };
   });

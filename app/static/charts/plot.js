@@ -32,8 +32,9 @@ function xScale(lines, zoom, log) {
  * @param {Line[]} lines
  * @param {Scale} x
  * @param {import("./view.js").Settings} settings
+ * @param {string} unit
  */
-function yScale(lines, x, { ylog, outliers, ymin, ymax }) {
+function yScale(lines, x, { ylog, outliers, ymin, ymax }, unit) {
   /** @type {(line: Line, values: Float64Array, reach: number) => number[]} */
   const inView = (line, values, reach) =>
     Array.from(values, (value) => (ylog ? Math.log10(value) : value)).filter(
@@ -58,7 +59,8 @@ function yScale(lines, x, { ylog, outliers, ymin, ymax }) {
   const [lo, hi] = (outliers || !curves.length ? all : rangeWithoutOutliers(curves)).map((v) =>
     ylog ? 10 ** v : v,
   );
-  const scale = padded(lo, hi, ylog, 0.06);
+  // A few kilobytes more must not look like a leak.
+  const scale = padded(unit === "bytes" && lo > 0 ? Math.min(lo, 0.95 * hi) : lo, hi, ylog, 0.06);
   const chosen = { lo: ymin ?? scale.lo, hi: ymax ?? scale.hi, log: ylog };
   return chosen.lo < chosen.hi && (!ylog || chosen.lo > 0) ? chosen : scale;
 }
@@ -154,7 +156,7 @@ function strays(lines, x, y, width) {
  */
 export function linePlot({ spec, lines, marks, settings, zoom, width, height }) {
   const x = xScale(lines, zoom, settings.xlog && settings.x !== "wall");
-  const y = yScale(lines, x, settings);
+  const y = yScale(lines, x, settings, spec.unit);
   const yaxis = { ...plotlyAxis(y, Math.round(height / 30), spec.unit), fixedrange: true };
   const longest = Math.max(...yaxis.ticktext.map((label) => label.length));
   const margin = { l: Math.max(40, 14 + 6 * longest), r: 14, t: 10, b: 36, autoexpand: false };
