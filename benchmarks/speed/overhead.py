@@ -22,7 +22,13 @@ from .report import print_table
 PERIOD = DEFAULT_EVERY  # steps, among which one is a sample of every layer
 WARM_UP = 20  # steps, for tracing and for the checks that are made once
 # The model, its batch size, and the periods to measure.
-CASES = [("transformer", 8, 12), ("convolutional", 16, 12), ("tiny MLP", 32, 60), ("transformer", 80, 2)]
+CASES = [
+    ("transformer", 8, 24),
+    ("convolutional", 16, 12),
+    ("tiny MLP", 32, 60),
+    ("transformer", 80, 2),
+    ("convolutional", 160, 2),
+]
 
 
 def data_for(model, size):

@@ -70,19 +70,18 @@ def size(scratch, server):
         files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
         return sum(path.stat().st_size for path in files if not path.name.startswith(("debug", "LOG")))
 
-    def measure(tracker):
+    def measure(tracker, series):
         folder = new_folder(scratch)
         tracker.run("write", folder, steps=0, series=10)
         empty = stored_bytes(tracker, folder)
-        folder = written(tracker, scratch, steps=4_000, series=10, pace=20)["folder"]
-        return [tracker.label, (stored_bytes(tracker, folder) - empty) / 40_000, empty / 1e3]
+        folder = written(tracker, scratch, steps=4_000, series=series, pace=20)["folder"]
+        return [tracker.label, series, (stored_bytes(tracker, folder) - empty) / 4_000 / series, empty / 1e3]
 
-    trackers = (GRADWATCH, on_postgres(server), *peers()[1:])
-    with ThreadPoolExecutor(len(trackers)) as pool:  # they mostly sleep
-        rows = list(pool.map(measure, trackers))
-    print_table(
-        "Size: ten float32 random walks at 20 steps a second", ["", "bytes a point", "kB when empty"], rows
-    )
+    cases = [(GRADWATCH, 100), *((each, 10) for each in (GRADWATCH, on_postgres(server), *peers()[1:]))]
+    with ThreadPoolExecutor(len(cases)) as pool:  # they mostly sleep
+        rows = list(pool.map(lambda case: measure(*case), cases))
+    header = ["", "series", "bytes a point", "kB when empty"]
+    print_table("Size: float32 random walks at 20 steps a second", header, rows)
 
 
 def read(scratch, server):

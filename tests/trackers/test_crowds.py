@@ -18,7 +18,7 @@ def test_64_processes_start_on_no_database_and_log_while_it_is_read(any_db):
         gate = context.Barrier(64)
         def train(number):
             gate.wait()
-            run = gradwatch.start(name=str(number))
+            run = gradwatch.start(name=str(number), mute="slowdown")  # the crowd really does slow it
             for step in range(300):
                 run.log({"x": number * 1000 + step})
                 time.sleep(0.002)
