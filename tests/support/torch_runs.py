@@ -1,6 +1,7 @@
 """Small PyTorch trainings, and norms worked out in NumPy to check the recorded ones against."""
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 from torch.optim.optimizer import _global_optimizer_pre_hooks
@@ -85,3 +86,7 @@ def attached_hooks(model, *optimizers):
     for parameter in model.parameters():
         found += [parameter._backward_hooks, parameter._post_accumulate_grad_hooks]
     return sum(len(hooks or ()) for hooks in found)
+
+
+def close_to(expected):
+    return pytest.approx(expected, rel=1e-5)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from support.torch_runs import (
     batches,
+    close_to,
     evidence,
     gradient_norm,
     loss_of,
@@ -23,10 +24,6 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint as recomputed
 
 import gradwatch
-
-
-def close_to(expected):
-    return pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("place", ["before backward", "before step", "after step"])

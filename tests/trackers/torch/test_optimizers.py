@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.torch_runs import (
     batches,
+    close_to,
     gradient_norm,
     loss_of,
     mlp,
@@ -13,10 +14,6 @@ from support.torch_runs import (
     train,
     values,
 )
-
-
-def close_to(expected):
-    return pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("by_keyword", [False, True])

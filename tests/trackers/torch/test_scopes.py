@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.torch_runs import (
     batches,
+    close_to,
     evidence,
     gradient_norm,
     mlp,
@@ -14,10 +15,6 @@ from support.torch_runs import (
     values,
 )
 from torch import nn
-
-
-def close_to(expected):
-    return pytest.approx(expected, rel=1e-5)
 
 
 def train_gan(generator, critic, generator_optimizer, critic_optimizer):
