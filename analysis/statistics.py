@@ -30,11 +30,20 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference:
-    """One mean less another, by Welch's test. `interval` and `p_value` are None where it cannot be run."""
+    """One mean less another, by Welch's test. `interval` and `p_value` are None where it cannot be run.
+
+    `p_value` is that of this test alone. `interval` is widened to hold for all the `comparisons` at once.
+    """
 
     value: float
     interval: Interval | None
     p_value: float | None
+    comparisons: int = 1
+
+    @property
+    def adjusted_p_value(self) -> float | None:
+        """Bonferroni's, which agrees with the interval."""
+        return None if self.p_value is None else min(1.0, self.p_value * self.comparisons)
 
     @property
     def significant(self) -> bool | None:
@@ -62,7 +71,7 @@ def estimate_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> Es
 
 
 def welch_test(
-    values: Sequence[float], baseline: Sequence[float], confidence: float = CONFIDENCE
+    values: Sequence[float], baseline: Sequence[float], confidence: float = CONFIDENCE, comparisons: int = 1
 ) -> Difference:
     """Test the mean of `values` against that of `baseline`, without assuming equal variances.
 
@@ -79,9 +88,9 @@ def welch_test(
         return Difference(difference, None, None)
     freedom = 1 / ((ours / total) ** 2 / (len(values) - 1) + (theirs / total) ** 2 / (len(baseline) - 1))
     error = math.sqrt(total)
-    reach = student_quantile(freedom, confidence) * error
+    reach = student_quantile(freedom, 1 - (1 - confidence) / comparisons) * error
     p_value = 2 * float(stdtr(freedom, -abs(difference) / error))
-    return Difference(difference, Interval(difference - reach, difference + reach), p_value)
+    return Difference(difference, Interval(difference - reach, difference + reach), p_value, comparisons)
 
 
 def wilson_interval(share: float, count: int, confidence: float = CONFIDENCE) -> Interval:

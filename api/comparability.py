@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .results import VALIDATION_SCOPES, Summaries, metric_names
@@ -10,6 +10,8 @@ from .wording import number, shorten
 
 if TYPE_CHECKING:
     from .run_view import RunView
+
+SAMPLES_SEEN = "time/samples_seen"
 
 
 def caveats(runs: Sequence[RunView], summaries: Mapping[str, Summaries]) -> list[str]:
@@ -26,6 +28,33 @@ def caveats(runs: Sequence[RunView], summaries: Mapping[str, Summaries]) -> list
     if cut_short and len(runs) > 1:
         found.append(f"Not every run has finished: {_list(cut_short)}.")
     return found
+
+
+def unequal_lengths(lengths: Mapping[RunView, int], summaries: Mapping[str, Summaries]) -> bool:
+    """Whether one run's last step is over a tenth short of another's, and not for a larger batch."""
+    if len(lengths) < 2 or max(lengths.values()) - min(lengths.values()) < 2 or _alike(lengths.values()):
+        return False
+    seen = [
+        found.last
+        for run, length in lengths.items()
+        if length == run.last_step and (found := summaries[run.id].get(SAMPLES_SEEN)) and found.last
+    ]
+    return len(seen) < len(lengths) or not _alike(seen)
+
+
+def describe_lengths(lengths: Mapping[RunView, int]) -> str:
+    ends = (min(lengths, key=lengths.__getitem__), max(lengths, key=lengths.__getitem__))
+    shortest, longest = (f"step {lengths[run]:,} ({shorten(run.name, 40)})" for run in ends)
+    return f"The runs trained for unequal lengths, from {shortest} to {longest}."
+
+
+def describe_code(versions: Sequence[tuple[RunView, str | None]]) -> list[str]:
+    known = [(run, version) for run, version in versions if version]
+    return [f"These runs ran different code: {_list(known)}."] * (len({each for _, each in known}) > 1)
+
+
+def _alike(amounts: Collection[float]) -> bool:
+    return min(amounts) >= 0.9 * max(amounts)
 
 
 def _counts(

@@ -118,13 +118,29 @@ class Database:
         """Hide runs. `restore` brings them back within a day; after that they are deleted."""
         self._store.edit([run.id for run in self._resolve(runs)], trashed=time.time())
 
+    def trashed(self) -> list[RunView]:
+        """The runs that `restore` can still bring back, oldest first."""
+        return [RunView(self._store, info) for info in self._store.runs(trashed=True)]
+
     def restore(self, *runs: RunView | str) -> None:
-        """Take runs, given as such or by id, out of the trash."""
-        ids = sorted({run if isinstance(run, str) else self._resolve([run])[0].id for run in runs})
-        if self._store.edit(ids, trashed=None) < len(ids):
-            raise RunLookupError(
-                "Some of these runs were deleted for good, or given by name. Restoring needs an id."
-            )
+        """Take runs out of the trash. One that cannot be found restores none."""
+        trashed = self.trashed()
+        ids = set()
+        for run in runs:
+            wanted = storable(run) if isinstance(run, str) else self._resolve([run])[0].id
+            found = [each.id for each in trashed if wanted in (each.id, each.name)]
+            if len(found) > 1:
+                raise RunLookupError(
+                    f"{len(found)} deleted runs are named {wanted!r}. "
+                    f"Give one of their ids: {', '.join(found)}."
+                )
+            if not found and not self._store.runs(id=wanted):
+                raise RunLookupError(
+                    f"No deleted run has the id or name {wanted!r}. It may have been deleted for good. "
+                    "`gradwatch runs --deleted` lists those that can be restored."
+                )
+            ids.update(found)
+        self._store.edit(sorted(ids), trashed=None)
 
     def close(self) -> None:
         """Close the connections. A later call opens another."""

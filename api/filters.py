@@ -6,20 +6,26 @@ import difflib
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
+from .db.model import Status
 from .errors import GradwatchError
 from .health import health_of
-from .results import At, result, summaries_of
-from .wording import setting
+from .results import result, summaries_of
+from .wording import as_number, setting
 
 if TYPE_CHECKING:
     from .run_view import RunView
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
+_VALUE = rf"{_QUOTED}|[^\s,<>=!][^\s,]*"
+# A comma with no space after it goes on to another value, unless a new term starts there.
+_VALUES = rf"(?:{_VALUE})(?:,(?![^\s,<>=!:]+\s*[<>=!:])(?:{_VALUE}))*"
 _TERM = re.compile(
-    rf"(?P<key>{_QUOTED}|[^\s,<>=!:]+)(?:\s*(?P<test><=|>=|!=|==|[<>=:])\s*(?P<value>{_QUOTED}|[^\s,<>=!][^\s,]*)?)?"
+    rf"(?P<key>{_QUOTED}|[^\s,<>=!:]+)(?:\s*(?P<test><=|>=|!=|==|[<>=:])\s*(?P<value>{_VALUES})?)?"
 )
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
+_CHOICES = {"status": get_args(Status), "health": ("error", "warning", "ok", "unchecked")}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _FIELDS: dict[str, Callable[[RunView], Iterable[Any]]] = {
     "name": lambda run: [run.name],
@@ -41,6 +47,7 @@ def select(runs: Sequence[RunView], text: str) -> list[RunView]:
     A term is a word to find in the name, id, group, tags or notes, or `key OP value`, where OP is one of
     `<  <=  >  >=  =  !=  :`. A key is a field (name, id, status, health, group, tag, step), a config key
     or a series, which stands for its best value; `last(series)` stands for its last.
+    With several values, as in `lr = 0.1,0.3`, any one will do.
     """
     if stray := _TERM.sub("", text).replace(",", "").split():
         raise FilterError(f"{stray[0]!r} needs a key before it and a value after it, as in lr < 0.01.")
@@ -57,16 +64,30 @@ def select(runs: Sequence[RunView], text: str) -> list[RunView]:
             continue
         if value is None:
             raise FilterError(f"The filter needs a value after '{key} {test}', as in lr < 0.01.")
-        value = _unquote(value)
-        if test in _ORDERINGS and _number(value) is None:
-            raise FilterError(f"'{key} {test}' needs a number, but got {value!r}.")
+        wanted = _wanted(key, test, value)
         if key == "health":
             healths = health_of(chosen)
-            chosen = [run for run in chosen if _holds([healths[run.id].state], test, value)]
+            chosen = [run for run in chosen if _holds([healths[run.id].state], test, wanted)]
         else:
             read = _reader(runs, key)
-            chosen = [run for run in chosen if _holds(list(read(run)), test, value)]
+            chosen = [run for run in chosen if _holds(list(read(run)), test, wanted)]
     return chosen
+
+
+def _wanted(key: str, test: str, text: str) -> list[str]:
+    """The values that a term names. `64,128` may be two numbers or one, so `=` takes it both ways."""
+    values = [_unquote(each) for each in re.findall(_VALUE, text)]
+    if _THOUSANDS.fullmatch(text):
+        whole = text.replace(",", "")
+        values = (
+            [whole] if test in _ORDERINGS or key == "step" else [whole, *(v for v in values if v[0] != "0")]
+        )
+    if test in _ORDERINGS and (len(values) > 1 or as_number(values[0]) is None):
+        raise FilterError(f"'{key} {test}' needs a number, but got {_unquote(text)!r}.")
+    for value in values:
+        if key in _CHOICES and value.casefold() not in _CHOICES[key]:
+            raise FilterError(f"{key} is one of {', '.join(_CHOICES[key])}, but got {value!r}.")
+    return values
 
 
 def _reader(runs: Sequence[RunView], key: str) -> Callable[[RunView], Iterable[Any]]:
@@ -77,7 +98,7 @@ def _reader(runs: Sequence[RunView], key: str) -> Callable[[RunView], Iterable[A
         return lambda run: [run.config[own]] if own in run.config else []
     wrapped = re.fullmatch(r"(best|last)\((.+)\)", key)
     name = wrapped[2] if wrapped else key
-    at: At = "last" if wrapped and wrapped[1] == "last" else "best"
+    at: Literal["best", "last"] = "last" if wrapped and wrapped[1] == "last" else "best"
     summaries = summaries_of(runs, [name])
     if any(summaries.values()):
         return lambda run: [found.value] if (found := result(summaries[run.id], name, at)) else []
@@ -89,29 +110,20 @@ def _reader(runs: Sequence[RunView], key: str) -> Callable[[RunView], Iterable[A
     raise FilterError(f"No run has a config key or series named {name!r}. {hint}")
 
 
-def _holds(values: Sequence[Any], test: str, wanted: str) -> bool:
+def _holds(values: Sequence[Any], test: str, wanted: Sequence[str]) -> bool:
     """A run may have no value for a key, or several tags. A value of another type meets no ordering."""
-    limit = _number(wanted)
+    limits = {as_number(each) for each in wanted} - {None}
     if test in _ORDERINGS:
-        numbers = (_number(value) for value in values)
-        return any(
-            _ORDERINGS[test](each, limit) for each in numbers if each is not None and limit is not None
-        )
-    texts = {wanted.casefold(), {"none": "null"}.get(wanted.casefold())}
+        numbers = (as_number(value) for value in values)
+        return any(_ORDERINGS[test](each, float(wanted[0])) for each in numbers if each is not None)
+    texts = {each.casefold() for each in wanted}
+    texts |= {"null"} if "none" in texts else set()
     equal = any(
-        (limit is not None and _number(value) == limit)
+        as_number(value) in limits
         or (value if isinstance(value, str) else setting({"": value}, "")).casefold() in texts
         for value in values
     )
     return equal != (test == "!=")
-
-
-def _number(value: Any) -> float | None:
-    """Text counts too: YAML reads 1e-3 as a string."""
-    try:
-        return None if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
 
 
 def _searchable(run: RunView) -> str:

@@ -150,7 +150,9 @@ class RunView:
 
     def rename(self, name: str) -> None:
         """Give the run another name."""
-        self._edit(name=check_name(name, "A run's name"))
+        if not check_name(name, "A run's name").strip():
+            raise ValueError("A run's name must not be blank.")
+        self._edit(name=name)
 
     def set_tags(self, tags: Iterable[str]) -> None:
         """Replace the run's tags."""

@@ -28,6 +28,8 @@ class TimeSplit:
 
     step: float
     input_wait: float | None  # None unless the loop uses `run.batches` or `run.loading`
+    steps: int  # that these are the means of: where any wait was timed, only those whose wait was
+    all_steps: int
 
 
 def elapsed(attempts: Sequence[Attempt], times: Floats) -> Floats:
@@ -70,15 +72,22 @@ def mean(run: RunView, name: str) -> float | None:
 
 def time_split(run: RunView) -> TimeSplit | None:
     """None if no step was timed."""
-    step = _mean_over_steps(run, "time/step")
-    return TimeSplit(step, _mean_over_steps(run, "time/data_wait")) if step else None
-
-
-def _mean_over_steps(run: RunView, name: str) -> float | None:
-    """Quick steps share a point and a slow one has its own, so each point counts for the steps it covers."""
-    if name not in run.names():
+    names = run.names()
+    if "time/step" not in names:
         return None
-    series = run.series(name)
-    finite = np.isfinite(series.values)
-    covered = np.maximum(np.diff(series.steps, prepend=series.steps[:1]), 1)
-    return float(np.average(series.values[finite], weights=covered[finite])) if finite.any() else None
+    series = run.series("time/step")
+    # Quick steps share a point and a slow one has its own, so each point counts for the steps it covers.
+    # An attempt may start at any step, so its first point counts once.
+    attempt = np.searchsorted([each.started for each in run.attempts()], series.times, side="right")
+    gaps = np.diff(series.steps, prepend=series.steps[:1]) * (np.diff(attempt, prepend=attempt[:1]) == 0)
+    covered = np.maximum(gaps, 1) * np.isfinite(series.values)
+    waits = np.full(len(series), np.nan)
+    if "time/data_wait" in names and len(waited := run.series("time/data_wait")):
+        nearest = np.minimum(np.searchsorted(waited.steps, series.steps), len(waited) - 1)
+        waits = np.where(waited.steps[nearest] == series.steps, waited.values[nearest], np.nan)
+    timed = np.isfinite(waits) & (covered > 0)
+    used = timed if timed.any() else covered > 0
+    if not used.any() or not (step := float(np.average(series.values[used], weights=covered[used]))):
+        return None
+    wait = float(np.average(waits[used], weights=covered[used])) if timed.any() else None
+    return TimeSplit(step, wait, int(covered[used].sum()), int(covered.sum()))

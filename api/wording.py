@@ -2,13 +2,16 @@
 
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .analysis.statistics import Interval
 
 ABSENT = "–"
 _TYPED_DIGITS = 7
+_SHARES = re.compile(r"(^|[/_])(accuracy|acc|precision|recall|f1|iou)$")
 
 
 def number(value: float | None, digits: int = 4, *, signed: bool = False) -> str:
@@ -66,6 +69,24 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def listed(items: Sequence[str], most: int = 3) -> str:
+    """
+    >>> listed(["a", "b"]), listed(["a", "b", "c", "d", "e"])
+    ('a and b', 'a, b, c and 2 more')
+    """
+    shown = [*items[:most], *([f"{len(items) - most:,} more"] if len(items) > most else [])]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def as_number(value: Any) -> float | None:
+    """A config value as a number, if it is one. Text counts too: YAML reads 1e-3 as a string."""
+    try:
+        found = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return None if math.isnan(found) else found
+
+
 def setting(values: Mapping[str, Any], key: str) -> str:
     """A config value in full. Text that would pass for another type is quoted."""
     if key not in values:
@@ -87,3 +108,35 @@ def shorten(text: str, length: int) -> str:
 
 def interval(bounds: Interval | None) -> str:
     return ABSENT if bounds is None else f"{measured(bounds.low)} to {measured(bounds.high)}"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Writes a metric's values and their differences alike: a share in percent, and its changes in points.
+
+    >>> Unit(True).value(0.9644), Unit(True).change(0.019), Unit(False).change(0.019)
+    ('96.44%', '+1.9 points', '+0.019')
+    """
+
+    percent: bool
+
+    def value(self, value: float | None) -> str:
+        finite = value is not None and math.isfinite(value)
+        return f"{measured(100 * (value or 0))}%" if self.percent and finite else measured(value)
+
+    def interval(self, bounds: Interval | None) -> str:
+        return ABSENT if bounds is None else f"{self.value(bounds.low)} to {self.value(bounds.high)}"
+
+    def change(self, amount: float) -> str:
+        if self.percent and math.isfinite(amount):
+            return f"{number(100 * amount, 3 if abs(amount) >= 0.1 else 2, signed=True)} points"
+        return number(amount, 3, signed=True)
+
+    def changes(self, bounds: Interval) -> str:
+        return f"{self.change(bounds.low).removesuffix(' points')} to {self.change(bounds.high)}"
+
+
+def unit_of(metric: str, values: Iterable[float]) -> Unit:
+    """Percent for an accuracy or a like share, if its values are indeed shares."""
+    is_share = _SHARES.search(metric) is not None
+    return Unit(is_share and all(0 <= value <= 1 for value in values if math.isfinite(value)))

@@ -18,6 +18,7 @@ _COMMANDS = {
     "compare": "compare",
     "check": "check",
     "delete": "delete",
+    "restore": "restore",
     "import": "import_",
     "export": "export",
     "sync": "sync",

@@ -1,17 +1,18 @@
 """`gradwatch compare`."""
 
 import math
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import Any
 
 from .. import database
 from ..comparison import Comparison
 from ..errors import GradwatchError
-from ..grouping import GroupBy
-from ..results import At, Result
+from ..grouping import GroupBy, setting_keys
+from ..results import At, Result, check_at, describe_at
+from ..sweep import FEWEST_RUNS
 from ..verdicts import Verdict
-from ..wording import interval, measured, number, setting, shorten
+from ..wording import measured, number, setting, shorten, unit_of
 from .output import cell, print_json, print_table
 
 HELP = "compare runs against the first, and test the difference against seed noise"
@@ -23,14 +24,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("runs", metavar="RUN", nargs="*", help="ids or names; the first is the baseline")
     parser.add_argument("--project", help="add this project's runs")
     parser.add_argument("--where", metavar="FILTER", help='add the runs that match, as in "lr < 0.01"')
-    parser.add_argument("--metric", help="the metric to test (default: the leading validation metric)")
     parser.add_argument(
-        "--at", choices=("best", "last"), default="best", help="which value of each run counts"
+        "--metric", help="the metric to test (default: the reward, or the leading validation metric)"
+    )
+    parser.add_argument(
+        "--at",
+        type=_at,
+        default="best",
+        metavar="{best,last,tail,STEP}",
+        help="which value of each run counts; tail is the mean over its last tenth",
     )
     parser.add_argument(
         "--group-by", metavar="KEYS", default="auto", help="auto, run, or config keys with commas"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _at(text: str) -> At:
+    try:
+        return check_at(int(text) if text.removeprefix("-").isdecimal() else text)
+    except ValueError:
+        raise ArgumentTypeError(f"must be best, last, tail or a step, but got {text!r}") from None
 
 
 def run(args: Namespace) -> int:
@@ -50,7 +64,7 @@ def run(args: Namespace) -> int:
         if len(comparison.runs) <= _MOST_COLUMNS:
             _print_columns(comparison)
         elif metric:
-            _print_rows(comparison, metric, args.at)
+            _print_rows(comparison, metric, tested["at"])
         if metric:
             _print_tested(comparison, tested)
         for warning in comparison.warnings:
@@ -77,13 +91,18 @@ def _described(comparison: Comparison) -> dict[str, Any]:
 
 def _tested(comparison: Comparison, metric: str, at: At, by: GroupBy) -> dict[str, Any]:
     groups = [
-        {"label": each.group.label, "runs": [run.id for run in each.group.runs], "estimate": each.estimate}
+        {
+            "label": each.group.label,
+            "runs": [run.id for run in each.group.runs],
+            "estimate": each.estimate,
+            "broken": each.broken,
+        }
         for each in comparison.groups(metric, at, by)
     ]
     lead = comparison.lead(metric, at, by)
     return {
         "metric": metric,
-        "at": at if comparison.goal(metric) else "last",
+        "at": comparison.moment(metric, at),
         "groups": groups,
         "verdicts": [_verdict(each) for each in comparison.verdicts(metric, at, by)],
         "lead": lead and _verdict(lead),
@@ -97,15 +116,16 @@ def _verdict(verdict: Verdict) -> dict[str, Any]:
         "group": verdict.candidate.group.label,
         "baseline": verdict.baseline.group.label,
         "difference": verdict.difference,
-        "significant": verdict.difference.significant,
+        "adjusted_p_value": verdict.difference.adjusted_p_value,
+        "significant": verdict.significant,
         "better": verdict.better,
         "words": verdict.words,
     }
 
 
 def _in_words(verdict: Mapping[str, Any]) -> str:
-    p_value = verdict["difference"].p_value
-    test = "" if p_value is None else f" Welch's p = {number(p_value, 3)}."
+    p_value = verdict["adjusted_p_value"]
+    test = "" if p_value is None or verdict["significant"] is None else f" Welch's p = {number(p_value, 3)}."
     return cell(f"{verdict['group']} against {verdict['baseline']}: {verdict['words']}{test}")
 
 
@@ -128,11 +148,10 @@ def _print_columns(comparison: Comparison) -> None:
             return text
         return f"{text} ({number(found[run_id].value - found[runs[0].id].value, 2, signed=True)})"
 
-    moments: tuple[At, At] = ("best", "last")
     results = [
         [name, at, *(value(comparison.results(name, at), run.id) for run in runs)]
         for name in comparison.metrics
-        for at in (moments if comparison.goal(name) else moments[1:])
+        for at in dict.fromkeys([comparison.moment(name), comparison.moment(name, "last")])
     ]
     if results:
         print_table(("metric", "at", *names), results)
@@ -153,11 +172,15 @@ def _print_rows(comparison: Comparison, metric: str, at: At) -> None:
 
 
 def _print_tested(comparison: Comparison, tested: Mapping[str, Any]) -> None:
-    print(f"\n{cell(tested['metric'])}, each run at its {tested['at']} step:")
+    print(f"\n{cell(tested['metric'])}, each run at {describe_at(tested['at'])}:")
+    values = [each.value for each in comparison.results(tested["metric"], tested["at"]).values()]
+    unit = unit_of(tested["metric"], values)
     repeats = any(len(group["runs"]) > 1 for group in tested["groups"])
     if repeats:
         estimates = [(group["label"], group["estimate"]) for group in tested["groups"] if group["estimate"]]
-        rows = ([label, each.n, each.mean, interval(each.interval)] for label, each in estimates)
+        rows = (
+            [label, each.n, unit.value(each.mean), unit.interval(each.interval)] for label, each in estimates
+        )
         print_table(("group", "n", "mean", "95% interval"), rows)
     if repeats or len(comparison.runs) <= _MOST_COLUMNS:
         for verdict in tested["verdicts"]:
@@ -167,8 +190,18 @@ def _print_tested(comparison: Comparison, tested: Mapping[str, Any]) -> None:
         alone = {group["runs"][0] for group in tested["groups"] if len(group["runs"]) == 1}
         for run in comparison.runs:
             if run.id in alone and (spread := tested["sampling_intervals"].get(run.id)):
-                print(f"The validation set's own 95% interval for {cell(run.name)}: {interval(spread)}.")
+                print(f"The validation set's own 95% interval for {cell(run.name)}: {unit.interval(spread)}.")
     if tested["importance"]:
         print()
-        weights = ([each.key, f"{each.explained:.0%}", each.correlation] for each in tested["importance"])
-        print_table(("parameter", "explains", "rank correlation"), weights)
+        weights = (
+            [
+                each.key,
+                f"{each.explained:.0%}",
+                each.correlation,
+                "" if each.significant else "could be chance",
+            ]
+            for each in tested["importance"]
+        )
+        print_table(("parameter", "explains", "rank correlation", ""), weights)
+    elif len(values) >= FEWEST_RUNS and len(setting_keys([run.config for run in comparison.runs])) > 1:
+        print("There are too few runs to tell which parameter matters.")

@@ -1,8 +1,10 @@
 """What a run records about where it came from: command, code, versions, machine and job."""
 
 import contextlib
+import hashlib
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -18,6 +20,8 @@ from .distributed.job import find_job
 from .hardware.gpu import describe_gpus
 
 _GIT_SECONDS = 2.0
+_SOURCES = tuple(f":(top)*.{suffix}" for suffix in ("py", "pyx", "c", "cc", "cpp", "cu", "h"))
+_SETS_SEED = re.compile(r"""[+-]?\s*[\w."']*seed\w*["']?\s*(:\s*int\s*)?[=:(]\s*\d+\)?,?\s*(#.*)?""", re.I)
 _FRAMEWORKS = ("torch", "tensorflow", "keras", "jax")
 _LIBRARIES = ("numpy", "lightning", "pytorch_lightning", "transformers", "accelerate", "deepspeed")
 _JOB_VARIABLES = {
@@ -91,7 +95,27 @@ def _ask_git(folder: Path) -> dict[str, Any] | None:
     git = {"commit": headers["branch.oid"], "dirty": any(not line.startswith("#") for line in lines)}
     if headers["branch.head"] != "(detached)":
         git["branch"] = headers["branch.head"]
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        if git["dirty"] and (changes := _changes(folder)):
+            git["changes"] = changes
     return git
+
+
+def _changes(folder: Path) -> str | None:
+    """A digest of the uncommitted changes to source files, so that two edits of one commit are told apart.
+
+    A line that only sets a seed is left out: runs between which it was edited are still seeds of one program.
+    """
+    options = ("-U0", "--no-color", "--no-ext-diff", "--no-textconv", "--no-prefix", "--no-renames")
+    kept, file, place = [], "", ""
+    for line in _run_git(folder, "diff", *options, "HEAD", "--", *_SOURCES):
+        if line.startswith("diff "):
+            file, place = line, ""
+        elif line.startswith("@@"):
+            place = file + line.split()[1]
+        elif place and not _SETS_SEED.fullmatch(line):
+            kept.append(place + line)
+    return hashlib.sha256("\n".join(kept).encode()).hexdigest()[:12] if kept else None
 
 
 def _run_git(folder: Path, *arguments: str) -> list[str]:

@@ -11,7 +11,7 @@ def number(value: float) -> str:
 
 
 def size(count: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(count) >= scale:
             return f"{number(count / scale)} {unit}"
     return f"{count:.0f} bytes"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gradwatch.analysis.importance import effect
+from gradwatch.analysis.importance import effects
 from gradwatch.analysis.statistics import estimate_mean, welch_test, wilson_interval
 
 
@@ -53,26 +53,40 @@ def test_wilson_interval_is_scipys(correct, count):
     assert (interval.low, interval.high) == pytest.approx(expected, abs=1e-12)
 
 
+def test_of_many_comparisons_each_is_held_to_a_share_of_the_error():
+    ours, theirs = [1.0, 1.2, 1.1], [1.4, 1.5, 1.7]
+    expected = stats.ttest_ind(ours, theirs, equal_var=False)
+    difference = welch_test(ours, theirs, comparisons=5)
+    assert (difference.p_value, difference.adjusted_p_value) == pytest.approx(
+        (expected.pvalue, 5 * expected.pvalue)
+    )
+    assert (difference.interval.low, difference.interval.high) == pytest.approx(
+        expected.confidence_interval(0.99)
+    )
+    assert (expected.pvalue < 0.05, difference.significant) == (True, False)
+
+
 def test_a_best_value_in_mid_range_matters_though_it_has_no_correlation():
     rng = np.random.default_rng(0)
     exponent, idle = rng.uniform(-5, -1, 200), rng.uniform(0, 1, 200)
     results = (-((exponent + 3) ** 2) + rng.normal(0, 0.1, 200)).tolist()
-    rate = effect((10**exponent).tolist(), results)
+    rate, other = effects([(10**exponent).tolist(), idle.tolist()], results)
     assert rate.explained > 0.8
     assert rate.correlation == pytest.approx(stats.spearmanr(exponent, results).statistic)
     assert abs(rate.correlation) < 0.25
-    assert effect(idle.tolist(), results).explained < 0.05
+    assert other.explained < 0.05
+    assert rate.p_value < 0.01 < 0.05 < other.p_value
 
 
 def test_share_explained_follows_from_the_kruskal_wallis_statistic():
-    groups = {"adam": [5, 7, 7, 9], "sgd": [1, 2, 5], None: [3, 8, 2]}
-    found = effect(
-        [key for key, own in groups.items() for _ in own], [v for own in groups.values() for v in own]
+    groups = {"adam": [5, 7, 7, np.inf], "sgd": [1, 2, 5], None: [3, 8, 2]}
+    (found,) = effects(
+        [[key for key, own in groups.items() for _ in own]], [v for own in groups.values() for v in own]
     )
     assert found.explained == pytest.approx((stats.kruskal(*groups.values()).statistic - 2) / (10 - 3))
     assert found.correlation is None
 
 
 def test_a_label_that_differs_in_every_run_explains_nothing():
-    assert effect(list("abcdef"), [1, 2, 3, 4, 5, 6]).explained == 0
-    assert effect([1, 2, 3, 4], [7, 7, 7, 7]).explained == 0
+    assert effects([list("abcdef")], [1, 2, 3, 4, 5, 6])[0].explained == 0
+    assert effects([[1, 2, 3, 4]], [7, 7, 7, 7])[0].explained == 0

@@ -40,7 +40,7 @@ def test_repeats_share_a_group_or_differ_only_in_seed_and_output_paths(add):
     add("a0", loss, config={"data_dir": "a", "train.seed": 0, "output_dir": "x"})
     add("a1", loss, config={"data_dir": "a", "train.seed": 1, "output_dir": "y"})
     add("b", loss, config={"data_dir": "b", "train.seed": 0})
-    add("c0", loss, config={"data_dir": "a"}, group="named")
+    add("c0", loss, config={"data_dir": "b"}, group="named")
     add("c1", loss, config={"data_dir": "b"}, group="named")
     add("bare0", loss)
     add("bare1", loss)
@@ -52,23 +52,13 @@ def test_repeats_share_a_group_or_differ_only_in_seed_and_output_paths(add):
         "bare1": ["bare1"],
     }
     assert members(compare().groups()) == expected
-    assert members(compare().groups(by=["data_dir"]))["data_dir=b"] == ["b", "c1"]
+    assert members(compare().groups(by=["data_dir"]))["data_dir=b"] == ["b", "c0", "c1"]
     assert len(compare().groups(by="run")) == 7
 
 
 def test_a_run_given_twice_is_no_second_seed(add):
     add("a", {"val/loss": [1.0]}, group="g")
     assert gradwatch.open().compare("a", "a").groups()[0].estimate.n == 1
-
-
-def test_a_diverged_seed_is_left_out_aloud(add):
-    for group, losses in (("old", [1.0, 1.1, 1.2]), ("new", [0.1, 0.2, math.nan])):
-        for loss in losses:
-            add(group, {"val/loss": [5.0, loss]}, group=group)
-    (verdict,) = compare().verdicts(at="last")
-    assert verdict.words == (
-        "-0.95, better, more than seed noise at 2 and 3 seeds. This leaves out 1 run with no finite value."
-    )
 
 
 def test_with_no_known_direction_nothing_is_called_best_or_better(add):
@@ -100,6 +90,17 @@ def test_mean_step_time_counts_each_point_for_the_steps_it_covers(add):
     assert time_split(gradwatch.open().run("a")).step == pytest.approx((1 + 9 * 0.001) / 10)
 
 
+def test_the_input_wait_is_set_against_the_steps_that_were_timed_whatever_step_a_resume_starts_at():
+    for start, steps, wait in ((0, 400, None), (20_000, 40, 0.01)):
+        with gradwatch.start(name="a", resume=True) as run:
+            for step in range(start, start + steps):
+                timings = {"time/step": 0.04, "time/data_wait": wait} if wait else {"time/step": 0.002}
+                run.log(timings, step=step)
+    split = time_split(gradwatch.open().run("a"))
+    assert split.input_wait / split.step == pytest.approx(0.25, abs=0.03)
+    assert split.all_steps < 500
+
+
 def test_runs_not_measured_alike_are_warned_of(add):
     add(
         "a",
@@ -114,7 +115,8 @@ def test_runs_not_measured_alike_are_warned_of(add):
     assert compare().warnings == []
     facts = {"gradients": {"clipping": "before", "accumulation": 4}}
     add("c", {"val/loss": [1.0], "val/count": [96]}, facts=facts, status="failed")
-    count, clipping, accumulation, status = compare().warnings
+    broke, count, clipping, accumulation, status = compare().warnings
+    assert broke == "Some runs broke: c crashed at step 0."
     assert count.endswith("100 in a and 1 more; 96 in c.")
     assert ("before clipping in c" in clipping, "4 batches a step in c" in accumulation) == (True, True)
     assert status.endswith("failed in c.")

@@ -18,7 +18,7 @@ def db():
         (lambda db: db.run("\udc80"), gradwatch.RunLookupError, "has the id or name"),
         (lambda db: db.compare(db.runs()), TypeError, "Unpack a list"),
         (lambda db: db.restore(db.runs()), TypeError, "Unpack a list"),
-        (lambda db: db.restore("a"), gradwatch.RunLookupError, "given by name"),
+        (lambda db: db.restore("a"), gradwatch.RunLookupError, "No deleted run has"),
         (lambda db: db.runs(where="nam = 1"), ValueError, r"Did you mean name\?"),
         (lambda db: gradwatch.export_runs(["a"], "csv", f"{db.location}.csv"), TypeError, "but one is 'a'"),
     ],

@@ -40,6 +40,11 @@ def db(tmp_path_factory):
         ("last(val/accuracy) > 0.8", ["large"]),
         ('"small NET"', ["Small net"]),
         ("nothing", []),
+        ("lr = 0.001,0.1", ["Small net", "large"]),
+        ("lr != 0.001,0.1", ["odd"]),
+        ("lr<1,amp=true", ["Small net"]),
+        ("step < 1,000", ["Small net", "large", "odd"]),
+        ("status:failed,killed", ["odd"]),
     ],
 )
 def test_a_filter_keeps_the_runs_that_meet_every_term(db, where, names):
@@ -53,6 +58,9 @@ def test_a_filter_keeps_the_runs_that_meet_every_term(db, where, names):
         ("lr <", "needs a value"),
         ("lr < fast", "needs a number, but got 'fast'"),
         ("small or large", "no 'or'"),
+        ("health:errors", "one of error, warning"),
+        ("status = done", "one of running, finished"),
+        ("lr < 0.1,0.2", "needs a number"),
         ("< 0.01", "needs a key"),
     ],
 )

@@ -26,7 +26,8 @@ def test_of_several_settings_the_best_is_tested_against_the_next_best(db_path, c
     assert main(["compare", "--project", "p"]) == 0
     (line,) = [line for line in capsys.readouterr().out.splitlines() if line.startswith("The best")]
     assert "lr=0.03 against lr=0.01: -0.025, within seed noise" in line
-    assert f"p = {stats.ttest_ind(losses, LOSSES[0.01], equal_var=False).pvalue:.3g}" in line
+    assert f"p = {2 * stats.ttest_ind(losses, LOSSES[0.01], equal_var=False).pvalue:.3g}" in line
+    assert "adjusted for 2 comparisons" in line
 
 
 def test_two_runs_are_set_side_by_side(capsys):
@@ -44,6 +45,16 @@ def test_a_project_is_ranked_grouped_and_tested(capsys):
     printed = capsys.readouterr().out
     assert printed.splitlines()[1].split()[:2] == ["0.01-0", "0.3"]
     assert "lr=0.01 against lr=0.1: -0.175, better, more than seed noise at 4 seeds each." in printed
+
+
+def test_runs_are_taken_at_a_step_or_at_their_tail(capsys):
+    for at, means in (("0", [0.5, 0.325]), ("tail", [2.5, 2.5])):
+        main(["compare", "--project", "p", "--json", "--at", at])
+        groups = json.loads(capsys.readouterr().out)["groups"]
+        assert [group["estimate"]["mean"] for group in groups] == pytest.approx(means)
+    with pytest.raises(SystemExit):
+        main(["compare", "--project", "p", "--at", "end"])
+    assert "must be best, last, tail or a step" in capsys.readouterr().err
 
 
 def test_json_holds_scipys_p_value(capsys):

@@ -52,7 +52,20 @@ def test_only_changes_to_tracked_files_are_dirty(repository):
     assert describe_environment()["git"]["dirty"] is False
     (repository / "train.py").write_text("changed")
     git(repository, "checkout", "-q", "--detach")
-    assert describe_environment()["git"] == {"commit": git(repository, "rev-parse", "HEAD"), "dirty": True}
+    found = describe_environment()["git"]
+    assert found.pop("changes")
+    assert found == {"commit": git(repository, "rev-parse", "HEAD"), "dirty": True}
+
+
+def test_two_edits_of_one_commit_are_told_apart_unless_they_only_set_the_seed(repository):
+    def changes(text):
+        (repository / "train.py").write_text(text)
+        return describe_environment()["git"].get("changes")
+
+    relu = changes("SEED = 0\nact = relu\n")
+    assert relu == changes("SEED = 1\nact = relu\n") != changes("SEED = 0\nact = gelu\n")
+    git(repository, "commit", "-qam", "Use gelu")
+    assert changes("SEED = 7\nact = gelu\n") is None
 
 
 def test_a_slow_work_tree_keeps_the_commit_and_claims_nothing_about_changes(repository, monkeypatch):

@@ -9,7 +9,15 @@ from ..phrases import size
 from ..rule import Rule
 
 KILLED = "The process was killed"
-_EXCEPTION = re.compile(r"^(?:Fatal Python error|[\w.]+(?=: |$)).*", re.MULTILINE)
+_EXCEPTION = re.compile(r"^(?:Fatal Python error|[\w.<>]+(?=: |:?$)).*", re.MULTILINE)
+_GROUP_FRAME = re.compile(r"^ *\| ?", re.MULTILINE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# First lines with which TensorFlow, Keras and PyTorch announce a cause that they give further down.
+_PREAMBLE = re.compile(
+    r"(Graph execution error|in user code|Exception encountered when .*|Error\(s\) in loading .*)[:.]?$"
+)
+_NO_CAUSE = re.compile(r"\s*$|\s+(File |\[\[)|    |Detected at node|\d+ root error")
+_TITLE_LENGTH = 120
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -26,7 +34,8 @@ def check(history: History) -> Iterator[Finding]:
     cause = _last_words(history.error or "")
     # A killed run's error is a crash report, or else only the remark that it was killed.
     if cause and (history.status == "failed" or _EXCEPTION.fullmatch(cause)):
-        title = f"The run crashed: {cause[:80]}"
+        brief = cause if len(cause) <= _TITLE_LENGTH else f"{cause[: _TITLE_LENGTH - 1]}…"
+        title = f"The run crashed: {brief}"
         message = f"The run ended {when}: {cause.rstrip('.')}. Its traceback shows where."
     else:
         title = KILLED
@@ -39,9 +48,22 @@ def check(history: History) -> Iterator[Finding]:
 
 def _last_words(error: str) -> str:
     """The line of a traceback or a crash report that names the error."""
+    error = _COLOUR.sub("", error)
+    if "Exception Group Traceback" in error:  # the group's first member stands for it
+        member = re.split(r"\+-+ 1 -+\n", error)[-1]
+        error = _GROUP_FRAME.sub("", re.split(r"\n *\+-", member)[0])
     last = error.rpartition("Traceback (most recent call last):")[2]
     named = _EXCEPTION.search(last)
-    return (named[0] if named else last.strip().rpartition("\n")[2])[:300]
+    if not named:
+        return last.strip().rpartition("\n")[2][:300]
+    kind, _, message = named[0].partition(":")
+    if not message.strip() or _PREAMBLE.match(message.strip()):
+        below = last[named.end() :].splitlines()
+        nested = (line for line in below if re.match(r"\s+\w+Error: ", line))
+        cause = next(nested, None) or next((line for line in below if not _NO_CAUSE.match(line)), message)
+        message = cause.strip().removeprefix(f"{kind}:")
+    kind = kind.rpartition(".")[2] if kind.count(".") > 1 else kind  # a long path would push the cause out
+    return ": ".join(filter(None, [kind, message.strip()]))[:300]
 
 
 RULE = Rule(check)

@@ -109,7 +109,7 @@ def test_phrases():
         "2e+09",
         "minus infinity",
     ]
-    assert (size(1.5e9), duration(0.0042), duration(7300)) == ("1.5 GB", "4.2 ms", "2 hours")
+    assert (size(1.5 * 2**30), duration(0.0042), duration(7300)) == ("1.5 GiB", "4.2 ms", "2 hours")
     assert [listed("abcde"[:n]) for n in (1, 3, 5)] == ["`a`", "`a`, `b` and `c`", "`a`, `b` and 3 more"]
 
 

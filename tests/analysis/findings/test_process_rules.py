@@ -9,7 +9,7 @@ LEAKING = {"system/memory": (STEPS, 1e9 + 2e6 * STEPS)}
 def test_a_leak_gives_its_rate_and_the_time_left():
     (finding,) = alarms(LEAKING, memory_limit=15e9)
     assert finding.kind == "memory_leak"
-    assert "2 MB a step, or 1.2 GB a minute" in finding.message
+    assert "1.91 MiB a step, or 1.12 GiB a minute" in finding.message
     assert "full in 10 minutes" in finding.message  # (15 - 2.96) GB at 20 MB a second
 
 
@@ -106,7 +106,7 @@ def test_a_crash_gives_its_step_memory_and_cause(error, said):
     (finding,) = alarms({"loss": falling(), "system/memory": [2e9]}, status="killed", error=error)
     assert (finding.kind, finding.severity, finding.step) == ("crashed", "error", 399)
     assert said in finding.message
-    assert "2 GB" in finding.message
+    assert "1.86 GiB" in finding.message
 
 
 def test_ctrl_c_is_no_crash():
