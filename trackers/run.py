@@ -153,7 +153,7 @@ class Run:
         *,
         scope: str = "val",
         step: int | None = None,
-        outputs: Literal["logits", "probabilities"] = "logits",
+        outputs: Literal["logits", "probabilities"] | None = None,
         classes: Sequence[Any] | None = None,
         ignore_index: int | None = -100,
         metrics: Mapping[str, Callable[..., Any]] | None = None,

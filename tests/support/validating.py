@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 from sklearn import metrics as sk
 
 from gradwatch.trackers.recorder import Recorder
@@ -98,9 +98,14 @@ def _binary(logits, targets):
     }
 
 
+def _log_odds(logits, label):
+    """In the order of the class's probability, with none of the ties that rounding gives to that."""
+    return logits[:, label] - logsumexp(np.delete(logits, label, axis=1), axis=1)
+
+
 def _multiclass(logits, targets):
     chances, predicted, labels = softmax(logits, axis=1), logits.argmax(1), range(logits.shape[1])
-    each = [(targets == label, chances[:, label]) for label in np.unique(targets)]
+    each = [(targets == label, _log_odds(logits, label)) for label in np.unique(targets)]
     top = (
         {"top5_accuracy": sk.top_k_accuracy_score(targets, logits, k=5, labels=labels)}
         if len(labels) > 5

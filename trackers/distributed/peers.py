@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from .board import Board, BoardError
 from .job import Job, count_collectives, find_job, from_process_group
+from .loaders import Loaders
 from .meeting import FINISHED, Meeting, ticks
 
 if TYPE_CHECKING:
@@ -56,10 +57,13 @@ class Peers:
         self._passes: Counter[str] = Counter()
         self._seen: dict[int, bytes] = {}
         self._identity: tuple[str, str] | None = None
+        self.loaders = Loaders(lambda: self._recorder.step)
 
     def attach(self, recorder: "Recorder", run_id: str, run_name: str) -> None:
         """Tell the other ranks of this one, as soon as there is a way to."""
         self._recorder, self._own = recorder, (run_id, run_name)
+        if self._job:
+            self.loaders.follow()
         if from_process_group():  # then the store is known to answer, and this takes no waiting
             self._announce()
         if recorder.enabled or self._job:
@@ -95,15 +99,7 @@ class Peers:
     def meet(self, scope: str) -> Meeting | None:
         """Enter the next collective pass of a scope. None when there is nobody to meet, or no way to."""
         job = self.job
-        if job is None:
-            return None
-        if not self._announce():
-            self._recorder.warn_once(
-                "ranks/unreachable",
-                f"This process is rank {job.rank} of {job.size}, but has no torch.distributed process "
-                "group to reach the others by, so validation covers its own examples only. "
-                'Pass ranks="local" to accept that.',
-            )
+        if job is None or not self._announce():
             return None
         self._passes[scope] += 1
         return Meeting(self._board, job, scope, self._passes[scope], self._alone)
@@ -127,6 +123,8 @@ class Peers:
         return readings
 
     def _announce_later(self) -> None:
+        if self.job:
+            self.loaders.follow()
         if self._announce() and self.rank and not self._identity:
             with contextlib.suppress(BoardError):
                 self._fetch_identity()  # while the store is there: `run.id` may be read after it has gone
@@ -168,6 +166,7 @@ class Peers:
         return True
 
     def _finish(self) -> None:
+        self.loaders.close()
         with contextlib.suppress(BoardError):
             if self._announce() and self._job:
                 self._board.pin(f"rank/{self._job.rank}", FINISHED)

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..patches import patch
 from . import replicas
 from .names import is_layer, named_layers
-from .patches import patch
 
 _DEPEND_ON_MODE = ("Dropout", "BatchNormalization", "GaussianNoise")
 

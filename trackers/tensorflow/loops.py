@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 from ..gradients.reporter import Reporter
+from ..patches import patch
 from .collector import Collector
 from .feed import Feed
 from .forward import FirstInput
 from .gauge import Gauge, Pairs
 from .idleness import Idleness
 from .loop_steps import LoopSteps
-from .patches import patch
 from .publisher import Publisher
 
 # A graph keeps writing to the buffers that it was traced with. They stay with the optimizer, so that

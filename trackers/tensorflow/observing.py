@@ -10,9 +10,9 @@ import keras
 import tensorflow as tf
 
 from ..guard import Guard
+from ..patches import patched
 from . import replicas
 from .forward import current_graph
-from .patches import patched
 
 Share = tuple[Any, Any]  # a float64 total and its weight, which add across replicas and micro-batches
 

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from ..batches import count_samples
-from .patches import patch, replaced
+from ..patches import patch, replaced
 
 
 class StepFunction:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ..gradients.names import scoped
 from ..gradients.watches import Watches
 from ..guard import Guard
+from ..patches import patched
 from . import following, loops, replicas
 from .batch_values import BatchValues
 from .collector import Collector
@@ -19,7 +20,6 @@ from .fit_optimizers import find_optimizers, trained_part
 from .fit_steps import FitSteps
 from .forward import FirstInput
 from .observing import Observed, batch_size, observing
-from .patches import patched
 from .publisher import Publisher
 from .step_function import StepFunction, samples_in
 

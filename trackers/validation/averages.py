@@ -1,10 +1,11 @@
 """The count, the loss and custom metrics: values that the user supplies, weighted by what they stand for."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from .arrays import Array, Ops, Part
+from .mean_loss import MeanLoss
 from .report import Report
 from .shapes import Shape, squeezed
 from .tallies.base import SumTally
@@ -17,84 +18,87 @@ class Rows:
     """What a batch counts: examples, or their pixels or tokens."""
 
     lead: Shape
-    real: int  # how much of the first axis is no sampler's padding
-    counted: Array | None = None  # (real rows, cells a row); None where nothing can be ignored
+    counted: Array | None = None  # (rows, cells a row); None where all count
+    weights: Array | None = None  # one a row, and only with `counted`
     cell_shapes: tuple[Shape, ...] = ()  # shapes with a value for each of an example's several outputs
+    classes: int | None = None  # where a row has one class, and a custom metric may have a value for each
 
     @property
-    def real_rows(self) -> int:
-        return self.real * math.prod(self.lead[1:])
+    def size(self) -> int:
+        return math.prod(self.lead)
 
 
 @dataclass(frozen=True)
 class Supplied:
-    """A batch's loss and custom values, on its device."""
+    """A batch's loss and custom values, on its device. A loss is among the `values` unless it is a mean."""
 
     ops: Ops
     rows: Rows
     values: dict[str, Array]
-    count: int | None
-    scored: bool  # whether the task's own metrics saw this batch
+    mean_loss: MeanLoss | None
+    count: float | None  # in the place of the rows' own, for a batch that the task does not score
     has_outputs: bool
 
 
 class Averages(SumTally[Supplied]):
     """A name's sum and weight are kept apart, so that a short batch counts for no more than it holds."""
 
+    def __init__(self, classes: Sequence[str] | None) -> None:
+        super().__init__()
+        self._classes = classes
+
     def reduce(self, chunk: Supplied) -> Iterator[Part]:
         ops, rows = chunk.ops, chunk.rows
         counted = None if rows.counted is None else ops.count(rows.counted) > 0
-        count = ops.adopt(float(rows.real_rows)) if counted is None else ops.total(counted)
-        given = count if chunk.count is None else ops.adopt(chunk.count * rows.real / rows.lead[0])
-        part = {"with outputs" if chunk.has_outputs else "loss alone": count if chunk.scored else given}
-        for name, values in chunk.values.items():
-            flat = ops.flatten(ops.cast(values, "float64"))
-            if name == LOSS and flat.shape[0] == 1:
-                weights = ops.flatten(ops.cast(given, "float64"))
-            else:
-                flat, weights = _weigh(ops, name, flat, tuple(values.shape), rows, counted)
+        count = ops.adopt(float(rows.size)) if counted is None else ops.total(counted)
+        kind = "with outputs" if chunk.has_outputs else "loss alone"
+        part = {kind: count if chunk.count is None else ops.adopt(chunk.count)}
+        weighed = {name: _weigh(ops, name, values, rows, counted) for name, values in chunk.values.items()}
+        if loss := chunk.mean_loss:
+            own = count if rows.weights is None else ops.total(ops.where(counted, rows.weights, 0.0))
+            weighed[LOSS] = ops.flatten(ops.cast(loss.value, "float64")), loss.weight(ops, own)
+        for name, (values, weights) in weighed.items():
             # The mean loss of a batch with no token to count is NaN, and must not spoil the rest.
-            part[f"sum/{name}"] = ops.sum(ops.where(weights > 0, flat * weights, 0.0))
+            part[f"sum/{name}"] = ops.sum(ops.where(weights > 0, values * weights, 0.0))
             part[f"weight/{name}"] = ops.sum(weights)
         yield part
 
     @property
-    def count(self) -> int:
+    def count(self) -> float:
         """A loss that came in an update of its own is about examples that have been counted already."""
-        return round(float(self.sums.get("with outputs", self.sums.get("loss alone", 0))))
+        count = float(self.sums.get("with outputs", self.sums.get("loss alone", 0)))
+        return round(count) if math.isclose(count, round(count)) else count
 
     def report(self, report: Report) -> None:
         for key, total in self.sums.items():
             kind, _, name = key.partition("/")
             if kind == "sum":
-                report.metrics[name] = float(total / self.sums[f"weight/{name}"])
-                report.error_bounds.pop(name, None)
+                report.add_custom(name, total / self.sums[f"weight/{name}"], self._classes)
         report.metrics["count"] = self.count
 
 
-def _weigh(
-    ops: Ops, name: str, flat: Array, shape: Shape, rows: Rows, counted: Array | None
-) -> tuple[Array, Array]:
-    """Give the values that are no padding, and the weight of each."""
-    size, lead = flat.shape[0], rows.lead
-    short = squeezed(shape)
-    by_rows = short in (lead[: len(short)], (math.prod(lead),)) or shape == lead
+def _weigh(ops: Ops, name: str, values: Array, rows: Rows, counted: Array | None) -> tuple[Array, Array]:
+    """Give the values in a row, or in a row for each class, and the weight of each."""
+    shape, lead = tuple(values.shape), rows.lead
+    values = ops.flatten(ops.cast(values, "float64"))
+    size, short = values.shape[0], squeezed(shape)
+    by_rows = short in (lead[: len(short)], (rows.size,)) or shape == lead
+    if not by_rows and name != LOSS and shape == (*lead, rows.classes):
+        values, size, by_rows = ops.transpose(ops.reshape(values, (rows.size, -1))), rows.size, True
     if not by_rows and shape not in rows.cell_shapes:
         raise ValueError(_wrong_shape(name, shape, lead))
-    real = size * rows.real // lead[0]
-    flat = flat[:real]
-    if not real:
-        return flat, flat
+    ones = ops.cast(ops.arange(size) >= 0, "float64")
     if counted is None:
-        weights = ops.cast(ops.arange(real) >= 0, "float64") * (rows.real_rows / real)
-    elif by_rows:
-        weights = ops.cast(ops.count(ops.reshape(counted, (real, -1))), "float64")
-    else:
-        weights = ops.flatten(ops.cast(rows.counted, "float64")) * (rows.real_rows / real)
+        return values, ones if name != LOSS and by_rows else ones * (rows.size / size)
+    if not by_rows:
+        cells = ops.reshape(ones, (rows.size, -1)) * ops.cast(rows.counted, "float64")
+        cells = cells if rows.weights is None else cells * rows.weights[:, None]
+        return values, ops.flatten(cells) * (rows.size / size)
+    counts = weights = ops.cast(ops.count(ops.reshape(counted, (size, -1))), "float64")
+    if rows.weights is not None:
+        weights = ops.sum(ops.reshape(ops.where(counted, rows.weights, 0.0), (size, -1)))
     # A sentence's loss is a mean over its tokens, but its custom score, an exact match say, is its own.
-    if name != LOSS and by_rows:
-        weights = ops.cast(weights > 0, "float64")
-    return flat, weights
+    return values, weights if name == LOSS else weights / ops.clip(counts, 1, math.inf)
 
 
 def _wrong_shape(name: str, shape: Shape, lead: Shape) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from ..distributed import RankError
 from .arrays import NUMPY
 from .averages import LOSS, Averages, Supplied
-from .intake import Table
-from .labels import LabelCheck, LabelError
+from .intake import Check, Table
+from .labels import BatchError
 from .options import Options
 from .pipeline import Outbox, Pipeline
+from .readings import Reading, Readings
 from .report import Report
 from .tallies.base import Tally
 from .tasks import make_plan
@@ -28,67 +29,88 @@ class Ledger:
 
     def __init__(self, options: Options, warn: Callable[[str, str], None]) -> None:
         self._options, self._warn = options, warn
-        self._averages, self._outbox = Averages(), Outbox()
-        self._pipeline: Pipeline | None = None
-        self._width, self._per_pixel = 0, False
+        self._averages, self._outbox = Averages(options.classes), Outbox()
+        self._readings: Readings | None = None
         self._ranks = 1
-        self._failed = False
+        self._failed = self._weighted = False
+        self._own: dict[str, Any] | None = None
+        self._merged: list[dict[str, Any]] = []  # what `_own` is on the ranks whose tallies were added
 
-    def add(self, supplied: Supplied, table: Table | None) -> None:
+    def add(self, supplied: Supplied, table: Table | None, checks: list[Check]) -> None:
         """Take in one batch."""
         ops = supplied.ops
         (sums,) = self._averages.reduce(supplied)
         # Posting delivers the parts of earlier batches that have arrived, which may fail as well.
-        if table is not None and table.label_check is not None:
-            classes = table.layout.width if len(table.targets.shape) == 1 else 2
+        for part, deliver in (*checks, (sums, self._averages.add)):
             with self._contained():
-                self._outbox.post(ops, table.label_check, LabelCheck(self._options, classes).add)
-        with self._contained():
-            self._outbox.post(ops, sums, self._averages.add)
-        if table is not None and table.outputs.shape[0] and not self._failed:
-            pipeline = self._open(table.layout.width, len(table.layout.lead) > 1)
+                self._outbox.post(ops, part, deliver)
+        self._weighted |= supplied.rows.weights is not None
+        if table is not None and not self._failed:
+            layout = table.layout
+            readings = self._open(layout.width, layout.axes, len(layout.lead) > 1)
             with self._contained():
-                pipeline.feed(ops, table.outputs, table.targets)
+                readings.feed(ops, table)
 
     def settle(self) -> None:
         """Wait for the device. After this everything is on the host."""
         with self._contained():
-            if self._pipeline and not self._failed:
-                self._pipeline.flush()
+            if self._readings and not self._failed:
+                self._readings.flush()
         while self._outbox:  # the count and the loss wait behind any part that fails
             with self._contained():
                 self._outbox.drain()
 
+    def identify(self, source: int | None) -> None:
+        """Note this rank's own result, by which a rank that holds the same examples is recognized."""
+        if source is not None:
+            self._own = {"source": source, "metrics": self.report().metrics}
+            self._merged.append(self._own)
+
     def export(self) -> bytes:
+        readings = self._readings
+        listed = list(readings.pipelines) if readings and not self._failed else []
         header = {
             "kind": self._kind,
             "width": self._width,
-            "per_pixel": self._per_pixel,
+            "per_pixel": readings is not None and readings.per_pixel,
+            "readings": listed,
             "failed": self._failed,
+            "weighted": self._weighted,
+            "own": self._own,
         }
-        tallies = self._tallies if self._scored else self._tallies[:1]
-        return pack(header, ((at, part) for at, tally in enumerate(tallies) for part in tally.export()))
+        tallies = enumerate(self._tallies(listed))
+        return pack(header, ((at, part) for at, tally in tallies if tally for part in tally.export()))
 
     def merge(self, message: bytes) -> None:
-        """Add another rank's tallies."""
+        """Add another rank's tallies, unless they repeat those of one before it."""
         header, parts = unpack(message)
         self._ranks += 1
-        width = header["width"]
-        if header["kind"] != self._kind or (width and self._width and width != self._width):
+        width, listed = header["width"], [Reading(*each) for each in header["readings"]]
+        readings = (
+            self._open(width, dict.fromkeys(r.axis for r in listed), header["per_pixel"]) if listed else None
+        )
+        fits = not readings or (readings.width == width and not readings.pipelines.keys().isdisjoint(listed))
+        if header["kind"] != self._kind or not fits:
             raise RankError(
                 f"The ranks disagree about the {self._options.scope!r} pass: rank 0 has {self._kind} with "
                 f"{self._width} outputs, and rank {self._ranks - 1} has {header['kind']} with {width}. "
                 'Give different passes different scopes, or pass ranks="local".'
             )
+        if own := header["own"]:
+            if any(_are_same(own, earlier) for earlier in self._merged):
+                return
+            self._merged.append(own)
         self._failed |= header["failed"]
-        if width:
-            self._open(width, header["per_pixel"])
-        tallies = self._tallies
+        self._weighted |= header["weighted"]
+        if readings:
+            readings.keep(listed)
+        tallies = self._tallies(listed)
         for at, part in parts:
-            tallies[at].add(part)
+            if tally := tallies[at]:
+                tally.add(part)
 
     def report(self) -> Report:
-        report = Report()
+        report, supplied = Report(), Report()
         if not self._averages.count:
             report.metrics["count"] = 0
             report.warnings["empty"] = (
@@ -96,16 +118,19 @@ class Ledger:
                 "called, and that not every target is ignore_index."
             )
             return report
+        self._averages.report(supplied)
         with self._contained():
-            for tally in self._tallies[1:] if self._scored else ():
-                tally.report(report)
+            if self._readings and not self._failed:
+                report = self._readings.report(supplied.metrics.get(LOSS))
         if self._failed:
             report = Report(dict.fromkeys(self._metric_names(), math.nan))
         self._averages.report(report)
         if self._options.task == "tokens" and LOSS in report.metrics:
-            _reconcile_token_loss(report)
+            _reconcile_token_loss(report, weighted=self._weighted)
         report.details |= {"task": self._options.task, "count": self._averages.count, "ranks": self._ranks}
         report.details.setdefault("nonfinite", 0)
+        if self._weighted:
+            report.details["weighted"] = True
         if self._width and self._options.task != "regression":
             report.details["class_count"] = 2 if self._options.task == "binary" else self._width
             if self._options.classes and self._options.task != "tokens":
@@ -114,28 +139,33 @@ class Ledger:
 
     @property
     def _kind(self) -> str:
-        return f"{self._options.call} of {'probabilities' if self._options.probabilities else 'logits'}"
+        outputs = {True: " of probabilities", False: " of logits", None: ""}[self._options.probabilities]
+        return self._options.call + outputs
 
     @property
-    def _scored(self) -> bool:
-        return self._pipeline is not None and not self._failed
+    def _width(self) -> int:
+        return self._readings.width if self._readings else 0
 
-    @property
-    def _tallies(self) -> list[Tally[Any]]:
-        return [self._averages, *(self._pipeline.plan.tallies if self._pipeline else ())]
+    def _tallies(self, readings: list[Reading]) -> list[Tally[Any] | None]:
+        """Number the tallies of some readings, with None for those of a reading that is ruled out here."""
+        tallies: list[Tally[Any] | None] = [self._averages]
+        pipelines = self._readings.pipelines if self._readings else {}
+        for reading in readings:
+            some = pipelines.get(reading, next(iter(pipelines.values()))).plan.tallies
+            tallies += some if reading in pipelines else [None] * len(some)
+        return tallies
 
-    def _open(self, width: int, per_pixel: bool) -> Pipeline:
-        if self._pipeline is None:
-            self._width, self._per_pixel = width, per_pixel
-            self._pipeline = Pipeline(make_plan(self._options, width, per_pixel=per_pixel), self._outbox)
-        return self._pipeline
+    def _open(self, width: int, axes: Collection[int], per_pixel: bool) -> Readings:
+        if self._readings is None:
+            self._readings = Readings(self._options, self._outbox, width, axes, per_pixel=per_pixel)
+        return self._readings
 
     @contextlib.contextmanager
     def _contained(self) -> Iterator[None]:
         """A failure here, such as a GPU with no memory to spare, costs only the pass's metrics."""
         try:
             yield
-        except LabelError:
+        except BatchError:
             raise
         except Exception as error:  # noqa: BLE001
             self._failed = True
@@ -145,25 +175,33 @@ class Ledger:
 
     def _metric_names(self) -> list[str]:
         """Learn from one made-up row which metrics the task has, so that `val.result` keeps its keys."""
-        names = Report()
+        names, width = Report(), self._width
         with contextlib.suppress(Exception):
-            plan = make_plan(self._options, self._width, per_pixel=self._per_pixel)
+            per_pixel = self._readings is not None and self._readings.per_pixel
+            plan = make_plan(self._options, width, probabilities=False, per_pixel=per_pixel)
             exclusive = self._options.task in ("multiclass", "tokens")
             pipeline = Pipeline(plan, Outbox())
-            pipeline.feed(
-                NUMPY, np.zeros((1, self._width)), np.zeros(1 if exclusive else (1, self._width), int)
-            )
+            pipeline.feed(NUMPY, np.zeros((1, width)), np.zeros(1 if exclusive else (1, width), int), None)
             pipeline.flush()
             for tally in plan.tallies:
                 tally.report(names)
         return list(names.metrics)
 
 
-def _reconcile_token_loss(report: Report) -> None:
+def _are_same(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Two ranks hold the same examples if their loaders allow it and all their metrics agree."""
+    ours, theirs = one["metrics"], other["metrics"]
+    if (one["source"], list(ours), ours["count"]) != (other["source"], list(theirs), theirs["count"]):
+        return False
+    return bool(np.allclose(list(ours.values()), list(theirs.values()), rtol=1e-6, atol=0, equal_nan=True))
+
+
+def _reconcile_token_loss(report: Report, *, weighted: bool) -> None:
     loss = report.metrics[LOSS]
     report.metrics.setdefault("perplexity", float(np.exp(loss)))
     own = report.metrics.get("log_loss", loss)
-    if own > loss * _SUSPECT_RATIO and own > loss + _SUSPECT_GAP:
+    # A loss with weights is often divided by the number of tokens, and then says nothing of the shift.
+    if own > loss * _SUSPECT_RATIO and own > loss + _SUSPECT_GAP and not weighted:
         report.warnings["unshifted"] = (
             f"got a loss of {loss:.3g}, but the outputs' cross-entropy on the targets is {own:.3g}. If the "
             "model shifts its labels itself, pass logits[:, :-1] and labels[:, 1:]."

@@ -21,7 +21,7 @@ class Options:
     task: str | None
     scope: str
     step: int | None
-    probabilities: bool
+    probabilities: bool | None  # None where the pass is to find out
     classes: tuple[str, ...] | None
     ignore_index: int | None
     metrics: Functions
@@ -48,14 +48,14 @@ def check_options(
 ) -> Options:
     """Raise for an argument that is wrong by itself; whether it fits the data shows with the first batch."""
     _check_choice("task", task, TASKS)
-    _check_choice("outputs", outputs, ("logits", "probabilities"))
+    _check_choice("outputs", outputs, ("logits", "probabilities", None))
     _check_choice("ranks", ranks, ("all", "local"))
     _check_name("scope", scope)
     options = Options(
         task=task,
         scope=scope.rstrip("/"),
         step=_whole_number("step", step),
-        probabilities=outputs == "probabilities",
+        probabilities=None if outputs is None else outputs == "probabilities",
         classes=_class_names(task, classes),
         ignore_index=_whole_number("ignore_index", ignore_index),
         metrics=_functions("metrics", metrics),

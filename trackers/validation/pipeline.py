@@ -53,15 +53,16 @@ class Pipeline:
 
     def __init__(self, plan: Plan, outbox: Outbox) -> None:
         self.plan, self._outbox = plan, outbox
-        self._gathered: list[tuple[Array, Array]] = []
+        self._gathered: list[list[Array]] = []
         self._rows = 0
-        self._kind: tuple[Ops, str, str] | None = None
+        self._kind: tuple[Ops, bool, str, str] | None = None
 
-    def feed(self, ops: Ops, outputs: Array, targets: Array) -> None:
-        """Take rows of outputs and their targets. The caller may change both afterwards."""
-        kind = (ops, ops.dtype(outputs), ops.dtype(targets))
+    def feed(self, ops: Ops, outputs: Array, targets: Array, weights: Array | None) -> None:
+        """Take rows of outputs, with their targets and any weights. The caller may change them afterwards."""
+        columns = [outputs, targets] if weights is None else [outputs, targets, weights]
+        kind = (ops, weights is None, ops.dtype(outputs), ops.dtype(targets))
         if self._kind and kind != self._kind:
-            self._reduce_gathered(everything=ops is not self._kind[0])
+            self._reduce_gathered(everything=kind[:2] != self._kind[:2])
         self._kind = kind
         rows, width = outputs.shape
         at_once = max(
@@ -70,9 +71,9 @@ class Pipeline:
         if 2 * rows >= at_once:
             step = math.ceil(rows / math.ceil(rows / at_once))
             for start in range(0, rows, step):
-                self._reduce(ops, outputs[start : start + step], targets[start : start + step])
+                self._reduce(ops, *(column[start : start + step] for column in columns))
             return
-        self._gathered.append((ops.copy(outputs), ops.copy(targets)))
+        self._gathered.append([ops.copy(column) for column in columns])
         self._rows += rows
         if self._rows >= at_once or len(self._gathered) >= _MOST_BATCHES:
             self._reduce_gathered(everything=False)
@@ -92,8 +93,8 @@ class Pipeline:
             for part in tally.flush():
                 self._outbox.post(ops, part, tally.add)
 
-    def _reduce(self, ops: Ops, outputs: Array, targets: Array) -> None:
-        chunk = self.plan.prepare(ops, outputs, targets)
+    def _reduce(self, ops: Ops, outputs: Array, targets: Array, weights: Array | None = None) -> None:
+        chunk = self.plan.prepare(ops, outputs, targets, weights)
         for tally in self.plan.tallies:
             for part in tally.reduce(chunk):
                 self._outbox.post(ops, part, tally.add)

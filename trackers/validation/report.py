@@ -1,6 +1,7 @@
 """What a finished pass found. The tallies fill it in, and it is the same on every rank."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,14 @@ class Report:
     per_class: dict[str, NDArray[Any]] = field(default_factory=dict)  # columns with a row for every class
     matrix: SparseMatrix | None = None
     warnings: dict[str, str] = field(default_factory=dict)  # by the key under which each is given once
+
+    def add_custom(self, name: str, values: NDArray[Any], classes: Sequence[str] | None) -> None:
+        """Add a metric of the user's, in the place of any of that name, or one for each class."""
+        if values.size == 1:
+            self.metrics[name] = float(values.item())
+            self.error_bounds.pop(name, None)
+            return
+        self.metrics |= per_class_series(name, values.tolist(), classes)
 
     def withdraw(self, broken: int) -> None:
         """Make all that was found so far void, since that many examples had outputs that are no numbers."""
@@ -72,6 +81,13 @@ class Report:
         return report
 
 
-def largest(counts: NDArray[np.int64], limit: int) -> NDArray[np.intp]:
+def per_class_series(name: str, values: Sequence[float], classes: Sequence[str] | None) -> dict[str, float]:
+    """Name a metric's value for each class, by the classes' names if those tell them apart."""
+    named = classes is not None and len(set(classes)) == len(values)
+    labels = classes if classes is not None and named else range(len(values))
+    return {f"{name}/{label}": float(value) for label, value in zip(labels, values, strict=False)}
+
+
+def largest(counts: NDArray[Any], limit: int) -> NDArray[np.intp]:
     """Give the indices of the largest counts, largest first, and the earlier of two equal ones first."""
     return np.argsort(-counts, kind="stable")[:limit]

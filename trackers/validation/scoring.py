@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from .arrays import Array, Ops
 from .labels import IGNORED
 
 TOP = 5
+
+_FAR_BELOW = -1e30  # stands in for a masked logit where infinity would give NaN
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,25 @@ class Scored:
     confidence: Array  # the probability that was given to `came_true`
     came_true: Array
     scores: Array | None  # (rows, width): what each class ranks the rows by
+    weights: Array | None  # one a row
 
-    @property
+    @cached_property
     def counted(self) -> Array:
         return self.labels != IGNORED
+
+    @cached_property
+    def amounts(self) -> Array | None:
+        """Each prediction's weight, in a row, with 0 for those that do not count. None with no weights."""
+        if self.weights is None:
+            return None
+        weights = self.weights if self.exclusive else self.weights[:, None]
+        return self.ops.flatten(self.ops.cast(self.counted, "float64") * weights)
+
+    def weighted(self, values: Array) -> Array:
+        """Give a value for each prediction, in a row, times its weight."""
+        ops = self.ops
+        values = ops.flatten(ops.where(self.counted, ops.cast(values, "float64"), 0.0))
+        return values if self.amounts is None else values * self.amounts
 
     @property
     def exclusive(self) -> bool:
@@ -36,7 +54,14 @@ class Scored:
 
 
 def score_classes(
-    ops: Ops, outputs: Array, labels: Array, *, probabilities: bool, ranked: bool, clipped: bool
+    ops: Ops,
+    outputs: Array,
+    labels: Array,
+    weights: Array | None,
+    *,
+    probabilities: bool,
+    ranked: bool,
+    clipped: bool,
 ) -> Scored:
     """Score rows of which each has one class. Unless `ranked`, the wide arrays stay in float32."""
     precise = ops.dtype(outputs) == "float64"
@@ -47,6 +72,10 @@ def score_classes(
     if probabilities:
         witness, scores = ops.sum(values), values
         log_loss, confidence = -ops.log(own), ops.cast(largest, "float64")
+    elif ranked:
+        scores, log_confidence = _rank_classes(ops, values, predicted, largest)
+        witness, confidence = largest + log_confidence, ops.exp(log_confidence)
+        log_loss = (largest - own) - log_confidence
     else:
         scores = ops.softmax(values)
         witness = confidence = ops.cast(ops.pick(scores, predicted), "float64")
@@ -65,10 +94,27 @@ def score_classes(
         confidence=confidence,
         came_true=predicted == labels,
         scores=scores if ranked else None,
+        weights=weights,
     )
 
 
-def score_labels(ops: Ops, outputs: Array, labels: Array, *, probabilities: bool, ranked: bool) -> Scored:
+def _rank_classes(ops: Ops, logits: Array, predicted: Array, largest: Array) -> tuple[Array, Array]:
+    """Give scores in the order of the softmax, which never round to a tie, and the top class's log of it.
+
+    A score is the log-probability up to one half, and from there goes on as the log-odds.
+    """
+    is_top = ops.arange(logits.shape[1])[None, :] == predicted[:, None]
+    others = ops.where(~is_top, logits, -math.inf)
+    second = ops.clip(ops.max(others), _FAR_BELOW, math.inf)
+    log_odds = (largest - second) - ops.log(ops.sum(ops.exp(others - second[:, None])))
+    log_top = -ops.log(1 + ops.exp(-log_odds))
+    top = ops.where(log_odds > 0, log_odds - math.log(2), log_top)
+    return ops.where(is_top, top[:, None], (others - largest[:, None]) + log_top[:, None]), log_top
+
+
+def score_labels(
+    ops: Ops, outputs: Array, labels: Array, weights: Array | None, *, probabilities: bool, ranked: bool
+) -> Scored:
     """Score cells of which each is a yes-or-no question of its own."""
     values = ops.cast(outputs, "float64")
     positive = labels == 1
@@ -89,6 +135,7 @@ def score_labels(ops: Ops, outputs: Array, labels: Array, *, probabilities: bool
         confidence=confidence,
         came_true=positive,
         scores=values if ranked else None,  # logits keep apart what a saturated sigmoid would tie
+        weights=weights,
     )
 
 

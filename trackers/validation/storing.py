@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from ..recorder import Recorder
 
 
-def store(recorder: "Recorder", options: Options, report: Report) -> None:
-    scope = options.scope
+def store(recorder: "Recorder", options: Options, report: Report, scope: str) -> None:
     if not report.metrics["count"]:
         # No point, which would draw as a real result; but findings should know that the pass took place.
         recorder.record("evidence", "empty_validation", {"validation": scope}, step=options.step)

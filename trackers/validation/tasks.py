@@ -19,19 +19,28 @@ from .tallies.soundness import Soundness
 
 @dataclass(frozen=True)
 class Plan:
-    """`prepare` makes of (outputs, targets) the chunk that each of the `tallies` reduces."""
+    """`prepare` makes of (outputs, targets, weights) the chunk that each of the `tallies` reduces."""
 
-    prepare: Callable[[Ops, Array, Array], Any]
+    prepare: Callable[[Ops, Array, Array, Array | None], Any]
     tallies: Sequence[Tally[Any]]
     bulk: int = 4  # the working memory that an output takes, against a lone float32
 
+    def has_unlike_probabilities(self) -> bool:
+        """Whether any output that has reached the host so far is no probability."""
+        return any(isinstance(tally, Soundness) and tally.unlike for tally in self.tallies)
 
-def make_plan(options: Options, width: int, *, per_pixel: bool) -> Plan:
+    def has_only_probabilities(self) -> bool:
+        return any(isinstance(tally, Soundness) and tally.all_alike for tally in self.tallies)
+
+
+def make_plan(options: Options, width: int, *, probabilities: bool, per_pixel: bool) -> Plan:
     """Set up the tallies for outputs with `width` numbers a row."""
-    task, probabilities = options.task, options.probabilities
+    task = options.task
     if task == "regression":
         return Plan(Paired, [Errors(width)])
-    soundness = Soundness(probabilities=probabilities)
+    soundness = Soundness(
+        probabilities=probabilities, checked=probabilities or options.probabilities is not None
+    )
     if task == "tokens":
         prepare = partial(score_classes, probabilities=probabilities, ranked=False, clipped=False)
         return Plan(
@@ -43,7 +52,14 @@ def make_plan(options: Options, width: int, *, per_pixel: bool) -> Plan:
     if task == "multilabel":
         tallies = [ExactMatch(), LabelConfusion(width, per_pixel=per_pixel)]
     else:
-        tallies = [Confusion(2 if binary else width, binary=binary, per_pixel=per_pixel)]
+        tallies = [
+            Confusion(
+                2 if binary else width,
+                None if binary else options.ignore_index,
+                binary=binary,
+                per_pixel=per_pixel,
+            )
+        ]
     if task == "multiclass":
         prepare = partial(score_classes, probabilities=probabilities, ranked=ranked, clipped=True)
         tallies += [Mean("top5_accuracy", in_top)] if width > TOP else []

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from ..distributed import Meeting, Peers
+from ..distributed import Iteration, Meeting, Peers
 from .arrays import NUMPY
 from .averages import LOSS
+from .criteria import Criteria
 from .intake import Intake
 from .ledger import Ledger
 from .matrix import Counts, SparseMatrix, for_user
@@ -33,7 +34,7 @@ class Validation:
         *,
         scope: str = "val",
         step: int | None = None,
-        outputs: str = "logits",
+        outputs: str | None = None,
         classes: Sequence[Any] | None = None,
         ignore_index: int | None = -100,
         metrics: Mapping[str, Callable[..., Any]] | None = None,
@@ -55,7 +56,10 @@ class Validation:
             ranks=ranks,
         )
         self._recorder, self._peers = recorder, peers
-        self._intake = Intake(self._options, loader, self._warn)
+        self._intake = Intake(self._options, loader, self._iteration, self._warn)
+        self._criteria = Criteria(lambda: self._in_job)
+        self._in_job = loader is not None
+        self._step = 0
         self._ledger: Ledger | None = None
         self._meeting: Meeting | None = None
         self._probe_modes = probe_modes
@@ -67,21 +71,34 @@ class Validation:
     def __enter__(self) -> Self:
         if self._state != "new":
             raise RuntimeError("A validation is one pass. Call run.validation() again for the next.")
-        if self._peers and self._options.collective:
-            self._meeting = self._peers.meet(self._options.scope)
+        if self._peers and self._peers.job:
+            self._in_job, self._step = True, self._recorder.step
+            self._peers.loaders.follow()
+            self._intake.begin()
+            if self._options.collective:
+                self._meeting = self._peers.meet(self._options.scope)
         self._state, self._ledger = "open", Ledger(self._options, self._warn)
         self._paused.enter_context(self._recorder.paused())
+        self._paused.enter_context(self._criteria.listening())
         if self._probe_modes:  # one forward pass shows whether a layer was left in training mode
             self._paused.enter_context(self._until_first_batch).callback(
                 self._probe_modes(self._options.scope)
             )
         return self
 
-    def update(self, outputs: Any = None, targets: Any = None, loss: Any = None, count: Any = None) -> None:
-        """Add one batch of PyTorch, TensorFlow or NumPy arrays, with classes on the last axis.
+    def update(
+        self,
+        outputs: Any = None,
+        targets: Any = None,
+        loss: Any = None,
+        count: Any = None,
+        weights: Any = None,
+    ) -> None:
+        """Add one batch of PyTorch, TensorFlow or NumPy arrays, with classes on the last or second axis.
 
         `targets` are labels or one-hot. `loss` is the batch's mean, or one value an example. `count` says
-        how many examples or tokens a mean loss covers, where no targets do.
+        how many examples or tokens a mean loss covers, or the sum of their weights. `weights` has one for
+        each example, token or pixel, as scikit-learn's `sample_weight`.
         """
         ledger = self._ledger
         if ledger is None:
@@ -90,11 +107,11 @@ class Validation:
                 f"update() was called {when}. Call it inside `with run.validation(...) as val:`."
             )
         self._until_first_batch.close()
-        supplied = {} if loss is None else {LOSS: loss}
+        supplied, calls = ({}, []) if loss is None else ({LOSS: loss}, self._criteria.take())
         if outputs is not None:
             supplied |= {name: metric(outputs, targets) for name, metric in self._options.metrics.items()}
         with self._lock, np.errstate(all="ignore"):
-            if batch := self._intake.read(outputs, targets, supplied, count):
+            if batch := self._intake.read(outputs, targets, supplied, count, weights, calls):
                 ledger.add(*batch)
 
     def __exit__(
@@ -114,7 +131,7 @@ class Validation:
             for key, message in report.warnings.items():
                 self._warn(key, message)
             with self._recorder.guard("recording a validation pass"):
-                store(self._recorder, self._options, report)
+                store(self._recorder, self._options, report, self._stored_scope(report))
 
     def abandon(self) -> None:
         """End an open pass without a result, for a callback that will never see the end of it."""
@@ -155,31 +172,49 @@ class Validation:
             if self._meeting:
                 self._meeting.leave(f"{type(error).__name__}: {error}")
             raise
-        if self._intake.padding.overrun:
-            self._warn(
-                "overrun", "got more examples than its loader has. Pass the loader that the pass reads."
-            )
-        if self._meeting and (report := _combine(self._meeting, ledger)):
-            return report
+        if self._meeting:
+            ledger.identify(self._intake.padding.source)
+            if report := _combine(self._meeting, ledger):
+                return report
+        report = ledger.report()
         if self._meeting and self._peers and self._peers.rank:
             self._warn(
                 "late", "covers this rank's examples only: rank 0 ended it before this rank called start()."
             )
-        elif self._options.collective and (shards := self._intake.padding.shards) > 1:
-            self._warn(
-                "one-shard",
-                f"covers one of the loader's {shards} shards, since no other rank took part. Call start() "
-                "and validate on every rank, or use a loader over the whole set.",
+        elif self._options.collective and (shard := self._intake.padding.shard):
+            report.details["partial"] = (
+                f"covers one of the loader's {shard.shards} shards, since no other rank took part. For the "
+                "whole set, call start() and validate on every rank, or use a loader that is not split."
             )
-        return ledger.report()
+        elif self._options.collective and not self._meeting and self._peers and (job := self._peers.job):
+            report.details["partial"] = (
+                f"covers the examples of one of {job.size} ranks, which have no torch.distributed process "
+                'group to reach each other by. If this rank reads the whole set, pass ranks="local".'
+            )
+        return report
+
+    def _stored_scope(self, report: Report) -> str:
+        """One rank's result must not pass for the whole set's."""
+        scope = self._options.scope
+        if why := report.details.pop("partial", None):
+            first, slash, rest = scope.partition("/")
+            scope = f"{first}_rank{self._peers.rank if self._peers else 0}{slash}{rest}"
+            self._warn("partial", f"is stored as {scope!r}: it {why}")
+        return scope
+
+    def _iteration(self) -> Iteration | None:
+        """The loader that feeds this pass: the last to be started, if no training step has come since."""
+        latest = self._peers.loaders.latest if self._peers else None
+        return latest if latest and latest.step >= self._step else None
 
     def _apply_confusion_metrics(self, report: Report) -> None:
         matrix = report.matrix
         for name, metric in self._options.confusion_metrics.items() if report.metrics["count"] else ():
-            report.error_bounds.pop(name, None)
             if matrix is not None and matrix.complete:
-                report.metrics[name] = _one_number(name, metric(for_user(matrix)))
+                values = _numbers(name, metric(for_user(matrix)), matrix.shape[0])
+                report.add_custom(name, values, self._options.classes)
                 continue
+            report.error_bounds.pop(name, None)
             report.metrics[name] = math.nan
             if matrix is not None:
                 report.warnings["cells"] = (
@@ -207,7 +242,11 @@ def _combine(meeting: Meeting, ledger: Ledger) -> Report | None:
     return whole[0] if whole else Report.from_rank_zero(answer)
 
 
-def _one_number(name: str, value: Any) -> float:
+def _numbers(name: str, value: Any, classes: int) -> Any:
     with contextlib.suppress(TypeError, ValueError):
-        return float(NUMPY.adopt(value).item())
-    raise TypeError(f"confusion_metrics[{name!r}] must return one number, but returned {value!r:.80}.")
+        if (values := NUMPY.adopt(value)).size == 1 or values.shape == (classes,):
+            return values
+    raise TypeError(
+        f"confusion_metrics[{name!r}] must return one number, or one for each class, but returned "
+        f"{value!r:.80}."
+    )

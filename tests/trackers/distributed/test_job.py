@@ -54,7 +54,7 @@ def test_a_rank_with_no_way_to_the_others_stores_nothing_and_says_what_it_covers
             val.update(np.zeros(3), np.ones(3))
         assert run.id
     assert val.result["mae"] == 1 and not db_path.exists()
-    assert "covers its own examples only" in caplog.text and "not the stored run's" in caplog.text
+    assert "covers the examples of one of 3 ranks" in caplog.text and "not the stored run's" in caplog.text
 
 
 def test_separate_ranks_each_store_a_run(launch):

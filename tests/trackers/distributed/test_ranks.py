@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import confusion_matrix
 from support.nvml import stub_environment
 from support.validating import assert_matches, make_set, oracle
@@ -86,6 +87,33 @@ def test_the_samplers_padding_is_left_out(job):
     expected = oracle("multiclass", OUTPUTS[:101], TARGETS[:101])
     for result in job.padded_shards:
         assert_matches(result, expected | {"loss": expected["log_loss"]}, 1e-6)
+
+
+@pytest.fixture(scope="module")
+def loaders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loaders")
+    program = PROGRAM.with_name("loaders_program.py")
+    subprocess.run(torchrun(program, folder), env=prepare(folder), check=True, timeout=500)
+    return seen_in(folder)
+
+
+def test_each_example_counts_once_however_a_loader_fills_the_ranks(loaders):
+    expected = oracle("multiclass", OUTPUTS[:21], TARGETS[:21])
+    expected["loss"] = expected["log_loss"]
+    for results in loaders.whole:
+        assert results == {name: pytest.approx(expected) for name in results}
+    assert (loaders.warnings, loaders.unpatched) == ([[], []], [True, True])
+
+
+def test_repeats_are_taken_out_of_a_class_weighted_mean(loaders):
+    criterion = torch.nn.CrossEntropyLoss(weight=torch.tensor([0.2, 1, 5]), label_smoothing=0.1)
+    loss = criterion(torch.from_numpy(OUTPUTS[:21]), torch.from_numpy(TARGETS[:21])).item()
+    assert [(each["loss"], each["count"]) for each in loaders.weighted[0]] == [(pytest.approx(loss), 21)] * 3
+
+
+def test_a_shard_that_no_other_rank_adds_to_is_not_stored_as_the_whole_set(loaders):
+    summary = loaders.db.runs("lone_shard")[0].summary()
+    assert summary["val_rank0/count"].last == 11 and "val/accuracy" not in summary
 
 
 def test_each_rank_shows_its_own_gpu(job):

@@ -2,8 +2,8 @@ import keras
 import tensorflow as tf
 from keras import layers
 
+from gradwatch.trackers.patches import patch
 from gradwatch.trackers.tensorflow.names import named_variables, paths_without_model
-from gradwatch.trackers.tensorflow.patches import patch
 
 
 def paths(model):

@@ -45,7 +45,7 @@ def test_a_wrong_argument_is_named(task, options, error, says):
         ),
         ("multiclass", (Z((32, 1)), Z(32)), ValueError, "(batch, classes), but got (32, 1)"),
         ("multiclass", (Z((32, 5)), Z(31)), ValueError, "needs targets shaped (32,)"),
-        ("multiclass", (Z((2, 3, 8, 8)), Z((2, 8, 8))), ValueError, "movedim(1, -1)"),
+        ("multiclass", (Z((2, 3, 8, 8)), Z((2, 8, 7))), ValueError, "(2, 3, 8) or (2, 8, 8)"),
         ("binary", (Z((32, 2)), Z(32)), ValueError, 'use validation("multiclass")'),
         ("regression", (Z((32, 3)), Z((32, 1))), ValueError, "broadcasting"),
         ("regression", (Z((1, 32)), Z((32, 1))), ValueError, "broadcasting"),
@@ -72,7 +72,10 @@ def test_a_wrong_argument_is_named(task, options, error, says):
         ("binary", (Z(4), Z(4), Z((4, 4))), ValueError, "but is shaped (4, 4)"),
         (None, (None, None, "0.3", 1), TypeError, "loss must be a tensor or array of numbers, but got str"),
         (None, (None, None, 0.3, -1), ValueError, "count must be"),
-        (None, (None, None, 0.3, 2.5), ValueError, "count must be"),
+        (None, (None, None, 0.3, np.inf), ValueError, "count must be"),
+        ("binary", (Z(4), Z(4), None, None, Z(3)), ValueError, "weights must have one value an example"),
+        ("binary", (Z(2), Z(2), None, None, [1, -1]), ValueError, "weights must be finite and 0 or more"),
+        ("regression", (Z(2), Z(2), None, None, [1, np.nan]), ValueError, "weights must be finite"),
     ],
 )
 def test_a_wrong_batch_raises_at_once_and_adds_nothing(task, arguments, error, says):
@@ -98,16 +101,16 @@ def test_a_custom_metric_must_give_one_value_an_example(task, metric, says):
         validate(task, Z((8, 1)), Z(8), metrics={"gap": metric})
 
 
-def test_a_confusion_metric_must_give_one_number():
+def test_a_confusion_metric_must_give_one_number_or_one_for_each_class():
     with pytest.raises(TypeError, match=r"confusion_metrics\['recalls'\] must return one number"):
-        validate("binary", *make_set("binary"), confusion_metrics={"recalls": np.diag})
+        validate("binary", *make_set("binary"), confusion_metrics={"recalls": np.ravel})
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "multilabel", "tokens"])
-def test_probabilities_taken_for_logits_warn(task):
+def test_probabilities_said_to_be_logits_warn(task):
     logits, targets = make_set(task)
     chances = softmax(logits, axis=1) if task in ("multiclass", "tokens") else expit(logits)
-    (warning,) = validate(task, chances, targets).said
+    (warning,) = validate(task, chances, targets, outputs="logits").said
     assert 'pass outputs="probabilities"' in warning
 
 

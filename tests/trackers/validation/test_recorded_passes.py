@@ -132,5 +132,5 @@ def test_a_disabled_run_still_computes(db_path):
 def test_a_warning_is_given_once_for_a_run(caplog):
     with gradwatch.start() as run:
         for _ in range(3):
-            one_pass(run, "binary", (np.array([0.2, 0.9]), np.array([0, 1])))
+            one_pass(run, "binary", (np.array([0.2, 0.9]), np.array([0, 1])), outputs="logits")
     assert caplog.text.count("look like probabilities") == 1

@@ -60,6 +60,10 @@ class Ops(ABC):
         """Swap the axes, and lay the new rows out contiguously."""
 
     @abstractmethod
+    def channels_last(self, array: Array) -> Array:
+        """Move the axis after the batch's to the end."""
+
+    @abstractmethod
     def concatenate(self, arrays: Sequence[Array]) -> Array: ...
 
     @abstractmethod

@@ -48,6 +48,9 @@ class NumpyOps(Ops):
     def transpose(self, matrix: Array) -> Array:
         return np.ascontiguousarray(matrix.T)
 
+    def channels_last(self, array: Array) -> Array:
+        return np.moveaxis(array, 1, -1)
+
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return np.concatenate(arrays)
 

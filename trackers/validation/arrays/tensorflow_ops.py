@@ -36,6 +36,9 @@ class TensorFlowOps(Ops):
     def transpose(self, matrix: Array) -> Array:
         return tf.transpose(matrix)
 
+    def channels_last(self, array: Array) -> Array:
+        return tf.transpose(array, [0, *range(2, len(array.shape)), 1])
+
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return tf.concat(arrays, 0)
 

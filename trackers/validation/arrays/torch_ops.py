@@ -62,6 +62,9 @@ class TorchOps(Ops):
     def transpose(self, matrix: Array) -> Array:
         return matrix.T.contiguous()
 
+    def channels_last(self, array: Array) -> Array:
+        return array.movedim(1, -1)
+
     def concatenate(self, arrays: Sequence[Array]) -> Array:
         return torch.cat(list(arrays))
 

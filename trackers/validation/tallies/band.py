@@ -37,7 +37,7 @@ class Band:
     """From knot `i - 1` up to, but without, knot `i`, between `low[i]` and `high[i]` values are as small."""
 
     knots: Floats
-    low: Floats  # one longer than `knots`; whole numbers
+    low: Floats  # one longer than `knots`; whole numbers, or sums of sample weights
     high: Floats
 
     @classmethod
@@ -50,9 +50,16 @@ class Band:
         low = np.concatenate([[0.0], ranks])
         return cls(values, low, np.concatenate([ranks - 1, low[-1:]]))
 
+    @classmethod
+    def of_weighted(cls, values: Floats, weights: Floats) -> "Band":
+        """Keep all of some values, each of which counts for its weight."""
+        order = values.argsort()
+        totals = np.concatenate([[0.0], np.cumsum(weights[order])])
+        return cls(values[order], totals, totals)
+
     @property
-    def count(self) -> int:
-        return int(self.low[-1])
+    def count(self) -> float:
+        return float(self.low[-1])
 
     def __add__(self, other: "Band") -> "Band":
         knots, mine, theirs = align(self, other)

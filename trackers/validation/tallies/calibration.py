@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..arrays import Part
+from ..matrix import whole_if_possible
 from ..report import Report
 from ..scoring import Scored
 from .base import SumTally
@@ -20,11 +21,10 @@ class Calibration(SumTally[Scored]):
         counted = ops.flatten(chunk.counted)
         confidence = ops.where(counted, ops.flatten(chunk.confidence), 0.0)
         bins = ops.where(counted, ops.cast(ops.clip(confidence * BINS, 0, BINS - 1), "int64"), BINS)
-        came_true = ops.cast(ops.flatten(chunk.came_true), "float64")
         yield {
-            "count": ops.bincount(bins, BINS + 1)[:BINS],
-            "confidence": ops.bincount(bins, BINS + 1, confidence)[:BINS],
-            "came_true": ops.bincount(bins, BINS + 1, came_true)[:BINS],
+            "count": ops.bincount(bins, BINS + 1, chunk.amounts)[:BINS],
+            "confidence": ops.bincount(bins, BINS + 1, chunk.weighted(chunk.confidence))[:BINS],
+            "came_true": ops.bincount(bins, BINS + 1, chunk.weighted(chunk.came_true))[:BINS],
         }
 
     def report(self, report: Report) -> None:
@@ -36,5 +36,5 @@ class Calibration(SumTally[Scored]):
         report.details["calibration"] = {
             "confidence": (confidence / count).tolist(),
             "accuracy": (came_true / count).tolist(),
-            "count": count.astype(np.int64).tolist(),
+            "count": whole_if_possible(count).tolist(),
         }

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import HostPart, Part
-from ..matrix import DENSE_CLASSES, Counts, SparseMatrix
+from ..matrix import DENSE_CLASSES, Counts, SparseMatrix, whole_if_possible
 from ..report import Report, largest
 from ..scoring import Scored
 from .base import SumTally, Tally
@@ -20,18 +20,23 @@ _MOST_WAITING = 1 << 15
 class Confusion(Tally[Scored]):
     """For one class a row, binary included. Keeps the cells that occur, by `true * classes + predicted`."""
 
-    def __init__(self, classes: int, *, binary: bool, per_pixel: bool) -> None:
+    def __init__(self, classes: int, ignored: int | None, *, binary: bool, per_pixel: bool) -> None:
+        self._ignored = ignored if ignored is not None and 0 <= ignored < classes else None
         self._classes, self._binary, self._per_pixel = classes, binary, per_pixel
-        self._cells = self._counts = np.zeros(0, np.int64)
+        self._cells: Counts = np.zeros(0, np.int64)
+        self._counts: Counts = np.zeros(0)
         self._waiting: list[tuple[Counts, Counts]] = []
         self._waiting_cells = 0
         # Of mistakes whose cells were dropped, by true and by predicted class: the metrics stay exact.
-        self._dropped = np.zeros((2, classes), np.int64)
+        self._dropped = np.zeros((2, classes))
 
     def reduce(self, chunk: Scored) -> Iterator[Part]:
         ops, size = chunk.ops, self._classes**2
         cells = ops.flatten(ops.where(chunk.counted, chunk.labels * self._classes + chunk.predicted, size))
-        yield {"dense": ops.bincount(cells, size + 1)} if size <= cells.shape[0] else {"cells": cells}
+        if size <= cells.shape[0]:
+            yield {"dense": ops.bincount(cells, size + 1, chunk.amounts)}
+        else:
+            yield {"cells": cells} if chunk.amounts is None else {"cells": cells, "counts": chunk.amounts}
 
     def add(self, part: HostPart) -> None:
         if "dense" in part:
@@ -55,14 +60,17 @@ class Confusion(Tally[Scored]):
         self._settle()
         rows, columns = np.divmod(self._cells, self._classes)
         shape = (self._classes, self._classes)
-        report.matrix = SparseMatrix(shape, rows, columns, self._counts, complete=not self._dropped.any())
+        counts, dropped = whole_if_possible(self._counts), whole_if_possible(self._dropped)
+        report.matrix = SparseMatrix(shape, rows, columns, counts, complete=not dropped.any())
         right = report.matrix.diagonal()
-        true, predicted = report.matrix.sum(1) + self._dropped[0], report.matrix.sum(0) + self._dropped[1]
+        true, predicted = report.matrix.sum(1) + dropped[0], report.matrix.sum(0) + dropped[1]
         figures = _per_class(right, true, predicted)
+        if self._ignored is not None:  # predicting it is a mistake of the true class, and it has no figures
+            figures["iou"][self._ignored] = np.nan
         report.per_class |= figures
         report.details["majority_share"] = float(true.max() / true.sum())
         report.metrics["accuracy"] = float(right.sum() / true.sum())
-        chosen = [1] if self._binary else np.flatnonzero(true + predicted)
+        chosen = [1] if self._binary else np.flatnonzero(figures["iou"] >= 0)
         _report_means(report, figures, chosen, per_pixel=self._per_pixel)
         report.metrics["mcc"] = _matthews(right.tolist(), true.tolist(), predicted.tolist())
 
@@ -70,7 +78,7 @@ class Confusion(Tally[Scored]):
         cells, counts = map(np.concatenate, zip((self._cells, self._counts), *self._waiting, strict=True))
         self._waiting, self._waiting_cells = [], 0
         self._cells, places = np.unique(cells, return_inverse=True)
-        self._counts = np.bincount(places, counts, len(self._cells)).astype(np.int64)
+        self._counts = np.bincount(places, counts, len(self._cells))
         if self._classes > DENSE_CLASSES and len(self._cells) > _MOST_CELLS + self._classes:
             self._drop_rarest()
 
@@ -93,10 +101,11 @@ class LabelConfusion(SumTally[Scored]):
     def reduce(self, chunk: Scored) -> Iterator[Part]:
         ops, size = chunk.ops, 4 * self._labels
         cells = 4 * ops.arange(self._labels)[None, :] + 2 * chunk.labels + chunk.predicted
-        yield {"cells": ops.bincount(ops.flatten(ops.where(chunk.counted, cells, size)), size + 1)[:size]}
+        cells = ops.flatten(ops.where(chunk.counted, cells, size))
+        yield {"cells": ops.bincount(cells, size + 1, chunk.amounts)[:size]}
 
     def report(self, report: Report) -> None:
-        cells = self.sums["cells"].astype(np.int64).reshape(self._labels, 4)
+        cells = whole_if_possible(self.sums["cells"]).reshape(self._labels, 4)
         rows, columns = np.nonzero(cells)
         report.matrix = SparseMatrix((self._labels, 2, 2), rows, columns, cells[rows, columns])
         rejected, false_alarms, missed, right = cells.T
@@ -116,9 +125,9 @@ def _per_class(right: Counts, true: Counts, predicted: Counts) -> dict[str, NDAr
     """A ratio with nothing to divide by is 0, as in scikit-learn. Only an absent class's IoU is NaN."""
     return {
         "support": true,
-        "precision": right / np.maximum(predicted, 1),
-        "recall": right / np.maximum(true, 1),
-        "f1": 2 * right / np.maximum(true + predicted, 1),
+        "precision": right / np.where(predicted, predicted, 1),
+        "recall": right / np.where(true, true, 1),
+        "f1": 2 * right / np.where(true + predicted, true + predicted, 1),
         "iou": right / (true + predicted - right),
     }
 
@@ -128,9 +137,9 @@ def _report_means(report: Report, figures: dict[str, NDArray[Any]], chosen: Any,
         report.metrics[name] = float(np.nansum(figures[name][chosen]) / max(len(chosen), 1))
 
 
-def _matthews(right: list[int], true: list[int], predicted: list[int]) -> float:
+def _matthews(right: list[float], true: list[float], predicted: list[float]) -> float:
     """In Python's integers: with billions of pixels the squares overflow int64, and floats would cancel."""
     count = sum(true)
     covariance = sum(right) * count - sum(a * b for a, b in zip(true, predicted, strict=True))
-    spread = (count**2 - sum(a * a for a in true)) * (count**2 - sum(b * b for b in predicted))
-    return covariance / math.sqrt(spread) if spread else 0.0
+    spread = math.prod(sum(counts) ** 2 - sum(a * a for a in counts) for counts in (true, predicted))
+    return covariance / math.sqrt(spread) if spread > 0 else 0.0

@@ -25,7 +25,9 @@ class Estimate:
 class Curve:
     """True and false positives at each threshold, from the strictest on. Needs at least one positive."""
 
-    def __init__(self, positives: Band, negatives: Band) -> None:
+    def __init__(self, positives: Band, negatives: Band, least: float = 1) -> None:
+        """`least` is the smallest amount that one example can count for."""
+        self._least = least
         _, ours, theirs = align(positives, negatives)
         self._true_low, self._true_high = positives.low[ours], positives.high[ours]
         self._false_low, self._false_high = negatives.low[theirs], negatives.high[theirs]
@@ -49,7 +51,9 @@ class Curve:
             np.searchsorted(self._true_high, counts[1:]),
             np.searchsorted(self._true_low, counts[1:]),
         )
-        worst = _precision(np.maximum(self._true_low[early], counts[:-1] + 1), self._false_high[late])
+        worst = _precision(
+            np.maximum(self._true_low[early], counts[:-1] + self._least), self._false_high[late]
+        )
         best = _precision(self._true_high[late], self._false_low[early])
         sizes, total = np.diff(counts), counts[-1]
         return Estimate.between(
@@ -70,7 +74,7 @@ def _area(true: Floats, false: Floats) -> float:
 
 
 def _precision(true: Floats, false: Floats) -> Floats:
-    return true / np.maximum(true + false, 0.5)
+    return true / np.where(true + false, true + false, 1)
 
 
 def _spread(x: Floats, y: Floats) -> tuple[list[float], list[float]]:

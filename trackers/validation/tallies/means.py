@@ -18,9 +18,8 @@ class Mean(SumTally[Scored]):
         self._name, self._value = name, value
 
     def reduce(self, chunk: Scored) -> Iterator[Part]:
-        ops, counted = chunk.ops, chunk.counted
-        values = ops.where(counted, ops.cast(self._value(chunk), "float64"), 0.0)
-        yield {"sum": ops.total(values), "count": ops.total(counted)}
+        ops, amounts = chunk.ops, chunk.counted if chunk.amounts is None else chunk.amounts
+        yield {"sum": ops.total(chunk.weighted(self._value(chunk))), "count": ops.total(amounts)}
 
     def report(self, report: Report) -> None:
         report.metrics[self._name] = float(self.sums["sum"] / self.sums["count"])
@@ -43,6 +42,8 @@ class ExactMatch(SumTally[Scored]):
     def reduce(self, chunk: Scored) -> Iterator[Part]:
         ops, counted = chunk.ops, chunk.counted
         asked, wrong = ops.count(counted) > 0, ops.count(counted & (chunk.predicted != chunk.labels)) > 0
+        if chunk.weights is not None:
+            asked, wrong = (ops.where(each, chunk.weights, 0.0) for each in (asked, wrong))
         yield {"count": ops.total(asked), "wrong": ops.total(wrong)}
 
     def report(self, report: Report) -> None:

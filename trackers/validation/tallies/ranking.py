@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..arrays import Array, HostPart, Ops, Part
 from ..labels import IGNORED
 from ..report import Report, largest
 from ..scoring import Scored
-from .band import Band, Tolerance
+from .band import Band, Floats, Tolerance
 from .base import Tally
 from .curve import Curve, Estimate
 
@@ -34,15 +35,16 @@ class Ranking(Tally[Scored]):
         self._width, self._binary = width, binary
         self._tolerance = next(tolerance for most, tolerance in _TOLERANCES.items() if width <= most)
         self._rows_at_once = min(max((1 << 20) // width, 4096), 1 << 16)
-        self._held: list[tuple[Array, Array]] = []
+        self._held: list[tuple[Array, Array, Array | None]] = []
         self._held_rows = 0
         self._ops: Ops | None = None
+        self._weighted = False
         self._bands = [[Band.empty()] * width for _ in ("negatives", "positives")]
 
     def reduce(self, chunk: Scored) -> Iterator[Part]:
         assert chunk.scores is not None
         self._ops = chunk.ops
-        self._held.append((-chunk.scores, chunk.labels))  # a new array, so the user may reuse theirs
+        self._held.append((-chunk.scores, chunk.labels, chunk.weights))  # none of them is the user's own
         self._held_rows += chunk.labels.shape[0]
         if self._held_rows >= self._rows_at_once:
             yield from self.flush()
@@ -52,12 +54,16 @@ class Ranking(Tally[Scored]):
         self._held, self._held_rows = [], 0
         if ops is None or not held:
             return
-        labels = ops.concatenate([labels for _, labels in held])
+        labels = ops.concatenate([labels for _, labels, _ in held])
+        if held[0][2] is not None:  # which scores to keep depends on the weights, so the host does it
+            scores, weights = (ops.concatenate([each[column] for each in held]) for column in (0, 2))
+            yield {"scores": scores, "labels": labels, "weights": weights}
+            return
         at_once = max(ops.chunk // 8 // rows, 2)  # each number is copied several times below
         for start in range(0, self._width, at_once):
             some = slice(start, start + at_once)
             classes = ops.arange(self._width)[some]
-            values = ops.transpose(ops.concatenate([scores[:, some] for scores, _ in held]))
+            values = ops.transpose(ops.concatenate([scores[:, some] for scores, _, _ in held]))
             if len(labels.shape) == 1:
                 positive = labels[None, :] == classes[:, None]
                 negative = ~positive & (labels != IGNORED)[None, :]
@@ -84,6 +90,10 @@ class Ranking(Tally[Scored]):
         return {"counts": counts, "values": kept, "ranks": ranks}
 
     def add(self, part: HostPart) -> None:
+        self._weighted |= "weights" in part
+        if "scores" in part:
+            self._add_weighted(part["scores"], part["labels"], part["weights"])
+            return
         if "knots" in part:
             self._merge(int(part["band"]), Band(part["knots"], part["low"], part["high"]))
             return
@@ -96,6 +106,14 @@ class Ranking(Tally[Scored]):
                 end = np.searchsorted(ranks, count) + 1
                 self._merge(number, Band.of_sorted(part["values"][row, :end], ranks[:end]))
 
+    def _add_weighted(self, scores: Floats, labels: NDArray[np.int64], weights: Floats) -> None:
+        for index in range(self._width):
+            answers = labels[:, index] if labels.ndim == 2 else np.where(labels < 0, labels, labels == index)
+            for side in (0, 1):
+                if (chosen := answers == side).any():
+                    band = Band.of_weighted(scores[chosen, index], weights[chosen])
+                    self._merge(index + side * self._width, band)
+
     def _merge(self, number: int, band: Band) -> None:
         side, index = divmod(number, self._width)
         self._bands[side][index] = (self._bands[side][index] + band).pruned(self._tolerance)
@@ -103,7 +121,8 @@ class Ranking(Tally[Scored]):
     def export(self) -> Iterator[HostPart]:
         for number, band in enumerate(self._bands[0] + self._bands[1]):
             if band.count:
-                yield {"band": np.array(number), "knots": band.knots, "low": band.low, "high": band.high}
+                part = {"band": np.array(number), "knots": band.knots, "low": band.low, "high": band.high}
+                yield part | ({"weights": np.array(True)} if self._weighted else {})
 
     def report(self, report: Report) -> None:
         negatives, positives = self._bands
@@ -112,7 +131,8 @@ class Ranking(Tally[Scored]):
         found: dict[str, dict[int, Estimate]] = {"auroc": {}, "average_precision": {}}
         curves = []
         for index in np.flatnonzero(support).tolist():
-            curve, number = Curve(positives[index], negatives[index]), 1 if self._binary else index
+            curve = Curve(positives[index], negatives[index], least=0 if self._weighted else 1)
+            number = 1 if self._binary else index
             found["average_precision"][number] = curve.average_precision()
             if negatives[index].count:
                 found["auroc"][number] = curve.auroc()

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from ..arrays import Part
+from ..arrays import Array, Ops, Part
+from ..labels import IGNORED
 from ..report import Report
 from ..scoring import Scored
 from .base import SumTally
@@ -12,44 +13,62 @@ _SUM_TOLERANCE = 0.02  # bfloat16 has three digits
 _NEED_PROBABILITIES = ("log_loss", "calibration_error", "perplexity")
 
 
+def unlike_probabilities(ops: Ops, outputs: Array, labels: Array) -> Array:
+    """Mark the predictions that count, and whose outputs cannot be probabilities."""
+    values = outputs if ops.dtype(outputs) == "float64" else ops.cast(outputs, "float32")
+    if len(labels.shape) == 1:
+        unlike = (ops.min(values) < 0) | (abs(ops.sum(values) - 1) > _SUM_TOLERANCE)
+    else:
+        unlike = (values < 0) | (values > 1 + 1e-6)
+    return unlike & (labels != IGNORED)
+
+
 class Soundness(SumTally[Scored]):
     """Reports last, since it overrules the other tallies."""
 
-    def __init__(self, *, probabilities: bool) -> None:
+    def __init__(self, *, probabilities: bool, checked: bool) -> None:
+        """`checked` says whether to look at all at how like probabilities the outputs are."""
         super().__init__()
-        self._probabilities = probabilities
+        self._probabilities, self._checked = probabilities, checked
+
+    @property
+    def unlike(self) -> bool:
+        return bool(self.sums.get("unlike"))
+
+    @property
+    def all_alike(self) -> bool:
+        """Whether the outputs look like probabilities. Zeros alone do not: a new layer may give those."""
+        return not self.unlike and bool(self.sums.get("telling"))
 
     def reduce(self, chunk: Scored) -> Iterator[Part]:
         ops = chunk.ops
         broken = chunk.broken if chunk.exclusive else ops.count(chunk.broken) > 0
         part = {"broken": ops.total(broken)}
-        # One row that is no probability settles it for logits, and spares all later chunks this work.
-        if self._probabilities or not self.sums.get("unlike"):
-            values = (
-                chunk.outputs if ops.dtype(chunk.outputs) == "float64" else ops.cast(chunk.outputs, "float32")
+        # One row that is no probability settles it, and spares all later chunks this work.
+        if self._checked and not self.unlike:
+            asked = ops.where(~chunk.broken, chunk.labels, 0) if chunk.exclusive else chunk.labels
+            telling = (
+                chunk.counted
+                if chunk.exclusive
+                else chunk.counted & (ops.cast(chunk.outputs, "float64") != 0)
             )
-            if chunk.exclusive:
-                unlike = (ops.min(values) < 0) | (abs(ops.sum(values) - 1) > _SUM_TOLERANCE)
-                telling = chunk.counted
-            else:
-                unlike = (values < 0) | (values > 1 + 1e-6)
-                telling = chunk.counted & (values != 0)  # a layer initialized to zero gives logits of 0
-            part |= {"unlike": ops.total(unlike & chunk.counted), "telling": ops.total(telling)}
+            unlike = unlike_probabilities(ops, chunk.outputs, asked)
+            part |= {"unlike": ops.total(unlike), "telling": ops.total(telling)}
         yield part
 
     def report(self, report: Report) -> None:
-        broken, unlike = int(self.sums["broken"]), int(self.sums["unlike"])
+        broken = int(self.sums["broken"])
         if broken:
             report.withdraw(broken)
-        elif self._probabilities and unlike:
+        elif self._probabilities and self.unlike:
             report.metrics |= {name: math.nan for name in _NEED_PROBABILITIES if name in report.metrics}
             report.details.pop("calibration", None)
             report.warnings["outputs"] = (
                 'was told outputs="probabilities", but they look like logits: some lie outside 0 to 1, or a '
                 'row of classes does not add up to 1. Pass outputs="logits", or apply the softmax or sigmoid.'
             )
-        elif not self._probabilities and not unlike and self.sums["telling"]:
+        elif not self._probabilities and self.all_alike:
             report.warnings["outputs"] = (
-                "took the outputs for logits, but all of them look like probabilities. If the model ends "
-                'in a softmax or sigmoid, pass outputs="probabilities", or its metrics are wrong.'
+                'was told outputs="logits", but all of them look like probabilities. If the model ends in a '
+                'softmax or sigmoid, pass outputs="probabilities" or leave it out, or its metrics are wrong.'
             )
