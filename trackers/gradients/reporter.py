@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
 from .evidence import Evidence
+from .hand_clipping import HandClipping
 from .histogram import histogram
 from .measurement import Measurement, Parameter, parameter_series
 from .names import TOTAL, scoped, series_name
@@ -32,6 +34,11 @@ class Reporter:
         self._total_name = series_name("grad_norm", scope, TOTAL)
         self._unclipped_name = series_name("grad_norm", scope, "unclipped")
         self._rate_name = series_name("optim", scope, "lr")
+        self.may_be_local = False  # whether a backward pass may leave this rank's own gradients, unaveraged
+        self._hand_clipping = HandClipping()
+        self._unclipped_count = 0
+        self._wrote = False
+        self._late: list[tuple[int, float, float]] = []  # step, norm and time
         self._rates_differ = False
         self._table: tuple[list[Parameter], int] | None = None
         self._missing: list[str] | None = None
@@ -51,13 +58,47 @@ class Reporter:
         if values := self.values(step, measured, sample):
             self.recorder.write(values, step)
 
-    def report_total(self, step: int, total: float, rates: Sequence[float], unclipped: float | None) -> None:
+    def report_total(
+        self, step: int, total: float, rates: Sequence[float], before: float | None, exact: bool
+    ) -> None:
         """Write a step that is no sample and whose total is finite, given that total alone."""
         values = self._rates(rates)
         values[self._total_name] = total
-        if unclipped is not None:
-            values[self._unclipped_name] = unclipped
+        if before is not None:
+            values |= self.unclipped(step, before, total, exact)
         self.recorder.write(values, step)
+
+    def unclipped(self, step: int, before: float, total: float, exact: bool) -> dict[str, float]:
+        """The unclipped norm's point, if one is to be written now.
+
+        Unless `exact`, `before` is the norm at the end of backward, and what changed it since is unknown.
+        """
+        if self._user_logs():
+            return {}
+        norm = (
+            before if exact else self._hand_clipping.unclipped(before, total, may_be_local=self.may_be_local)
+        )
+        if norm is None:
+            return {}
+        self._unclipped_count += 1
+        if self._late:
+            self.flush()
+        if self._unclipped_count > 1 or self.recorder.finished:
+            return {self._unclipped_name: norm}
+        # The first waits for the iteration's end, in case the loop logs this series itself.
+        self.recorder.on_flush(self.flush)
+        self._late.append((step, norm, time.time()))
+        return {}
+
+    def flush(self) -> None:
+        late, self._late = self._late, []
+        for step, norm, moment in late:
+            if not self._user_logs():
+                self._wrote = True
+                self.recorder.write({self._unclipped_name: norm}, step, time=moment)
+
+    def _user_logs(self) -> bool:
+        return not self._wrote and self.recorder.has_logged(self._unclipped_name)
 
     def values(self, step: int, measured: Measurement, sample: bool) -> dict[str, float]:
         """One optimizer step's series: per parameter too, if `sample` or the total is not finite."""

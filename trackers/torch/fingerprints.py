@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..gradients.reporter import Reporter
+from .tensors import is_readable
 from .transfer import Arrays, Deferred, deliver
 from .tree import is_built
 
@@ -104,6 +105,7 @@ def _suits(weight: Tensor) -> bool:
         and type(weight) in (Tensor, torch.nn.Parameter)
         and weight.requires_grad
         and weight.is_floating_point()
+        and is_readable(weight)
         and weight.layout is torch.strided
         and weight.ndim > 1
         and weight.numel() >= _FEWEST_VALUES

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from ..gradients.reporter import Reporter
 from ..gradients.schedule import Due
-from .reading import Reading
+from .raw_gradients import Raw
+from .reading import WHOLE, Reading
 from .shards import Shards
 from .snapshot import Snapshot
+from .tensors import is_readable
 from .transfer import deliver
 from .tree import is_built
 
@@ -27,8 +29,8 @@ class Step:
     weights: Mapping[str, Tensor]
     unit_weights: Collection[str] = ()
     rates: Sequence[Any] = ()
-    # grad_scale and found_inf, as loss scaling leaves them on a fused optimizer; unclipped; never_clipped.
-    singles: Mapping[str, Any] = field(default_factory=dict)
+    raw: Raw = field(default_factory=Raw)
+    before_clipping: bool = False  # the gradients are as backward left them
 
 
 class Gauge:
@@ -52,8 +54,7 @@ class Gauge:
         reading.add_norms("gradient", step.gradients)
         for group, rate in enumerate(step.rates):
             reading.add_value("rate", str(group), rate)
-        for name, value in step.singles.items():
-            reading.add_value("step", name, value)
+        _add_raw(reading, step)
         if step.due.sample:
             reading.add_dead_units({p: g for p, g in step.gradients.items() if p in step.unit_weights})
         if step.due.histograms:
@@ -69,7 +70,7 @@ class Gauge:
         if self._open is None:
             return
         reading, snapshot = self._open
-        reading.add_norms("update", snapshot.changes({p: w for p, w in weights.items() if id(w) in held}))
+        reading.add_norms("update", snapshot.changes(_readable(weights, held)))
         # Ranks must send a reading at the same point, so for shards nothing is left for later.
         if not snapshot.paths() or self.shards is not None:
             self.settle({})
@@ -82,7 +83,7 @@ class Gauge:
         (reading, snapshot), self._open = self._open, None
         if early:
             reading.premature.update(snapshot.paths())
-        reading.add_norms("update", snapshot.changes({p: w for p, w in weights.items() if is_built(w)}))
+        reading.add_norms("update", snapshot.changes(_readable(weights)))
         self._send(reading, "weights")
 
     @property
@@ -91,10 +92,10 @@ class Gauge:
         return self._open is not None
 
     def _begin_update(self, step: Step) -> None:
-        weights = {path: weight for path, weight in step.weights.items() if is_built(weight)}
+        weights = _readable(step.weights)
         trained = {path: w for path, w in weights.items() if w.requires_grad or path in step.gradients}
         reading = Reading(self.reporter, step.number, sample=True)
-        reading.add_value("step", "found_inf", step.singles.get("found_inf"))
+        reading.add_value("step", "found_inf", step.raw.skipped)
         reading.add_norms("weight", weights)
         if step.due.histograms:
             reading.add_histograms("weights", trained)
@@ -107,3 +108,33 @@ class Gauge:
         pending = reading if self.shards is None else self.shards.share(reading, f"{self._steps}/{label}")
         if pending is not None:
             deliver(self.reporter.recorder, reading.step, pending)
+
+
+def _readable(weights: Mapping[str, Tensor], held: Collection[int] | None = None) -> dict[str, Tensor]:
+    return {
+        path: weight
+        for path, weight in weights.items()
+        if (held is None or id(weight) in held) and is_built(weight) and is_readable(weight)
+    }
+
+
+def _add_raw(reading: Reading, step: Step) -> None:
+    raw = step.raw
+    if isinstance(raw.norms, float):
+        reading.add_value("unclipped", WHOLE, raw.norms)
+    elif raw.norms is not None:
+        reading.add_measured("unclipped", raw.norms)
+    singles = {
+        "found_inf": raw.skipped,
+        "skipped_on_overflow": raw.skipped_on_overflow,
+        "grad_scale": raw.scale,
+        "at_clipping": raw.at_clipping,
+        "before_clipping": step.before_clipping,
+    }
+    for name, value in singles.items():
+        reading.add_value("step", name, value)
+    if raw.scale is not None:
+        # A scaler unscales only the gradients of the optimizer that it is given.
+        for section, unscaled in (("gradient", raw.unscaled), ("unclipped", raw.unscaled_by_then)):
+            paths = {path for path, weight in step.weights.items() if id(weight) not in unscaled}
+            reading.scaled[section] = paths if unscaled else {*paths, WHOLE}

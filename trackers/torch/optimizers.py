@@ -62,13 +62,14 @@ def _is_optimizer(value: Any) -> bool:
 class StepHooks:
     """Calls `before` once a step, when the gradients exist and the weights are unchanged, then `after`.
 
+    `before` gets the optimizer, and the `grad_scaler` that its step was given, if any.
     The optimizers are held weakly, and `on_gone` is called as each one is collected.
     """
 
     def __init__(
         self,
         optimizers: Sequence[Optimizer],
-        before: Callable[[Optimizer], None],
+        before: Callable[[Optimizer, Any], None],
         after: Callable[[], None],
         on_gone: Callable[[Any], None],
     ) -> None:
@@ -109,7 +110,7 @@ class StepHooks:
         closure = args[1] if positional else kwargs.get("closure")
         self._closure_pending = callable(closure)
         if not callable(closure):
-            self._before(optimizer)
+            self._before(optimizer, kwargs.get("grad_scaler"))
             return None
 
         def read_after_closure(*given: Any, **named: Any) -> Any:
@@ -117,7 +118,7 @@ class StepHooks:
             # Later evaluations are at trial weights; the first is at those that the step starts from.
             if self._closure_pending:
                 self._closure_pending = False
-                self._before_uncompiled(optimizer)
+                self._before_uncompiled(optimizer, None)
             return loss
 
         if positional:

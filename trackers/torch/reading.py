@@ -1,21 +1,23 @@
 """One step's numbers: reduced on the device, fetched together, and made into series on arrival."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from ..gradients.histogram import HISTOGRAM_VALUES
-from ..gradients.measurement import Measurement
+from ..gradients.measurement import Measurement, combined
 from ..gradients.reporter import Reporter
-from .tensors import has_whole_rows, local, norms, thinned, zero_rows
+from .tensors import Norms, has_whole_rows, local, norms_by_path, thinned, zero_rows
 from .transfer import Transfer
 
-# A section ("gradient", "weight", "update", "dead", "rate", or "step" for single values), then a path.
+# A section, then a path. The sections are "gradient", "unclipped", "weight", "update", "dead", "rate", and
+# "step" for single values.
 Numbers = dict[str, dict[str, float]]
+WHOLE = ""  # the path of a norm that was taken of all the gradients together
+_GRADIENTS = ("gradient", "unclipped")
 
 
 class Reading:
@@ -24,6 +26,7 @@ class Reading:
     def __init__(self, reporter: Reporter, step: int, sample: bool) -> None:
         self.step = step
         self.premature: set[str] = set()  # parameters whose update may be yet to come, so that 0 says nothing
+        self.scaled: dict[str, Collection[str]] = {}  # by section, the paths that carry the loss scale
         self._reporter = reporter
         self._sample = sample
         self._numbers: Numbers = {}
@@ -35,11 +38,15 @@ class Reading:
 
     def add_norms(self, section: str, tensors: Mapping[str, Tensor]) -> None:
         """Add the norm of each tensor, of which this process may hold only a shard."""
-        paths = list(tensors)
         # Norms arrive by device and dtype; this keeps the model's order.
-        self._numbers.setdefault(section, {}).update(dict.fromkeys(paths, math.nan))
-        for indices, values in norms([local(tensor) for tensor in tensors.values()]):
-            self._add(section, [paths[index] for index in indices], values)
+        self._numbers.setdefault(section, {}).update(dict.fromkeys(tensors, math.nan))
+        self.add_measured(section, norms_by_path(tensors))
+
+    def add_measured(self, section: str, norms: Norms) -> None:
+        """Add norms that were taken earlier."""
+        self._numbers.setdefault(section, {})
+        for paths, values in norms:
+            self._add(section, paths, values)
 
     def add_value(self, section: str, name: str, value: Any) -> None:
         """Add one number or one-element tensor as it is now, unless it is None."""
@@ -62,8 +69,9 @@ class Reading:
     def add_histograms(self, section: Literal["weights", "gradients"], tensors: Mapping[str, Tensor]) -> None:
         """Add a sample of each tensor's values."""
         for path, tensor in tensors.items():
-            self._tensors.append(thinned(local(tensor), HISTOGRAM_VALUES))
-            self._columns.append((section, [path], tensor.numel()))
+            if tensor.numel():  # an empty one may lie on other ranks
+                self._tensors.append(thinned(local(tensor), HISTOGRAM_VALUES))
+                self._columns.append((section, [path], tensor.numel()))
 
     def send(self) -> None:
         """Start the transfer, and let go of the device's memory."""
@@ -88,25 +96,35 @@ class Reading:
         if single.get("found_inf"):
             return {}  # a fused optimizer skipped this step; any other would not have been called
         scale = single.get("grad_scale", 1.0)
-        gradients = numbers.get("gradient", {})
+        gradients, unclipped = (self._unscaled(numbers, section, scale) for section in _GRADIENTS)
+        if single.get("skipped_on_overflow") and not all(map(math.isfinite, gradients.values())):
+            return {}
         if self._sample:
             self._store_histograms(scale)
         measured = Measurement(
-            gradient_norms=gradients if scale == 1 else {path: n / scale for path, n in gradients.items()},
+            gradient_norms=gradients,
             weight_norms=numbers.get("weight", {}),
             update_norms={p: n for p, n in numbers.get("update", {}).items() if n or p not in self.premature},
             dead_units={path: rows / self._rows[path] for path, rows in numbers.get("dead", {}).items()},
             learning_rates=list(numbers.get("rate", {}).values()),
-            unclipped=single.get("unclipped"),
         )
-        if single.get("never_clipped"):
-            measured = replace(measured, unclipped=measured.total)
-        return self._reporter.values(self.step, measured, self._sample)
+        values = self._reporter.values(self.step, measured, self._sample)
+        if (total := measured.total) is not None and (unclipped or single.get("before_clipping")):
+            # A parameter that another optimizer's scope records may have been measured too.
+            own = [norm for path, norm in unclipped.items() if path in gradients or path == WHOLE]
+            before = combined(own) if own else total
+            exact = bool(single.get("at_clipping") or single.get("before_clipping"))
+            values |= self._reporter.unclipped(self.step, before, total, exact)
+        return values
 
     def rates_only(self) -> Mapping[str, float]:
         """The series that do not depend on other ranks' shards."""
         rates = list(self.numbers().get("rate", {}).values())
         return self._reporter.values(self.step, Measurement(learning_rates=rates), sample=False)
+
+    def _unscaled(self, numbers: Numbers, section: str, scale: float) -> dict[str, float]:
+        norms, scaled = numbers.get(section, {}), self.scaled.get(section)
+        return {path: n / scale if path in scaled else n for path, n in norms.items()} if scaled else norms
 
     def _add(self, section: str, paths: Sequence[str], values: Tensor) -> None:
         self._tensors.append(values)
@@ -115,6 +133,7 @@ class Reading:
     def _store_histograms(self, scale: float) -> None:
         for (section, paths, size), array in zip(self._columns, self._transfer.arrays(), strict=True):
             if section == "gradients":
-                self._reporter.histogram(self.step, "gradients", paths[0], array / scale, size)
+                values = array / scale if paths[0] in self.scaled.get("gradient", ()) else array
+                self._reporter.histogram(self.step, "gradients", paths[0], values, size)
             elif section == "weights":
                 self._reporter.histogram(self.step, "weights", paths[0], array, size)

@@ -1,4 +1,4 @@
-"""Norms of a model whose parameters are spread over ranks, as under FSDP2.
+"""Norms of a model whose parameters are spread over ranks, as under FSDP.
 
 No collective is used, since a rank that does not track would never join it and the job would hang.
 Each rank posts its shards' numbers in the job's key-value store, and rank 0 adds them up as they come.
@@ -20,12 +20,13 @@ from torch import Tensor
 
 from ..gradients.measurement import combined
 from ..gradients.reporter import Reporter
+from .flat_shards import FlatShard
 from .reading import Numbers, Reading
 from .tensors import is_distributed
 from .tree import Tree
 
 PATIENCE = 60.0  # seconds
-_SHARED = ("gradient", "weight", "update", "dead")
+_SHARED = ("gradient", "unclipped", "weight", "update", "dead")
 _REMEDY = "Call gradwatch.start() and run.watch() on every rank, and keep the run open on all of them."
 
 
@@ -45,12 +46,12 @@ def owners(tensor: Any) -> list[int]:
     return list(ranks.flatten().tolist())
 
 
-def obstacle(tree: Tree, gradients: Iterable[Any], shards: Shards | None) -> str | None:
+def obstacle(tree: Tree, gradients: Iterable[Any], shards: Shards | None, described: bool) -> str | None:
     """Why the parts of the gradients that the ranks hold cannot be added up, if they cannot."""
-    if not (tree.sharded or tree.flattened) or not in_job():
+    if not tree.sharded or not in_job():
         return None
-    if tree.flattened:
-        return "it uses FullyShardedDataParallel. Shard it with fully_shard instead"
+    if not described:
+        return "this version of FullyShardedDataParallel does not show its shards. Use fully_shard instead"
     if shards is None:
         return "it was watched before init_process_group(). Call run.watch() after that"
     if any(placement.is_partial() for g in gradients if is_distributed(g) for placement in g.placements):
@@ -82,15 +83,15 @@ class Shards:
         self._poster: ThreadPoolExecutor | None = None
         self.working = True
 
-    def follow(self, tensors: Mapping[str, Tensor]) -> None:
+    def follow(self, tensors: Mapping[str, Tensor], flat: Mapping[str, FlatShard]) -> None:
         """Learn how the parameters are laid out. Called at an optimizer step."""
+        self._owners = {path: flat[path].owners if path in flat else owners(t) for path, t in tensors.items()}
         if self._rank == 0:
-            self._owners = {path: owners(tensor) for path, tensor in tensors.items()}
             self._peers = sorted({rank for ranks in self._owners.values() for rank in ranks} - {0})
             if self.working and (absent := [rank for rank in self._peers if not self._present(rank)]):
                 self.give_up(f"rank {absent[0]} does not watch it")
         elif self._poster is None and self.working:
-            self.working = self._present(0) and any(self._rank in owners(t) for t in tensors.values())
+            self.working = self._present(0) and any(self._rank in ranks for ranks in self._owners.values())
             if self.working:
                 self._token = self._store.get(f"{self._prefix}/token").decode()
                 self._poster = ThreadPoolExecutor(1, thread_name_prefix="gradwatch-shards")
@@ -137,10 +138,14 @@ class Shards:
         merged = dict(own)
         for section in own.keys() & _SHARED:
             add = sum if section == "dead" else combined
+            if any(section not in part for part in parts.values()):
+                del merged[section]
+                continue
+            # A flattened parameter may lie wholly on other ranks.
             merged[section] = {
-                path: add([parts[rank].get(section, {}).get(path, 0.0) for rank in self._owners[path]])
-                for path in own[section]
-                if path in self._owners
+                path: add([parts[rank][section].get(path, 0.0) for rank in ranks])
+                for path, ranks in self._owners.items()
+                if any(path in parts[rank][section] for rank in ranks)
             }
         return merged
 

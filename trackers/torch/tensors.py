@@ -1,7 +1,7 @@
 """Reductions of tensors on their own device. Only on the CPU, where it is free, is a result looked at."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,10 @@ LARGE = 1 << 20
 _ROW = 1 << 12
 # Below this, squares that matter may have underflowed in float32.
 TINY = 1e-14
+
+# For each device and dtype, some paths and a vector of their norms.
+Norms = list[tuple[list[str], Tensor]]
+_readable_classes: dict[tuple[type, torch.dtype], bool] = {}
 
 
 def is_distributed(tensor: Tensor) -> bool:
@@ -31,12 +35,40 @@ def has_whole_rows(tensor: Any) -> bool:
     return not is_distributed(tensor) or all(getattr(each, "dim", 0) == 0 for each in tensor.placements)
 
 
+def is_readable(weight: Tensor) -> bool:
+    """False for a weight that is offloaded, or whose stored numbers are codes for its values."""
+    if weight.is_meta:
+        return weight.is_leaf and weight.grad is not None
+    if weight.dtype.itemsize == 1 or getattr(weight, "quant_state", None) is not None:
+        return False
+    values = local(weight.detach())
+    if type(values) is Tensor:
+        return not values.numel() or values.untyped_storage().nbytes() > 0
+    # A quantized subclass claims a float dtype, and has only the operations that its layer needs.
+    if (kind := (type(values), values.dtype)) not in _readable_classes:
+        try:
+            for _, found in norms([values, values.clone().sub_(values)]):
+                found.cpu().numpy()
+            thinned(values, 1).float().cpu().numpy()
+            _readable_classes[kind] = True
+        except Exception:  # noqa: BLE001  # each library has its own way to refuse
+            _readable_classes[kind] = False
+    return _readable_classes[kind]
+
+
+def gradients_of(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The gradients that there are now."""
+    return {path: g for path, tensor in tensors.items() if tensor.is_leaf and (g := tensor.grad) is not None}
+
+
 def local(tensor: Any) -> Tensor:
     """The real values that this process holds: a DTensor's shard, a sparse tensor's entries."""
     values: Tensor = tensor.to_local() if is_distributed(tensor) else tensor
     if values.layout is not torch.strided:
         # An embedding's gradient lists a row once for each use of it. Coalescing sums those, in a copy.
         values = (values.coalesce() if values.is_sparse else values).values()
+    if values.dtype.itemsize == 1:
+        return values.float()  # float8 has no arithmetic
     return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
 
 
@@ -55,13 +87,11 @@ def norms(tensors: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
             yield indices, torch.stack(torch._foreach_norm(group, 2, dtype=wide))
 
 
-def total_norm(tensors: Sequence[Tensor]) -> Tensor | None:
-    """The L2 norm of all the tensors together, on the device of the first."""
-    parts = [values for _, values in norms([local(tensor) for tensor in tensors])]
-    if not parts:
-        return None
-    total: Tensor = torch.linalg.vector_norm(torch.cat([part.to(parts[0]) for part in parts]))
-    return total
+def norms_by_path(tensors: Mapping[str, Tensor]) -> Norms:
+    """The norm of what this process holds of each tensor."""
+    paths = list(tensors)
+    found = norms([local(tensor) for tensor in tensors.values()])
+    return [([paths[index] for index in indices], values) for indices, values in found]
 
 
 def _cpu_norms(group: list[Tensor], wide: torch.dtype) -> Tensor:

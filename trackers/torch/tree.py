@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..gradients.names import parameter_path
+from .flat_shards import is_flattened
 from .tensors import is_distributed
 
 # By class name, so that none of them has to be imported: the child under which each keeps the model.
@@ -63,7 +64,6 @@ class Tree:
     def __init__(self, model: Any) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.unit_weights: set[str] = set()
-        self.flattened = False  # by the first FSDP, whose shards look like ordinary tensors
         self._views: list[Any] = []
         seen: set[int] = set()
         for prefix, layer in layers(model):
@@ -72,7 +72,6 @@ class Tree:
                 own = layer._parameters
                 if layer._modules or not _is_stock_layer(layer):
                     self._views.append(layer._modules.values())
-                self.flattened |= type(layer).__name__ == "FullyShardedDataParallel"
             if own or not _is_stock_layer(layer):
                 self._views.append(own.values())
             for name, tensor in own.items():
@@ -84,7 +83,8 @@ class Tree:
                     self.tensors[path] = tensor
                     if name == "weight" and isinstance(layer, _UNIT_LAYERS):
                         self.unit_weights.add(path)
-        self.sharded = any(map(is_distributed, self.tensors.values()))
+        self.flattened = any(map(is_flattened, self.tensors.values()))
+        self.sharded = self.flattened or any(map(is_distributed, self.tensors.values()))
         self._views.append([object()])  # marks the end, so that a longer or shorter list differs too
         self._members = list(chain.from_iterable(self._views))
         self._trainable = [tensor.requires_grad for tensor in self.tensors.values()]
@@ -100,6 +100,12 @@ class Tree:
     def ids(self) -> set[int]:
         """The identities of the parameters."""
         return set(map(id, self.tensors.values()))
+
+
+def weights_mark(tree: Tree) -> int:
+    """A number that changes when weights are loaded, or the model is another."""
+    built = [tensor for tensor in tree.tensors.values() if is_built(tensor) and not tensor.is_inference()]
+    return hash(tuple((id(tensor), tensor._version) for tensor in built))
 
 
 def is_built(tensor: Tensor) -> bool:

@@ -13,13 +13,16 @@ from torch.optim import Optimizer
 
 from ..gradients.measurement import Parameter
 from ..gradients.reporter import Reporter
+from . import interception
 from .backward import BackwardHooks, after_backward
 from .checks import LoopChecks
+from .flat_shards import FlatShard, flat_shards
 from .gauge import Gauge, Step
 from .optimizers import StepHooks, held
 from .quick import QuickTotal
+from .raw_gradients import Raw, RawGradients
 from .shards import Shards, in_job, obstacle
-from .tensors import capturing, total_norm
+from .tensors import capturing, gradients_of
 from .tree import Tree, contents, is_built, unwrapped
 
 if TYPE_CHECKING:
@@ -36,10 +39,8 @@ class Watcher:
         self.closed = False
         # Another model has taken over the scope. Nothing is recorded unless this one trains on.
         self.displaced = False
-        # Set by adapters: the framework's own step, and the norm before clipping, for the next step.
+        # Set by adapters: the framework's own step.
         self.clock: Callable[[], int] | None = None
-        self.unclipped: Tensor | float | None = None
-        self.never_clipped = False
         self.logged_explicitly = False
         # The optimizer was found, not given, so the one that counts may be made after the call to `watch`.
         self.search_again = False
@@ -49,6 +50,7 @@ class Watcher:
         self.model: Callable[[], Any] = (
             weakref.ref(unwrapped(model), self._on_gone) if isinstance(model, nn.Module) else lambda: model
         )
+        self._wrapped = model is not unwrapped(model)  # by DDP, in a job
         self._contents = contents(unwrapped(model))
         self._tensors: dict[str, Tensor] = {}
         self._held: set[int] = set()
@@ -56,18 +58,22 @@ class Watcher:
         self._hooks: StepHooks | None = None
         self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._searched = False
-        self._stepping = False
+        self._stepping = self._has_measured = False
         self._backward = BackwardHooks(self._on_backward)
         self._checks = LoopChecks(reporter, self._backward)
         self._shards = Shards(reporter) if in_job() else None
-        if self._recorder.enabled:
+        self._flat: dict[str, FlatShard] | None = {}
+        self._raw = RawGradients(reporter, self._tensors_now, lambda: self._quick.measure())
+        if self._recorder.enabled or self.tree.sharded:
             self._backward.listen(self.tree.tensors.values())
+        if self._recorder.enabled:
             self._checks.fingerprints.choose({} if self.tree.flattened else self.tree.tensors)
 
     def attach(self, optimizers: Sequence[Optimizer]) -> None:
         """Read at the steps of these optimizers, which all stand for one."""
         if self._hooks is not None:
             self._hooks.remove()
+        interception.listen(self._raw)
         self._hooks = StepHooks(optimizers, self._before_step, self._after_step, self._on_gone)
         self._searched = False
         self._checks.optimizer = type(optimizers[0]).__name__
@@ -89,13 +95,11 @@ class Watcher:
         """The gradients that there are now, in the model's order."""
         if not self._tensors or self.tree.is_stale():
             self.refresh(self._recorder.step)
-        return _gradients(self._tensors)
+        return gradients_of(self._tensors)
 
-    def measure_unclipped(self) -> None:
-        """Take the total norm as it is now, to be recorded with the next step as the one before clipping."""
-        with self._recorder.guard("measuring the unclipped norm"), torch.no_grad():
-            if self._recorder.enabled and not (self.closed or self.tree.sharded or self.tree.flattened):
-                self.unclipped = total_norm(list(self.gradients().values()))
+    def gives_norms(self) -> bool:
+        """Whether its steps have had gradients to measure. Under DeepSpeed, say, they have none."""
+        return self._has_measured and (self.gauge.shards is None or self.gauge.shards.working)
 
     def reads_itself(self, gradients: dict[str, Tensor]) -> bool:
         """Whether these are the model's own `.grad` tensors, which the hooks record in any case."""
@@ -114,23 +118,32 @@ class Watcher:
         self._held = held(self.optimizers())
         holders, elsewhere = self._models.holders(self)
         self._tensors = {path: t for path, t in now.items() if id(t) in self._held or id(t) not in elsewhere}
+        if self.tree.flattened and (replaced or not self._flat or now.keys() != before.keys()):
+            self._flat = flat_shards(now)
+        flat = self._flat or {}
         table = [
             Parameter(
-                path, tuple(t.shape), str(t.dtype).removeprefix("torch."), t.requires_grad, holders.get(id(t))
+                path,
+                flat[path].shape if path in flat else tuple(t.shape),
+                str(t.dtype).removeprefix("torch."),
+                t.requires_grad,
+                holders.get(id(t)),
             )
             for path, t in self._tensors.items()
             if is_built(t)
         ]
         self.reporter.parameters(step, table, strays=len(self._held - self._models.parameter_ids()))
         self._checks.fingerprints.choose({} if self.tree.flattened else self._tensors)
-        if self._shards is not None and self.tree.sharded:
-            self._shards.follow(self._tensors)
+        self.reporter.may_be_local = in_job() and not (self.tree.sharded or self._wrapped)
+        if self._shards is not None and self.tree.sharded and self._flat is not None:
+            self._shards.follow(self._tensors, flat)
             self.gauge.shards = self._shards
 
     def flush(self) -> None:
         """Hand over whatever is being held back."""
         with self._recorder.guard("recording weights"), torch.no_grad():
             self.gauge.settle(self._tensors, early=True)
+            self.reporter.flush()
             if not self.displaced and self._recorder.enabled:
                 if self._checks.has_begun() and not (self._tensors or self.closed or self.tree.sharded):
                     self.refresh(self._recorder.step)
@@ -168,6 +181,7 @@ class Watcher:
         if self._hooks is not None:
             self._hooks.remove()
         self._backward.remove()
+        self._raw.close()
         self._checks.stop()
         self.model, self._contents, self.tree = lambda: None, {}, Tree({})
         self._tensors, self._quick = {}, QuickTotal({}, {})
@@ -204,9 +218,13 @@ class Watcher:
             if self._hooks is None:
                 after_backward(self._after_backward)
             elif optimizers and not self._hooks.repeating_closure():
+                self._raw.restart()
+                if self._raw.needs_backward:
+                    after_backward(self._raw.after_backward)
                 if self.clock is None and self._models.has_one_optimizer():
                     self._recorder.claim_backward()
-                self._checks.backward_pass(tensor)
+                if self._recorder.enabled:
+                    self._checks.backward_pass(tensor)
 
     def _after_backward(self) -> None:
         if not self._backward.passes:
@@ -219,67 +237,77 @@ class Watcher:
             if trainable != set(map(id, self._backward.tensors)):
                 self._backward.listen(self._tensors.values())
 
-    def _before_step(self, optimizer: Optimizer) -> None:
+    def _before_step(self, optimizer: Optimizer, scaler: Any) -> None:
         with self._recorder.guard("recording gradients"):
             self._stepping = False
             if self.displaced:
                 self._models.reinstate(self)
             logged, self.logged_explicitly = self.logged_explicitly, False
-            step = self._recorder.step if logged else self._read(optimizer)
+            step = self._recorder.step if logged else self._read(optimizer, scaler)
             if step is not None and self._recorder.enabled:
                 self._checks.before_step(step, self._tensors, self._held)
                 self._stepping = True
 
     def _after_step(self) -> None:
         with self._recorder.guard("recording weight updates"):
+            self._raw.restart()  # some optimizers clip inside their step
             if self.gauge.measuring_update:
                 self.gauge.updated(self._tensors, self._held)
             if self._stepping:
                 self._checks.after_step(self.model())
 
-    def _read(self, optimizer: Optimizer | None) -> int | None:
+    def _read(self, optimizer: Optimizer | None, scaler: Any = None) -> int | None:
         """Record one step, and return its number."""
         if not self._quick.usable and capturing():
             self._recorder.warn_once("cuda graph", "Optimizer steps inside a CUDA graph are not recorded.")
             return None
         number = self.reporter.claim(self.clock() if self.clock else None)
+        raw = self._raw.take(optimizer, scaler)
         if fresh := not self._tensors or self.tree.is_rebuilt():
+            raw.norms = None if isinstance(raw.norms, float) else raw.norms  # it was the old layers' total
             self.refresh(number)
         if not self._recorder.enabled and not (self.gauge.shards and self.gauge.shards.working):
+            self._backward.remove()
+            self._raw.close()
             return None
         # Ranks must sample the same steps, and they need not agree on the run's step.
         due = self.reporter.schedule.advance(None if self.tree.sharded else number)
         rates = [group.get("lr") for group in optimizer.param_groups] if optimizer else []
-        unclipped, self.unclipped = self.unclipped, None
         if self.gauge.measuring_update:
             self.gauge.settle(self._tensors)
-        ordinary = not due.sample and not hasattr(optimizer, "found_inf")
-        if ordinary and self._read_quickly(number, rates, unclipped):
+        ordinary = not due.sample and raw.scale is None and raw.skipped is None
+        if ordinary and self._read_quickly(number, rates, raw, optimizer is None):
             return number
         if not fresh and (due.sample or self.tree.is_stale()):
             self.refresh(number)
-        gradients = _gradients(self._tensors)
+        gradients = gradients_of(self._tensors)
         missing = [p for p, t in self._tensors.items() if p not in gradients and t.requires_grad]
-        singles = {name: getattr(optimizer, name, None) for name in ("grad_scale", "found_inf")}
-        singles.update(unclipped=unclipped, never_clipped=self.never_clipped)
-        if cause := obstacle(self.tree, gradients.values(), self._shards):
+        if self.tree.flattened:
+            missing = [path for path in missing if self._tensors[path].numel()]  # the rest are other ranks'
+        if cause := obstacle(self.tree, gradients.values(), self._shards, self._flat is not None):
             self._recorder.warn_once("partial norms", f"The model's norms are not recorded, because {cause}.")
             self.gauge.read(Step(number, due, {}, [], {}, rates=rates))
             return number
+        self._has_measured |= bool(gradients) and raw.norms is not None
+        units = self.tree.unit_weights
         self.gauge.read(
-            Step(number, due, gradients, missing, self._tensors, self.tree.unit_weights, rates, singles)
+            Step(number, due, gradients, missing, self._tensors, units, rates, raw, not optimizer)
         )
-        if not (self.tree.sharded or self.tree.flattened):
+        if not self.tree.sharded and raw.scale is None:
             self._quick = QuickTotal(self._tensors, gradients)
         return number
 
-    def _read_quickly(self, number: int, rates: list[Any], unclipped: Tensor | float | None) -> bool:
-        if None in rates or (total := self._quick.measure()) is None:
+    def _read_quickly(self, number: int, rates: list[Any], raw: Raw, before_clipping: bool) -> bool:
+        if None in rates or isinstance(raw.norms, list) or (total := self._quick.measure()) is None:
             return False
-        before_clipping = total if self.never_clipped else None if unclipped is None else float(unclipped)
-        self.reporter.report_total(number, total, list(map(float, rates)), before_clipping)
+        before, exact = total if before_clipping else raw.norms, raw.at_clipping or before_clipping
+        self.reporter.report_total(number, total, list(map(float, rates)), before, exact)
         return True
 
-
-def _gradients(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {path: g for path, tensor in tensors.items() if tensor.is_leaf and (g := tensor.grad) is not None}
+    def _tensors_now(self) -> dict[str, Tensor]:
+        """The parameters of this moment. Unlike `refresh`, this records nothing."""
+        if self.displaced or self._hooks is None:
+            return {}
+        if self.tree.is_rebuilt() and (model := self.model()) is not None:
+            return Tree(model).tensors
+        return self._tensors or self.tree.tensors

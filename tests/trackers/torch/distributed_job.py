@@ -9,13 +9,14 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import gradwatch
 from gradwatch.trackers.torch import shards
 
 STEPS = 5
+OLDER = ("older", "older inner", "older unsharded", "older flat", "older flat inner")
 
 
 def norm(*tensors):
@@ -26,7 +27,7 @@ def batch(step, rank):
     return torch.randn(6, 8, generator=torch.Generator().manual_seed(10 * step + rank))
 
 
-def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
+def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True, clip=False):
     rank = dist.get_rank()
     torch.manual_seed(0)
     # Seven rows shard unevenly, and a single row leaves one rank with nothing.
@@ -35,6 +36,11 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
     twin = copy.deepcopy(model)
     if kind == "ddp":
         model = nn.parallel.DistributedDataParallel(model)
+    elif kind.startswith("older"):
+        strategy = ShardingStrategy.NO_SHARD if "unsharded" in kind else ShardingStrategy.FULL_SHARD
+        options = {"device_id": torch.device("cpu"), "use_orig_params": "flat" not in kind}
+        model[2] = FullyShardedDataParallel(model[2], sharding_strategy=strategy, **options)
+        model = FullyShardedDataParallel(model, sharding_strategy=strategy, **options)
     else:
         shape, names = ((2, 1), ("replicate", "shard")) if kind == "replicated" else ((2,), None)
         mesh = init_device_mesh("cpu", shape, mesh_dim_names=names)
@@ -44,7 +50,7 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1) if given_optimizer else None
     run = gradwatch.start(name, name=name) if tracked else None
     if run:
-        run.watch(model, optimizer, every=2)
+        run.watch(model.module if "inner" in kind else model, optimizer, every=2)
     truth = []
     for step in range(STEPS):
         if rank and step == peer_leaves_at:
@@ -55,9 +61,19 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True):
         twin(torch.cat([batch(step, 0), batch(step, 1)])).square().mean().backward()
         if step == peer_leaves_at:
             shards.PATIENCE = 0.0  # the peer came to this pass, so it has posted all that it will
+        unclipped = norm(*(p.grad for p in twin.parameters()))
+        if clip == "by hand":
+            with torch.no_grad():
+                for parameter in (*model.parameters(), *twin.parameters()):
+                    parameter.grad.clamp_(-0.05, 0.05)
+        elif clip:
+            own = getattr(model, "clip_grad_norm_", None)
+            own(0.1) if own else nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            nn.utils.clip_grad_norm_(twin.parameters(), 0.1)
         weight = twin[0].weight
         truth.append(
             {
+                "grad_norm/unclipped": unclipped,
                 "grad_norm/total": norm(*(p.grad for p in twin.parameters())),
                 "grad_norm/0/weight": norm(weight.grad),
                 "grad_norm/2/weight": norm(twin[2].weight.grad),
@@ -101,6 +117,10 @@ if __name__ == "__main__":
         "fsdp on rank 0": train("fsdp on rank 0", "fsdp", tracked=first),
         "replicated": train("replicated", "replicated"),
         "columns": train("columns", "columns"),
+        "fsdp clipped": train("fsdp clipped", "fsdp", clip=True),
+        "fsdp clipped by hand": train("fsdp clipped by hand", "fsdp", clip="by hand"),
+        "ddp clipped by hand": train("ddp clipped by hand", "ddp", clip="by hand"),
+        **{kind: train(kind, kind, clip=True) for kind in OLDER},
         "dtensors": log_dtensors(),
         "peer leaves": train("peer leaves", "fsdp", peer_leaves_at=2),
     }

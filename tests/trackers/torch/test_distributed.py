@@ -28,15 +28,41 @@ def job(tmp_path_factory):
     return gradwatch.open(folder / "job.db"), json.loads((folder / "truth.json").read_text()), done.stderr
 
 
-@pytest.mark.parametrize("name", ["ddp", "ddp by hand", "ddp on rank 0", "fsdp", "replicated"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ddp",
+        "ddp by hand",
+        "ddp on rank 0",
+        "fsdp",
+        "replicated",
+        "fsdp clipped",
+        "fsdp clipped by hand",
+        "ddp clipped by hand",
+    ],
+)
 def test_norms_are_those_of_the_whole_model_on_the_whole_batch(job, name):
     database, truths, _ = job
     (run,) = database.runs(name)
     for series in truths[name][0]:
-        steps = [0, 1, 2, 3, 4] if series == "grad_norm/total" else [0, 2, 4]
+        steps = [0, 1, 2, 3, 4] if series.endswith(("total", "unclipped")) else [0, 2, 4]
         assert run.series(series).steps.tolist() == steps
         expected = [truths[name][step][series] for step in steps]
         assert run.series(series).values == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["older", "older inner", "older unsharded", "older flat", "older flat inner"]
+)
+def test_the_older_fsdp_gives_the_whole_models_norms(job, name):
+    database, truths, _ = job
+    (run,) = database.runs(name)
+    layers = [] if "flat" in name else ["grad_norm/0/weight", "grad_norm/2/weight", "update_ratio/0/weight"]
+    for series in ("grad_norm/total", "grad_norm/unclipped", *layers):
+        expected = [step[series] for step in truths[name][:: 2 if series in layers else 1]]
+        assert run.series(series).values == pytest.approx(expected, rel=1e-4)
+    assert [record.data["missing"] for record in run.records("gradient_state")] == [[]]
+    assert sum(row["count"] for row in run.records("parameters")[0].data["parameters"]) == 71
 
 
 def test_weight_sharded_by_columns_has_its_norms_and_no_share_of_dead_units(job):

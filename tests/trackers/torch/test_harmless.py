@@ -140,7 +140,7 @@ def test_failure_inside_the_tracker_warns_once_and_training_goes_on(run, monkeyp
     def broken(tensors):
         raise RuntimeError("out of memory")
 
-    monkeypatch.setattr(reading, "norms", broken)
+    monkeypatch.setattr(reading, "norms_by_path", broken)
     plain, tracked = mlp(), mlp()
     optimizer = sgd(tracked)
     run.watch(tracked, optimizer)

@@ -250,7 +250,7 @@ def test_only_wrappers_are_dropped_from_names(run):
     run.watch(model, optimizer)
     train(inner, optimizer, 1)
     names = {name for name in stored(run).names() if name.startswith("grad_norm/")}
-    assert names == {"grad_norm/total", "grad_norm/module/weight"}
+    assert names == {"grad_norm/total", "grad_norm/unclipped", "grad_norm/module/weight"}
 
 
 def test_growing_model_is_followed_from_the_step_at_which_it_grows(run):
@@ -307,3 +307,43 @@ def test_lazy_and_unfrozen_layers_join_in(run):
     assert (steps(view, "grad_norm/1/weight"), steps(view, "grad_norm/0/weight")) == ([0, 1, 2], [2])
     assert values(view, "grad_norm/total")[2] == pytest.approx(expected)
     assert [record.data["missing"] for record in view.records("gradient_state")] == [[]]
+
+
+class Quantized(torch.Tensor):
+    """Claims a float dtype and has next to no operations, as the quantized weights of torchao do."""
+
+    @staticmethod
+    def __new__(cls, shape):
+        return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32)
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
+        if operation is torch.ops.aten.detach.default:
+            return cls(args[0].shape)
+        raise NotImplementedError(operation)
+
+
+@pytest.mark.parametrize("trainable", [False, True])
+@pytest.mark.parametrize("kind", ["float8", "offloaded", "quantized", "packed", "freed"])
+def test_a_weight_that_cannot_be_read_costs_only_its_own_series(run, kind, trainable):
+    model = mlp()
+    optimizer = sgd(model)
+    weight_norm = norm(*model.parameters())
+    odd = {
+        "float8": torch.ones(8, 8).to(torch.float8_e4m3fn),
+        "offloaded": torch.empty(8, 8, device="meta"),
+        "quantized": Quantized((8, 8)),
+    }
+    base = nn.Parameter(odd.get(kind, torch.ones(8, 8)), requires_grad=trainable)
+    if kind == "packed":
+        base.quant_state = object()  # as bitsandbytes keeps 4-bit codes in a float tensor
+    if kind == "freed":
+        base.untyped_storage().resize_(0)
+    model.base = base
+    run.watch(model, optimizer, every=1)
+    expected = train(model, optimizer, 3)
+    view = stored(run)
+    assert values(view, "grad_norm/total") == pytest.approx(expected)
+    assert values(view, "weight_norm/total")[0] == pytest.approx(weight_norm)
+    assert len(values(view, "update_ratio/0/weight")) == 3
+    assert not [name for name in view.names() if "base" in name]

@@ -26,6 +26,6 @@ def test_peer_does_not_wait_for_rank_0_when_that_leaves_just_after_being_seen(mo
         return found
 
     store.check.side_effect = check_and_then_leave
-    peer.follow({"weight": torch.ones(1)})
+    peer.follow({"weight": torch.ones(1)}, {})
     peer.close()
     assert not first.working
