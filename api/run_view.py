@@ -1,6 +1,6 @@
 """Reads and edits one stored run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from .db.model import Attempt, Record, RunInfo, Series, Status, Summary
 from .db.series_queries import SeriesEntry, Span
 from .db.store import Store
 from .errors import LimitError, RunLookupError, SeriesNotFoundError
+from .formats.naming import Origin, assign_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +25,33 @@ if TYPE_CHECKING:
 def with_goal(name: str, entry: SeriesEntry) -> Summary:
     goal = entry.meta.get("goal") or ("min" if entry.meta.get("role") == "loss" else goal_of(name))
     return replace(entry.summary, goal=goal) if goal else entry.summary
+
+
+def _logged_as(tag: object, metas: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The series that were renamed from `tag`, or from another spelling of it."""
+    tagged = {name: meta["tag"] for name, meta in metas.items() if "tag" in meta}
+    if not (found := [name for name in tagged if tagged[name] == tag]) and tagged and isinstance(tag, str):
+        return [name for name in assign_names([tag], Origin(), ()).values() if name in tagged]
+    return found
+
+
+class _Summaries(dict[str, Summary]):
+    """Lists each series once, and also finds it by the name under which it was logged."""
+
+    def __init__(self, summaries: Mapping[str, Summary], metas: Mapping[str, Mapping[str, Any]]) -> None:
+        super().__init__(summaries)
+        self._metas = metas
+
+    def __missing__(self, tag: str) -> Summary:
+        if len(names := _logged_as(tag, self._metas)) != 1:
+            raise KeyError(tag)
+        return self[names[0]]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
 
 
 class RunView:
@@ -74,7 +102,7 @@ class RunView:
         """The points of one series, bit for bit.
 
         Args:
-            name: Its name, or for an imported series the tag that it had.
+            name: Its name, or the name under which another library logged it.
             superseded: Include the points that a resume replaced.
             max_points: Return at most so many real points. The extremes and non-finite values survive.
             steps: The first and the last step wanted. None leaves that end open.
@@ -96,7 +124,8 @@ class RunView:
     def summary(self) -> dict[str, Summary]:
         """Each series' `last`, `best`, `count` and extremes, by name, without reading its points."""
         entries = self._store.list_series([self.id])[self.id]
-        return {name: with_goal(name, entries[name]) for name in sorted(entries)}
+        summaries = {name: with_goal(name, entries[name]) for name in sorted(entries)}
+        return _Summaries(summaries, {name: entry.meta for name, entry in entries.items()})
 
     def to_pandas(self, names: Iterable[str] | None = None, *, superseded: bool = False) -> "pd.DataFrame":
         """One row a point, in the columns `name`, `step`, `time`, `value` and, if asked for, `superseded`."""
@@ -198,7 +227,7 @@ class RunView:
         every = self._store.meta(self.id)
         if not every and not self._store.runs(id=self.id):
             raise self._deleted()
-        named = [name for name, meta in every.items() if meta.get("tag") == tag]
+        named = _logged_as(tag, every)
         if len(named) == 1:
             return named[0]
         close = named or get_close_matches(str(tag), list(every)[:2000])

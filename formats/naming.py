@@ -93,6 +93,11 @@ def scope_in(tag: str) -> str | None:
     return _split_scope(tag)[0]
 
 
+def is_usual_metric(name: str) -> bool:
+    """Whether this is a metric that has a series of its own in each scope, such as `acc` or `loss`."""
+    return squash(name) in _METRICS
+
+
 def looks_like_metric(name: str) -> bool:
     return _LOOKS_LIKE_METRIC.search(name) is not None
 

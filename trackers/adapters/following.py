@@ -2,17 +2,43 @@
 
 from __future__ import annotations
 
+import inspect
 import time
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from numbers import Real
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ...db.model import Stepping
+from ..evaluations import STEP_SERIES, place_checkpoint
 from ..run import Run
+from ..torch.tree import Tree, weights_mark
+from ..values import convert
+from .names import SeriesNames, earlier_steps
 
 if TYPE_CHECKING:
     from ..torch.watcher import Watcher
+
+LOSS = "train/loss"
+_OFFSET_SERIES = "time/step"  # whose meta keeps the offset for a later attempt
+
+
+@dataclass
+class _Progress:
+    """What all the trainers that log to one run share."""
+
+    names: SeriesNames
+    offset: int = 0  # from the trainer's step to the run's
+    last_step: int | None = None  # the run's, of the latest training in this attempt
+    steps_of_weights: dict[int, int] = field(default_factory=dict)  # by `weights_mark`
+    evaluated: set[str] = field(default_factory=set)  # series with a result for `last_step`
+    settings: set[str] = field(default_factory=set)  # config keys that a trainer, not the user, has set
+
+
+_progress: weakref.WeakKeyDictionary[Run, _Progress] = weakref.WeakKeyDictionary()
 
 
 class Follower:
@@ -23,8 +49,11 @@ class Follower:
             raise TypeError(f"`run` must be what gradwatch.start() returned, but got {type(run).__name__}.")
         run._watches.reporter(None, every)  # a bad `every` fails here, not in the middle of training
         self.run = run
+        self.recorder = run._recorder
         self.watchers: list[Watcher] = []
+        self.training = False
         self._every = every
+        self._progress = _progress.setdefault(run, _Progress(SeriesNames(self.recorder)))
         self._silent = False
         self._step = 0
         self._idle_since: float | None = None
@@ -35,15 +64,34 @@ class Follower:
 
     def set_rank(self, rank: int) -> None:
         """Ranks that a trainer spawns or forks each inherit a run that stores. Only the first may use it."""
-        self._silent = rank != 0 and self.run._recorder.enabled
+        self._silent = rank != 0 and self.recorder.enabled
 
-    def begin(self, step: int, model: Any, optimizers: Any) -> None:
-        """Training starts at `step`. In a resumed run, that rewinds it."""
-        self.run.step = self._step = step
-        self.watchers = []
+    def name(self, tag: str, spelled: str | None = None) -> str:
+        return self._progress.names.of(tag, spelled, watching=True)
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        """Add the trainer's settings to the config, except where the user has set the same key."""
+        config, own = self.run.config, self._progress.settings
+        before = set(config)
+        if not self._silent:
+            config.update({key: value for key, value in settings.items() if key in own or key not in before})
+        own |= config.keys() - before
+
+    def begin(self, step: int, model: Any, optimizers: Any, *, restored: bool) -> None:
+        """Training starts at the trainer's `step`. In a resumed run, that rewinds it."""
+        progress, recorder = self._progress, self.recorder
+        progress.offset = self._offset(step, restored)
+        if progress.offset != recorder.meta(_OFFSET_SERIES).get("trainer_offset", 0) and not self._silent:
+            recorder.define(_OFFSET_SERIES, trainer_offset=progress.offset)
+        self._step = step + progress.offset
+        if progress.last_step is None:
+            recorder.restore(self._step, self._step, None)
+        else:
+            recorder.step = self._step
+        self.training, self.watchers = True, []
         if self._silent:
             return
-        with self.run._recorder.guard("watching the model"):
+        with recorder.guard("watching the model"):
             watches = self.run._watches
             self.watchers = watches.torch.watch(watches.reporter(None, self._every), model, optimizers)
         for watcher in self.watchers:
@@ -52,20 +100,23 @@ class Follower:
 
     def end(self) -> None:
         """Training is over. Should the user go on with the optimizer, the run's own step rules apply."""
+        self.training = False
         for watcher in self.watchers:
-            watcher.clock, watcher.never_clipped = None, False
+            watcher.clock = None
             watcher.flush()  # a spawned rank never finishes the run
         self.idle()
 
     def batch(self, step: int, samples: int | None) -> None:
-        """A batch has arrived for `step`."""
-        recorder = self.run._recorder
+        """A batch has arrived for the trainer's `step`."""
+        recorder, progress = self.recorder, self._progress
         self._resume()
         if self._idle_since is not None:
             recorder.loaded(time.perf_counter() - self._idle_since)
-        self._idle_since, self._step = None, step
-        if recorder.step != step:
-            recorder.step = step
+        self._idle_since = None
+        self._step = progress.last_step = step + progress.offset
+        progress.evaluated.clear()
+        if recorder.step != self._step:
+            recorder.step = self._step
         recorder.loaded(None, samples)
 
     def idle(self) -> None:
@@ -78,20 +129,82 @@ class Follower:
         self._idle_since = None
         if self._pause is None:
             self._pause = ExitStack()
-            self._pause.enter_context(self.run._recorder.paused())
+            self._pause.enter_context(self.recorder.paused())
 
     def write(self, values: Mapping[str, Any], step: int, own_counter: bool = False) -> None:
-        """Store the numbers among `values`. With `own_counter`, `step` is not the training step."""
-        recorder = self.run._recorder
-        with recorder.guard("storing the trainer's metrics"):
-            numbers = {name: float(value) for name, value in values.items() if _is_number(value)}
-            if not self._silent:
-                recorder.write(numbers, step, Stepping.EXPLICIT if own_counter else Stepping.AUTOMATIC)
+        """Store the numbers among `values`. With `own_counter`, `step` is not the trainer's step."""
+        if own_counter:
+            self._write(values, step, Stepping.EXPLICIT)
+        else:
+            self._progress.evaluated.update(values)
+            self._write(values, step + self._progress.offset, Stepping.AUTOMATIC)
+
+    def remember_weights(self, model: Any, step: int) -> None:
+        """The model's weights are, at this moment, those of the trainer's `step`."""
+        with self.recorder.guard("noting which weights the model has"):
+            marks = self._progress.steps_of_weights
+            marks.clear()
+            marks[weights_mark(Tree(model))] = step + self._progress.offset
+
+    def write_evaluation(self, values: Mapping[str, Any], model: Any, step: int | None = None) -> None:
+        """Store an evaluation made outside training. `step` is the trainer's for its checkpoint."""
+        progress, recorder = self._progress, self.recorder
+        values = {name: value for name, value in values.items() if _is_number(value)}
+        earlier = earlier_steps(recorder)
+        if progress.last_step is None and not (earlier or recorder.watching):
+            return self._write(values, step or recorder.step, Stepping.AUTOMATIC)  # there is no training
+        if step is None:
+            step = progress.steps_of_weights.get(weights_mark(Tree(model)))
+        elif progress.last_step is None:
+            step += recorder.meta(_OFFSET_SERIES).get("trainer_offset", 0)
+        else:
+            step += progress.offset
+        repeated = any(name.startswith("val/") for name in progress.evaluated & values.keys())
+        if step is not None and step == progress.last_step and not repeated:
+            progress.evaluated.update(values)
+            return self._write(values, step, Stepping.AUTOMATIC)
+        latest = max(recorder.state()["step"] - 1, 0) if progress.last_step is None else progress.last_step
+        existing = {name for name in values if name in earlier or recorder.has_logged(name)}
+        placed = place_checkpoint(values, latest if step is None else step, existing, earlier)
+        for name, moved in placed.names.items():
+            if moved != name and name not in existing and (tag := recorder.meta(name).get("tag")):
+                recorder.define(moved, tag=tag)
+        renamed = {placed.names[name]: value for name, value in values.items()}
+        if values and step is not None and placed.step != step:
+            renamed[STEP_SERIES] = step
+        return self._write(renamed, placed.step, Stepping.EXPLICIT)
+
+    def _offset(self, step: int, restored: bool) -> int:
+        """A trainer whose steps the run has passed already, as a second one has, goes on after them."""
+        progress, recorder = self._progress, self.recorder
+        if progress.last_step is not None:
+            goes_on = restored and step + progress.offset > progress.last_step
+            return progress.offset if goes_on else max(progress.last_step + 1 - step, 0)
+        if not earlier_steps(recorder):
+            return recorder.state()["step"] - step if recorder.begun and recorder.step > step else 0
+        offset = int(recorder.meta(_OFFSET_SERIES).get("trainer_offset", 0))
+        return offset if restored and step + offset <= recorder.state()["step"] else 0
+
+    def _write(self, values: Mapping[str, Any], step: int, stepping: Stepping) -> None:
+        if self._silent:
+            return
+        with self.recorder.guard("storing the trainer's metrics"):
+            converted = convert({name: value for name, value in values.items() if _is_number(value)})
+            self.recorder.write(converted.numbers, step, stepping)
+            for pending in converted.pending:
+                self.recorder.write_later(pending, step, stepping)
 
     def _resume(self) -> None:
         if self._pause is not None:
             self._pause.close()
         self._pause = None
+
+
+def callers() -> Iterator[FrameType]:
+    """The frames of this thread, innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None and (frame := frame.f_back) is not None:
+        yield frame
 
 
 def _is_number(value: Any) -> bool:

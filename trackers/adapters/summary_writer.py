@@ -8,35 +8,41 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ...db.location import Address
 from ...formats.events import hparams
 from ...formats.events.summaries import records_of
 from ...formats.events.tensors import scalar_of
-from ...formats.naming import Origin, assign_names
 from ..run import Run
 from ..starting import start
+from .names import SeriesNames
 
 _FLUSH_SECONDS = 2.0  # the longest that `flush` waits for the database, and the least between two waits
-_WATCHED_NAMES = ("optim/lr", "grad_norm/total")
 
 
 def _torch_writer() -> Any:
-    """PyTorch's module asks TensorBoard for file functions, and TensorBoard answers by loading TensorFlow."""
-    marker = "tensorboard.compat.notf"  # TensorBoard's own switch for doing without
-    if "tensorflow" not in sys.modules:
-        sys.modules[marker] = ModuleType(marker)
+    """Import PyTorch's writer. It asks TensorBoard for file functions, which would load TensorFlow.
+
+    TensorBoard settles on TensorFlow or on its own stub once for the process, and `tf.summary` needs the
+    first. So the stub is lent only to the modules that write files.
+    """
     try:
-        return import_module("torch.utils.tensorboard").SummaryWriter
+        compat: Any = import_module("tensorboard.compat")
+        undecided = compat.tf
+        # This package's own modules are those that `tf.summary` uses, so they must not get the stub.
+        files: Any = import_module("tensorboard.summary.writer.event_file_writer")
+        if "tensorflow" not in sys.modules and "torch.utils.tensorboard" not in sys.modules:
+            files.tf = compat.tf = import_module("tensorboard.compat.tensorflow_stub")
+        try:
+            return import_module("torch.utils.tensorboard").SummaryWriter
+        finally:
+            compat.tf = undecided
     except ModuleNotFoundError as error:
         raise ImportError(
             f"gradwatch.SummaryWriter stands in for PyTorch's, but {error.name} is not installed. "
             "Install gradwatch[torch], or use gradwatch.start(tensorboard=...)."
         ) from error
-    finally:
-        sys.modules.pop(marker, None)
 
 
 if TYPE_CHECKING:
@@ -70,8 +76,6 @@ class SummaryWriter(_TorchWriter):
     ) -> None:
         resume = purge_step is not None and bool(log_dir) and any(Path(log_dir or "").glob("*tfevents*"))
         self._local = threading.local()
-        self._naming = threading.Lock()
-        self._names: dict[str, str] = {}
         self._hparams: dict[str, Any] = {}
         self._trials = 0
         self._next_flush = 0.0
@@ -84,6 +88,7 @@ class SummaryWriter(_TorchWriter):
         except BaseException:
             base.close()
             raise
+        self._names = SeriesNames(self._run._recorder)
         if purge_step is not None:
             self._run.step = max(int(purge_step), 0)
 
@@ -205,31 +210,15 @@ class SummaryWriter(_TorchWriter):
         with self._run._recorder.guard("copying a scalar to the run"):
             recorder = (trial or self._live_run())._recorder
             numbers = {
-                self._names.get(tag) or self._name(tag): float(
-                    value.item() if hasattr(value, "item") else value
-                )
+                self._names.of(tag): float(value.item() if hasattr(value, "item") else value)
                 for tag, value in values.items()
             }
             # Written as automatic points whatever their step, so that `purge_step` supersedes them all.
             at = recorder.place(list(numbers), None if step is None else int(step))
             recorder.write(numbers, at, time=walltime)
 
-    def _name(self, tag: str) -> str:
-        """A tag is not mapped onto a series that `watch` or `validation` writes."""
-        recorder = self._run._recorder
-        with self._naming:
-            if tag not in self._names:
-                taken = set(self._names.values())
-                name = assign_names([tag], Origin(), taken)[tag]
-                if name != tag and (
-                    recorder.has_logged(name) or (recorder.watching and name in _WATCHED_NAMES)
-                ):
-                    name = assign_names([tag], Origin(), {*taken, name})[tag]
-                recorder.define(name, tag=tag)
-                self._names[tag] = name
-            return self._names[tag]
-
     def _live_run(self) -> Run:
         if self._run._recorder.finished:
             self._run = start(resume=self._run.id, **self._place)
+            self._names.recorder = self._run._recorder
         return self._run

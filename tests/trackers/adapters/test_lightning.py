@@ -4,10 +4,12 @@ import pickle
 import time
 
 import lightning.pytorch as pl
+import numpy as np
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.plugins import MixedPrecision
 from support.torch_runs import batches, gradient_norm, loss_of, mlp, same_weights, sgd, steps, stored, values
 from torch import nn
@@ -182,3 +184,118 @@ def test_lightning_under_its_other_name():
 def test_something_other_than_a_run_is_refused():
     with pytest.raises(TypeError, match=r"`run`.*but got str"):
         gradwatch.LightningLogger("my-project")
+
+
+class Logging(Classifier):
+    """Logs whatever the test's functions do."""
+
+    def __init__(self, train=None, evaluate=None):
+        super().__init__()
+        self.in_training, self.in_evaluation = train, evaluate
+        self._log_hyperparams = False
+
+    def training_step(self, batch):
+        loss = loss_of(self.net, batch)
+        self.losses.append(loss.item())
+        if self.in_training:
+            self.in_training(self, loss)
+        return loss
+
+    def validation_step(self, batch):
+        self.in_evaluation(self, loss_of(self.net, batch))
+
+    test_step = validation_step
+
+    def save_hyperparameters(self):
+        pass
+
+
+@pytest.mark.parametrize("accumulated", [1, 2])
+@pytest.mark.parametrize(
+    ("log", "series"),
+    [
+        (None, "train/loss"),
+        (lambda m, loss: m.log("loss", loss), "train/loss"),
+        (lambda m, loss: m.log("train_loss", loss, on_epoch=True), "train/loss"),
+        (lambda m, loss: m.log("train/loss", loss, on_epoch=True), "train/loss"),
+        (lambda m, loss: m.log("train_loss", loss, on_step=False, on_epoch=True), "train/loss"),
+        (lambda m, loss: m.log("train/loss", loss, on_step=False, on_epoch=True), "train/batch_loss"),
+        (lambda m, loss: m.global_step % 3 == 1 and m.log("train_loss", loss), "train/loss"),
+    ],
+)
+def test_each_steps_own_loss_arrives_however_rarely_lightning_logs(log, series, accumulated):
+    module, run = Logging(log), gradwatch.start()
+    fit(run, module, validate=False, log_every_n_steps=3, accumulate_grad_batches=accumulated)
+    view = stored(run)
+    assert steps(view, series) == list(range(8 // accumulated))
+    assert values(view, series) == pytest.approx(np.reshape(module.losses, (-1, accumulated)).mean(1))
+
+
+def test_usual_names_land_in_their_scopes_and_are_found_as_logged():
+    def train(module, loss):
+        module.log("train_loss", loss, on_step=False, on_epoch=True)
+        module.log_dict({"acc": 0.25, "kl": 1.0})
+        if module.global_step == 1:
+            module.log("once", 7.0)
+
+    def evaluate(module, loss):
+        module.log_dict({"acc": 0.5, "kl": 2.0})
+        module.log("test_loss" if module.trainer.testing else "val_loss", 3.0, on_step=True, on_epoch=True)
+
+    module, run = Logging(train, evaluate), gradwatch.start()
+    trainer = fit(run, module, callbacks=[LearningRateMonitor("step")], num_sanity_val_steps=0)
+    trainer.test(module, Loader(batches(1)), verbose=False)
+    view = stored(run)
+    expected = {"train/accuracy": [0.25] * 8, "val/accuracy": [0.5] * 2, "test/accuracy": [0.5], "once": [7]}
+    expected |= {"kl": [1] * 8, "val/kl": [2] * 2, "val/loss": [3] * 2, "val_loss_epoch": [3] * 2}
+    assert {name: values(view, name) for name in expected} == expected
+    assert values(view, "optim/lr") == values(view, "lr-SGD") == [0.1] * 8
+    assert steps(view, "test/loss") == [7]
+    assert values(view, "train_loss") == pytest.approx(np.reshape(module.losses, (2, 4)).mean(1))
+    assert view.summary()["train_loss"] == view.summary()["train/loss_epoch"]
+
+
+def test_validating_a_checkpoint_leaves_the_curves_alone(tmp_path):
+    run, module, data = gradwatch.start(name="job"), Classifier(), Loader(batches(1))
+    trainer = fit(run, module, callbacks=[ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)])
+    (after,) = trainer.validate(module, data, ckpt_path=tmp_path / "step=4.ckpt", verbose=False)
+    curve = values(stored(run), "val/loss")
+    with gradwatch.start(name="job", resume=True) as run:
+        trainer = pl.Trainer(logger=gradwatch.LightningLogger(run), **QUIET)
+        trainer.validate(Classifier(), data, ckpt_path=tmp_path / "step=8.ckpt", verbose=False)
+    view = stored(run)
+    assert (steps(view, "val/loss"), values(view, "val/loss")) == ([3, 7], curve)
+    assert (steps(view, "checkpoint/val/loss"), values(view, "checkpoint/val/loss")) == ([3, 7], curve)
+    assert (after["val/loss"], steps(view, "train/loss"), view.last_step) == (curve[0], list(range(8)), 7)
+
+
+def test_a_second_fit_goes_on_after_the_first():
+    run, module = gradwatch.start(), Classifier()
+    fit(run, module)
+    trainer = fit(run, module, max_epochs=1)
+    trainer.fit_loop.max_epochs = 2
+    trainer.fit(module, Loader(batches(4)), Loader(batches(1)))
+    view = stored(run)
+    assert steps(view, "train/loss") == steps(view, "grad_norm/total") == list(range(16))
+    assert (values(view, "train/loss"), steps(view, "val/loss")) == (module.losses, [3, 7, 11, 15])
+
+
+class Configured(Classifier):
+    def __init__(self, lr: float = 0.1):
+        super().__init__(lr)
+
+    def train_dataloader(self):
+        return Loader(batches(3))
+
+
+def test_lightning_cli_makes_the_logger_from_its_arguments(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["train.py"])
+    logger = ["--trainer.logger=gradwatch.LightningLogger", "--trainer.logger.name=job"]
+    for rate in (0.5, 0.25):
+        arguments = ["fit", f"--model.lr={rate}", *logger, "--trainer.logger.resume=true"]
+        cli = LightningCLI(Configured, args=arguments, trainer_defaults={"max_epochs": 1, **QUIET})
+        view = stored(cli.trainer.logger.experiment)
+        assert (view.name, view.config, values(view, "train/loss")) == ("job", {"lr": rate}, cli.model.losses)
+    folder = tmp_path / "lightning_logs" / view.id
+    assert len(list(folder.rglob("config.yaml"))) == 2
+    assert list((folder / "checkpoints").iterdir())

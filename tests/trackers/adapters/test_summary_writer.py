@@ -142,3 +142,13 @@ def test_it_does_not_load_tensorflow_and_needs_no_close(tmp_path):
     done = subprocess.run([sys.executable, "-c", program, tmp_path / "a"], capture_output=True, text=True)
     assert done.stdout == "False\n", done.stderr
     assert (stored()["a"]["x"], gradwatch.open().run("a").status) == ([(0, 1)], "finished")
+
+
+def test_tf_summary_works_after_it_is_imported(tmp_path):
+    program = (
+        "import sys; from gradwatch import SummaryWriter; import tensorflow as tf\n"
+        "with tf.summary.create_file_writer(sys.argv[1]).as_default():\n"
+        "    tf.summary.scalar('x', 0.5, step=3); tf.summary.flush()"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "a"], check=True, capture_output=True)
+    assert imported(tmp_path / "a")["a"]["x"] == [(3, 0.5)]

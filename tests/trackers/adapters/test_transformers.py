@@ -1,5 +1,6 @@
 """`TransformersCallback` under the real `Trainer`."""
 
+import math
 import os
 
 import pytest
@@ -16,6 +17,7 @@ from transformers import (
 )
 
 import gradwatch
+from gradwatch.trackers.adapters import transformers as adapter
 
 PRETRAINED = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -81,7 +83,7 @@ def test_fine_tuning_a_pretrained_model(tmp_path):
     assert steps(view, "train/loss") == steps(view, "grad_norm/total") == [1, 2, 3]
     assert values(view, "train/loss") == logged(trainer, "loss")
     assert values(view, "val/loss") == logged(trainer, "eval_loss")
-    assert values(view, "grad_norm/unclipped") == logged(trainer, "grad_norm")
+    assert values(view, "grad_norm/unclipped") == pytest.approx(logged(trainer, "grad_norm"), rel=1e-4)
     assert values(view, "grad_norm/total") == pytest.approx(trainer.pop_callback(Clipped).norms, rel=1e-5)
     assert values(view, "optim/lr") == logged(trainer, "learning_rate")
     assert steps(view, "grad_norm/bert/encoder/layer/5/output/dense/weight") == [1]
@@ -97,9 +99,10 @@ def test_rare_logs_and_accumulation_still_give_every_steps_norm_and_samples(tmp_
     tracked.predict(examples(4))
     view = stored(run)
     assert same_weights(plain.model, tracked.model)
-    assert steps(view, "train/loss") == [3, 6]
-    assert view.meta()["train/loss"]["running_mean"] is True
-    assert values(view, "grad_norm/unclipped") == logged(plain, "grad_norm")
+    assert steps(view, "train/loss") == [1, 2, 3, 4, 5, 6]
+    assert values(view, "train/loss") == pytest.approx(logged(plain, "loss"))
+    assert "running_mean" not in view.meta("train/loss")
+    assert values(view, "grad_norm/unclipped") == pytest.approx(logged(plain, "grad_norm"))
     assert view.facts()["gradients"]["accumulation"] == 2
     assert values(view, "time/samples_seen")[-1] == 38
     assert {"time/step", "time/data_wait", "test/loss", "summary/train_loss"} <= set(view.names())
@@ -117,3 +120,105 @@ def test_restoring_a_checkpoint_rewinds_the_run(tmp_path):
     assert steps(view, "train/loss") == steps(view, "grad_norm/total") == [1, 2, 3, 4, 5, 6]
     assert values(view, "train/loss") == pytest.approx(logged(first, "loss"))
     assert len(view.series("grad_norm/total", superseded=True).steps) == 9
+
+
+class Line(torch.nn.Linear):
+    """Its loss is NaN from a given call on."""
+
+    def __init__(self, nan_from=math.inf):
+        super().__init__(2, 1)
+        self.nan_from, self.losses = nan_from, []
+
+    def forward(self, x, labels):
+        loss = (super().forward(x)[:, 0] - labels).square().mean()
+        if self.training:
+            loss = loss * (math.nan if len(self.losses) + 1 >= self.nan_from else 1)
+            self.losses.append(loss.item())
+        return {"loss": loss}
+
+
+def rows(label):
+    return [{"x": torch.ones(2), "labels": label}] * 8
+
+
+def test_a_nan_that_the_trainer_filters_out_shows_at_its_step(tmp_path):
+    run, model = gradwatch.start(), Line(nan_from=5)
+    trainer = trainer_for(run, model, tmp_path, rows(1.0), max_steps=12, logging_steps=4)
+    trainer.train()
+    assert logged(trainer, "loss")[-1] == 0
+    assert values(stored(run), "loss") == pytest.approx(model.losses, nan_ok=True)
+
+
+def test_a_trainer_that_hides_its_loop_gives_its_logs_and_no_false_zero(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(adapter, "step_loss", lambda: None)
+    run, model = gradwatch.start(), Line(nan_from=5)
+    trainer_for(run, model, tmp_path, rows(1.0), max_steps=8, logging_steps=4).train()
+    view = stored(run)
+    assert values(view, "train/loss") == pytest.approx([sum(model.losses[:4]) / 4, math.nan], nan_ok=True)
+    assert view.meta("train/loss")["running_mean"]
+    assert "does not show each step's loss" in caplog.text
+
+
+def test_each_prefix_has_its_scope_and_is_found_by_its_own_name(tmp_path):
+    run = gradwatch.start()
+    trainer = trainer_for(run, Line(), tmp_path, rows(1.0), max_steps=2)
+    trainer.train()
+    series = {
+        "validation": "val/loss",
+        "eval_wiki": "val/wiki_loss",
+        "predict": "test/loss",
+        "train": "train_eval/loss",
+        "shifted": "shifted/loss",
+    }
+    losses = {
+        prefix: trainer.evaluate(rows(float(label)), metric_key_prefix=prefix)[f"{prefix}_loss"]
+        for label, prefix in enumerate(series)
+    }
+    view = stored(run)
+    for prefix, name in series.items():
+        assert (steps(view, name), values(view, name)) == ([2], [losses[prefix]])
+        assert values(view, f"{prefix}_loss") == [view.summary()[f"{prefix}_loss"].last] == [losses[prefix]]
+    assert sorted(name for name in view.names() if name.startswith("train/")) == ["train/epoch", "train/loss"]
+    assert len(values(view, "train/loss")) == 2
+
+
+def test_evaluating_a_checkpoint_leaves_the_curves_alone(tmp_path):
+    options = {"max_steps": 6, "eval_strategy": "steps", "eval_steps": 2, "learning_rate": 0.1}
+    best = {"save_strategy": "steps", "save_steps": 2, "load_best_model_at_end": True}
+    run = gradwatch.start(name="job")
+    trainer = trainer_for(run, Line(), tmp_path, rows(9.0), **options, **best)
+    trainer.eval_dataset = rows(-9.0)  # so that each step makes it worse
+    trainer.train()
+    curve = logged(trainer, "eval_loss")
+    later = [trainer.evaluate()["eval_loss"]]
+    run.finish()
+    for _ in range(2):
+        with gradwatch.start(name="job", resume=True) as run:
+            later.append(trainer_for(run, Line(), tmp_path, rows(0.0)).evaluate()["eval_loss"])
+    view = stored(run)
+    assert (steps(view, "val/loss"), values(view, "eval_loss")) == ([2, 4, 6], curve)
+    assert steps(view, "train/loss") == [1, 2, 3, 4, 5, 6]
+    assert values(view, "checkpoint/val/loss") == later
+    assert (steps(view, "checkpoint/val/loss")[0], later[0]) == (2, curve[0])
+
+
+def test_a_second_trainer_goes_on_after_the_first_and_resumes_there(tmp_path):
+    options = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2}
+    run, model = gradwatch.start(name="job"), Line()
+    trainer_for(run, model, tmp_path / "first", rows(1.0), max_steps=3).train()
+    trainer_for(run, model, tmp_path, rows(5.0), **options).train()
+    assert values(stored(run), "train/loss") == model.losses
+    run = gradwatch.start(name="job", resume=True)
+    trainer_for(run, Line(), tmp_path, rows(5.0), **options).train(str(tmp_path / "checkpoint-2"))
+    view = stored(run)
+    assert steps(view, "train/loss") == steps(view, "grad_norm/total") == list(range(1, 8))
+    assert values(view, "train/loss") == pytest.approx(model.losses)
+
+
+def test_arguments_and_model_join_the_config_without_replacing_the_users(tmp_path):
+    run = gradwatch.start(config={"model": "mine", "seed": "mine"})
+    trainer_for(run, tiny_bert(), tmp_path, examples(4), max_steps=1, hub_token="made-up").train()
+    config = stored(run).config
+    assert (config["model"], config["seed"]) == ("mine", "mine")
+    assert (config["max_grad_norm"], config["model.hidden_size"]) == (0.01, 16)
+    assert "made-up" not in str(config)

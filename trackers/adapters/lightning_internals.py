@@ -1,0 +1,59 @@
+"""What Lightning shows no logger or callback, read from its private state."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from .following import callers
+
+
+@dataclass(frozen=True)
+class Logged:
+    """One name that was given to `self.log` for the loggers."""
+
+    tag: str  # as a logger would get it for a step
+    value: Any  # the same object until the name is logged again; None if it is only averaged over the epoch
+
+
+def logger_step(trainer: Any) -> int:
+    """The step that Lightning gives its loggers: with two optimizers, `global_step` runs twice as fast."""
+    try:
+        return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
+    except AttributeError:
+        return int(trainer.global_step)
+
+
+def checkpoint_step(trainer: Any) -> int | None:
+    """The loggers' step of the checkpoint that is being loaded, if there is one and that can be told."""
+    try:
+        updates = int(trainer._checkpoint_connector._loaded_checkpoint["global_step"])
+    except (AttributeError, KeyError):
+        return None
+    return updates - 1 if updates and trainer.lightning_module.automatic_optimization else None
+
+
+def ends_step(trainer: Any) -> bool:
+    """Whether this batch is the last of its step, and not one whose gradients accumulate."""
+    try:
+        return not trainer.fit_loop._should_accumulate()
+    except AttributeError:
+        return True
+
+
+def logged_in_training(trainer: Any) -> list[Logged] | None:
+    """What has been logged for the batch, which loggers get only once in `log_every_n_steps`."""
+    try:
+        return [
+            Logged(each.meta.forked_name(True), each._forward_cache if each.meta.on_step else None)
+            for _, each in trainer._results.valid_items()
+            # What `on_train_batch_end` logs may come after this call, and pass for the next batch's.
+            if each.meta.logger and each.meta.fx != "on_train_batch_end"
+        ]
+    except AttributeError:
+        return None
+
+
+def trainer_asking_for_log_dir() -> Any:
+    """The trainer, if it is its `log_dir` that has asked a logger for `save_dir`. Else None."""
+    frames = [frame for frame in islice(callers(), 4) if frame.f_code.co_qualname == "Trainer.log_dir"]
+    return frames[0].f_locals.get("self") if frames else None
