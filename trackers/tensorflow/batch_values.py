@@ -11,6 +11,7 @@ from ..recorder import Recorder
 from . import replicas
 from .clock import Moment
 from .fit_steps import FitSteps
+from .logs import metric_names
 from .observing import COMPUTED_LOSS, Observed, Share, share
 from .ring import Place, Ring
 
@@ -36,16 +37,11 @@ class BatchValues:
     def emit_step(self, observed: Observed, logs: Any) -> None:
         """Keep a value for each of the step's logs, where that can be the batch's own."""
         logs = logs if isinstance(logs, Mapping) else {}
-        by_name = {metric.name: metric for metric in observed.means}
-        shares: dict[str, Share] = {}
-        for name, value in logs.items():
-            metric = next((each for each, result in observed.results if result is value), by_name.get(name))
-            if metric in observed.means:
-                shares[name] = observed.means[metric]
+        shares = observed.shares_of(logs)
         if observed.loss is not None and ("loss" not in shares or replicas.count() > 1):
             shares["loss"] = share(observed.loss, tf.maximum(observed.samples, int(replicas.count() == 1)))
         covered = {*shares, *(name or "loss" for name in self._nested)}
-        cumulative = _metric_names(self._model) - {"loss"}
+        cumulative = metric_names(self._model) - {"loss"}
         returned = {
             name: share(value, 1)
             for name, value in logs.items()
@@ -105,10 +101,6 @@ class BatchValues:
             "What it returns is recorded, marked as a running mean. For exact values, report them through "
             "a keras.metrics.Mean.",
         )
-
-
-def _metric_names(model: Any) -> set[str]:
-    return {each.name for metric in model.metrics for each in getattr(metric, "metrics", None) or [metric]}
 
 
 def _is_number(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import keras
@@ -10,7 +11,11 @@ from ..gradients import DEFAULT_EVERY
 from ..gradients.evidence import note_training_mode
 from ..recorder import Recorder
 from ..run import Run, Task
-from . import following
+from . import following, settings, versions
+from .collector import Collector
+from .fit_optimizers import find_optimizers
+from .logs import EpochLogs, write_running_means
+from .pass_results import PassResults, Unfinished
 from .passes import Choices, Pass
 from .tasks import Outputs
 
@@ -60,22 +65,46 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._epoch = 0
         self._step: int | None = None  # the next one, on other back ends
         self._batch = 0
-        self._traceable = keras.backend.backend() == "tensorflow"
+        self._averaged: set[str] = set()  # the keys of the logs that `_record_logs` stores
+        self._results: PassResults | None = None  # of this epoch's validation
+        self._validated: set[str] = set()  # its keys in the epoch's logs
+        self._optimizers: dict[Any, dict[str, Any]] | None = None  # their settings, until those are stored
+        self._traceable = True
+        self._supports_tf_logs = True  # or Keras 2 would wait for each batch's logs
+
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        self._traceable = versions.backend(model) == "tensorflow"
         if not self._traceable:
             # Only where it is needed: Keras may hand logs over in the background if no callback has it.
             self.on_train_batch_end = self._record_logs
 
+    def _implements_train_batch_hooks(self) -> bool:
+        """Keras 2 asks this, and the next two."""
+        return versions.allows_batch_hooks(self.model)
+
+    _implements_test_batch_hooks = _implements_train_batch_hooks
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False
+
     def on_train_begin(self, logs: Logs = None) -> None:
         self._detach()  # Ctrl-C skips `on_train_end`
         self._fitting = True
+        if self._active:
+            with self._recorder.guard("reading the optimizer's settings"):  # before a schedule changes them
+                self._optimizers = {each: settings.of_optimizer(each) for each in find_optimizers(self.model)}
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch = epoch
+        self._finish_epoch()
         self._pause.close()
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         self._batch = batch
         training = self._training
+        if self._optimizers is not None and (training is not None or self._step is not None):
+            self._add_settings()
         if training is not None and training.function.is_current and not self._recorder.finished:
             training.function.arm()
         elif self._active and self._traceable:
@@ -90,9 +119,15 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if not self._active:
             return
         self._pause.enter_context(self._recorder.paused())  # checkpoints are no step time
-        if self._training is not None:
-            with self._recorder.guard("recording an epoch's metrics"):
-                self._training.end_epoch(logs or {})
+        self._add_settings()
+        with self._recorder.guard("recording an epoch's metrics"):
+            stored = self._training.end_epoch() if self._training else self._averaged
+            epoch_logs = EpochLogs(
+                self._recorder, self.model, logs or {}, self._scope or "val", stored | self._validated
+            )
+            taken = epoch_logs.write()
+            self._unfinished.add(self, partial(_store_rest, epoch_logs, self._results, taken))
+            self._results, self._validated = None, set()
 
     def on_train_end(self, logs: Logs = None) -> None:
         self._detach()
@@ -101,9 +136,10 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._end_pass()
         if not self._active:
             return
-        in_fit = self._fitting and getattr(self.model, "_eval_epoch_iterator", None) is not None
+        self._finish_epoch()
         self._pause.enter_context(self._recorder.paused())
-        self._pass = Pass(self._run, self.model, self._scope or ("val" if in_fit else "test"), self._choices)
+        scope = self._scope or ("val" if self._in_fit else "test")
+        self._pass = Pass(self._run, self.model, scope, self._choices)
         if self._traceable:
             from .attached import attached
 
@@ -118,7 +154,12 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def on_test_end(self, logs: Logs = None) -> None:
         if self._pass is not None and self._active:
             with self._recorder.guard("recording a validation pass"):
-                self._pass.finish(logs)
+                results = self._pass.finish(logs)
+                if self._in_fit:
+                    self._results, self._validated = results, {f"val_{key}" for key in logs or {}}
+                    self._unfinished.add(self, results.release)
+                else:
+                    results.release()
                 if self._evaluation is not None and (modes := self._evaluation.modes).observed:
                     note_training_mode(
                         self._recorder, self._pass.scope, self._recorder.step, modes.in_training
@@ -134,6 +175,33 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
     @property
     def _active(self) -> bool:
         return self._recorder.enabled and not self._recorder.finished
+
+    @property
+    def _in_fit(self) -> bool:
+        return self._fitting and versions.is_validating_in_fit(self.model)
+
+    @property
+    def _unfinished(self) -> Unfinished:
+        return Collector.of(self._recorder).part(Unfinished)
+
+    def _finish_epoch(self) -> None:
+        if self._active:
+            self._unfinished.finish()
+
+    def _add_settings(self) -> None:
+        """Only once a batch has run is it known which optimizers the step uses."""
+        optimizers, self._optimizers = self._optimizers, None
+        if optimizers is None or not self._active:
+            return
+        with self._recorder.guard("adding Keras's settings to the config"):
+            model, training = self.model, self._training
+            scopes = (training and training.scopes) or {model.optimizer: self._name}
+            for optimizer, scope in scopes.items():
+                settings.add(self._run, scope, optimizers.get(optimizer, {}))
+            batch_size = training.batch_size if training else None
+            settings.add(
+                self._run, self._name, {"loss": settings.of_loss(model.loss), "batch_size": batch_size}
+            )
 
     def _first_step(self) -> int:
         return following.first_step(self._recorder, self.model, self._epoch, (self.params or {}).get("steps"))
@@ -157,15 +225,16 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         with self._recorder.guard("recording a batch's logs"):
             self._recorder.warn_once(
                 "keras/back end",
-                f"On the {keras.backend.backend()} back end, KerasCallback records only Keras's own logs, "
-                "marked as running means. Gradients, each batch's own loss and whole-set validation need "
-                "the TensorFlow back end.",
+                f"On the {versions.backend(self.model)} back end, KerasCallback records only Keras's own "
+                "logs, marked as running means. Gradients, each batch's own loss and whole-set validation "
+                "need the TensorFlow back end.",
             )
             # The last call of an epoch may hold fewer batches than its number says.
             last = min(batch, ((self.params or {}).get("steps") or batch + 1) - 1)
             self._step += max(1, last - self._batch + 1)
             following.reach(self._recorder, self._step - 1)
-            following.write_running_means(self._recorder, logs or {})
+            write_running_means(self._recorder, logs or {})
+            self._averaged.update(logs or {})
 
     def _end_pass(self) -> None:
         if self._evaluation is not None:
@@ -176,9 +245,17 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._pass = self._evaluation = None
 
     def _detach(self) -> None:
+        self._finish_epoch()
         self._end_pass()
         self._pause.close()
         training, self._training, self._step, self._fitting = self._training, None, None, False
         if training is not None:
             with self._recorder.guard("detaching from the model"):
                 training.end()
+
+
+def _store_rest(logs: EpochLogs, results: PassResults | None, taken: set[str]) -> None:
+    """Store what later callbacks have added to an epoch's logs, and the built-in metrics beside it."""
+    taken = taken | logs.write()
+    if results is not None:
+        results.release(taken)

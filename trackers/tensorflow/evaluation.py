@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ..guard import Guard
 from ..recorder import Recorder
-from . import replicas
+from . import replicas, versions
 from .forward import TrainingModes
 from .observing import Observed, batch_size, observing
 from .passes import Head, Pass
@@ -35,7 +35,7 @@ class Evaluation:
         if not self.function.takes_batches:
             return self.function.run(iterator)
         logs, ran = None, False
-        for _, batch in zip(range(self._model.steps_per_execution), iterator, strict=False):
+        for _, batch in zip(range(versions.steps_per_execution(self._model)), iterator, strict=False):
             logs, ran = self.function.run(iter([batch])), True
             parts = [logs.pop(_EXTRA)] if isinstance(logs, dict) and _EXTRA in logs else []
             parts += [self._from_replicas.popleft() for _ in range(len(self._from_replicas))]
@@ -46,7 +46,7 @@ class Evaluation:
         return logs
 
     def _score(self, batch: Any, parts: list[dict[str, Any]]) -> None:
-        if self.current is None:
+        if self.current is None or not self._supported:  # across machines, this one's count is not the set's
             return
         self.current.samples += samples_in(self._model, batch)
         for part in parts:
@@ -68,24 +68,30 @@ class Evaluation:
                     self.modes.start()
             logs = test_step(data)
         with self._guard():
-            if observed is not None and isinstance(logs, Mapping) and (extra := self._extra(observed)):
+            if observed is not None and isinstance(logs, Mapping) and (extra := self._extra(observed, logs)):
                 if replicas.count() == 1:
                     return {**logs, _EXTRA: extra}
                 # Keras would average the replicas' logs. It never compiles several replicas with XLA.
                 tf.numpy_function(partial(self._receive, _skeleton(extra)), tf.nest.flatten(extra), [])
         return logs
 
-    def _extra(self, observed: Observed) -> dict[str, Any] | None:
+    def _extra(self, observed: Observed, logs: Mapping[str, Any]) -> dict[str, Any] | None:
         targets, heads = by_output(self._model, observed.targets), {}
+        weights = by_output(self._model, observed.weights)
         for name, outputs in by_output(self._model, observed.outputs).items():
             if _is_numeric(outputs) and _is_numeric(targets.get(name)):
                 heads[name] = {"outputs": outputs, "targets": targets[name]}
                 if (mask := getattr(outputs, "_keras_mask", None)) is not None:
                     heads[name]["mask"] = mask
+                if _is_numeric(own := weights.get(name, weights.get(""))):
+                    heads[name]["weights"] = own
                 self._activated[name] = hasattr(outputs, "_keras_logits")
         if observed.loss is None and not heads:
             return None
         loss = {} if observed.loss is None else {"loss": observed.loss}
+        # As in training: a step may report more than `compute_loss` gives, such as a term of its own.
+        if replicas.count() == 1 and (reported := observed.shares_of(logs).get("loss")):
+            loss = {"loss": reported[0] / reported[1]}
         return {"heads": heads, "samples": observed.samples, **loss}
 
     def _receive(self, skeleton: Any, *arrays: Any) -> list[Any]:

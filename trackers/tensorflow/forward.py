@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..patches import patch
-from . import replicas
+from . import replicas, versions
 from .names import is_layer, named_layers
 
 _DEPEND_ON_MODE = ("Dropout", "BatchNormalization", "GaussianNoise")
@@ -25,7 +25,7 @@ class FirstInput:
 
     def start(self) -> None:
         for path, layer in named_layers(self._model):
-            if is_layer(layer) and (layer._trainable_variables or not layer.built):
+            if is_layer(layer) and (versions.own_variables(layer)[0] or not layer.built):
                 self._patches.callback(patch(layer, "call", partial(self._call, path, layer)))
 
     def stop(self) -> None:
@@ -40,14 +40,14 @@ class FirstInput:
 
     def _call(self, path: str, layer: Any, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         first = self._seen is None or self._graph is not current_graph()
-        if first and layer._trainable_variables and replicas.is_first():
+        if first and versions.own_variables(layer)[0] and replicas.is_first():
             given = args[0] if args else None
             is_float = isinstance(given, tf.Tensor) and given.dtype.is_floating
             # Keras hands an embedding its tokens as floats, where the model's input was declared so.
             usable = is_float and not _is_one_of(layer, ("Embedding",))
             described = (path or layer.name, "Normalization" in type(layer).__name__)
             self._seen, self._graph = (described, given if usable else None), current_graph()
-        return call(*args, **kwargs)
+        return versions.as_keras_runs(layer, call)(*args, **kwargs)
 
 
 class TrainingModes:
@@ -72,7 +72,7 @@ class TrainingModes:
         self.observed = True
         if kwargs.get("training") is True and getattr(layer, "rate", 1) > 0:
             self.in_training[path] = type(layer).__name__
-        return call(*args, **kwargs)
+        return versions.as_keras_runs(layer, call)(*args, **kwargs)
 
 
 def current_graph() -> Any:

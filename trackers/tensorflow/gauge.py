@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from . import replicas
+from . import replicas, versions
+from .clipping import unclipped
 from .clock import Clock, Moment
 from .forward import current_graph
 from .layout import Layout, Settings, Slot
@@ -72,24 +73,36 @@ class Gauge:
             owner.meet(probe.layout)
 
     def apply(self, optimizer: Any, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Stands around `optimizer.apply`."""
+        """Stands around the optimizer's method that applies gradients."""
         finish = None
+        if is_keras2 := versions.is_keras2(optimizer):  # it takes pairs, often as an iterator
+            args = (list(args[0] if args else kwargs.pop("grads_and_vars")), *args[1:])
         with self.owner.guard():
-            finish = self.measure(_pairs(optimizer, *args, **kwargs), optimizer)
+            pairs = args[0] if is_keras2 else _pairs(optimizer, *args, **kwargs)
+            is_summed = kwargs.get("skip_gradients_aggregation") or (
+                kwargs.get("experimental_aggregate_gradients") is False
+            )
+            finish = self.measure(pairs, optimizer, is_summed=bool(is_summed))
         result = call(*args, **kwargs)
         if finish is not None:
             with self.owner.guard():
                 finish()
         return result
 
-    def measure(self, pairs: Pairs, optimizer: Any = None) -> Callable[[], None] | None:
+    def measure(
+        self, pairs: Pairs, optimizer: Any = None, *, is_summed: bool = False
+    ) -> Callable[[], None] | None:
         """Measure what comes before the update, and return what to call after it."""
         # In float8 training, such a "gradient" is the variable's next value.
         pairs = [pair for pair in pairs if not getattr(pair[1], "overwrite_with_gradient", False)]
         if not pairs:
             return None
-        settings = self._settings(optimizer, [gradient for gradient, _ in pairs])
-        sums = replicas.summed([gradient for gradient, _ in pairs])
+        given = [gradient for gradient, _ in pairs]
+        is_clipped = any(unclipped(gradient) is not gradient for gradient in given)
+        settings = self._settings(optimizer, given, is_clipped)
+        sums, raw = given, [unclipped(each) for each in given if is_clipped and each is not None]
+        if not is_summed:
+            sums, raw = replicas.summed(sums), replicas.summed(raw)
         if not replicas.is_first():
             return None
         variables = {_key(variable): variable for _, variable in pairs}
@@ -105,7 +118,7 @@ class Gauge:
             probe = self._graph_probe(key, place, make)
             layout = probe.layout
         layout.input_layer = input_layer or layout.input_layer
-        return measure(layout, probe, place, gradients, optimizer, inputs)
+        return measure(layout, probe, place, gradients, raw, optimizer, inputs)
 
     def layouts(self) -> list[Layout]:
         return [*self._layouts.values(), *(probe.layout for probe in self.probes.values())]
@@ -152,18 +165,20 @@ class Gauge:
         self.owner.meet(layout)
         return layout
 
-    def _settings(self, optimizer: Any, gradients: Sequence[Any]) -> Settings:
+    def _settings(self, optimizer: Any, gradients: Sequence[Any], is_clipped: bool) -> Settings:
         if optimizer is None:
-            return Settings()
-        inner = getattr(optimizer, "inner_optimizer", optimizer)
+            return Settings(clipping="after" if is_clipped else "unknown", has_unclipped=is_clipped)
+        inner = versions.inner(optimizer)
         clips = inner.clipnorm or inner.clipvalue or inner.global_clipnorm
+        # A function that was imported by its own name leaves no mark, but does name its operations.
         traced = () if tf.executing_eagerly() else gradients
-        already_clipped = any("clip_by_" in getattr(gradient, "name", "") for gradient in traced)
+        already_clipped = is_clipped or any("clip_by_" in getattr(each, "name", "") for each in traced)
         return Settings(
             optimizer=type(inner).__name__,
             scales_loss=inner is not optimizer,
-            accumulation=inner.gradient_accumulation_steps or 1,
+            accumulation=getattr(inner, "gradient_accumulation_steps", None) or 1,
             clipping="before" if (clips or self.in_fit) and not already_clipped else "after",
+            has_unclipped=is_clipped,
         )
 
 

@@ -1,6 +1,6 @@
 """The three kinds of row that an optimizer step yields, and where each number stands in them.
 
-step       gradient squares, (loss scale, learning rate, is a sample), fingerprints found, and left
+step       gradient squares, (loss scale, rate, is a sample, unclipped squares), fingerprints found, and left
 sample     weight squares, dead shares, update squares
 histogram  input values, weight values, gradient values
 """
@@ -47,6 +47,7 @@ class Settings:
     scales_loss: bool = False  # dynamically, so that a step which overflows is skipped
     accumulation: int = 1
     clipping: Literal["before", "after", "unknown"] = "unknown"
+    has_unclipped: bool = False  # whether the loop has clipped, and the gradients before that are known
 
 
 @dataclass(eq=False)
@@ -93,7 +94,7 @@ class Layout:
         marks = sum(size for _, size in self.fingerprints)
         samples = [sample_size(slot.count, self.histogram_limit) for slot in (*self.weights, *self.gradients)]
         return {
-            "step": [len(self.gradients), 3, marks, marks],
+            "step": [len(self.gradients), 4, marks, marks],
             "sample": [len(self.weights), len(self.kernels), len(self.updated)],
             "histogram": [INPUT_VALUES, *samples],
         }

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..gradients.reporter import Reporter
 from ..patches import patch
+from . import clipping, versions
 from .collector import Collector
 from .feed import Feed
 from .forward import FirstInput
@@ -42,6 +43,7 @@ class Loops:
         self._watched: dict[str | None, _Watched] = {}
         self._feeds: dict[Any, tuple[Feed, Callable[[], None]]] = {}  # by optimizer, with how to unpatch it
         self._explicit: Feed | None = None
+        self._follows_clipping = False
         collector.drains.append(self._drain)
         self._recorder.on_finish(self._close)
 
@@ -51,6 +53,7 @@ class Loops:
     def watch(self, reporter: Reporter, model: Any, optimizer: Any, *, implied: bool) -> None:
         """`implied` is for an optimizer that the model was compiled with, and that may never be used."""
         self._collector.drain()
+        self._follow_clipping()
         earlier = self._watched.pop(reporter.scope, None)
         same_model = earlier is not None and earlier.publisher.model is model
         publisher = (
@@ -69,6 +72,7 @@ class Loops:
             self._explicit.publishers[0].model = model
 
     def log_gradients(self, reporter: Reporter, pairs: Pairs) -> None:
+        self._follow_clipping()
         watched = self._watched.get(None)
         model = watched and watched.publisher.model
         if watched:
@@ -89,6 +93,11 @@ class Loops:
             if watched.optimizer is optimizer:
                 self._leave(self._watched.pop(scope))
 
+    def _follow_clipping(self) -> None:
+        if not self._follows_clipping:
+            self._follows_clipping = True
+            self._recorder.on_finish(clipping.follow())
+
     def _feed(self, optimizer: Any, every: int, model: Any) -> Feed:
         if optimizer in self._feeds:
             feed = self._feeds[optimizer][0]
@@ -103,7 +112,10 @@ class Loops:
             self._steps.follow(probe.clock)
         feed.inputs = FirstInput(model)
         feed.inputs.start()
-        self._feeds[optimizer] = feed, patch(optimizer, "apply", partial(gauge.apply, optimizer))
+        self._feeds[optimizer] = (
+            feed,
+            patch(optimizer, versions.apply_method(optimizer), partial(gauge.apply, optimizer)),
+        )
         return feed
 
     def _leave(self, watched: _Watched) -> None:

@@ -7,23 +7,35 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import tensors
+from . import tensors, versions
 from .layout import INPUT_VALUES, Layout
 from .probes import Probe
 from .ring import Place, branch
 
 
 def measure(
-    layout: Layout, probe: Probe, place: Place, gradients: Mapping[Any, Any], optimizer: Any, inputs: Any
+    layout: Layout,
+    probe: Probe,
+    place: Place,
+    gradients: Mapping[Any, Any],
+    unclipped: Sequence[Any],
+    optimizer: Any,
+    inputs: Any,
 ) -> Callable[[], None]:
     """Take what is due before the update, and return the function that takes the rest after it.
 
-    `gradients` go by their slot's key. `inputs` is what the model's first layer was given, or None.
+    `gradients` go by their slot's key. `unclipped` are those before the loop clipped them, if it did.
+    `inputs` is what the model's first layer was given, or None.
     """
     values = {slot.key: tensors.values_of(gradients[slot.key], place) for slot in layout.gradients}
-    scale, rate = _loss_scale(optimizer), math.nan if optimizer is None else optimizer.learning_rate
+    scale, rate = _loss_scale(optimizer), math.nan if optimizer is None else versions.learning_rate(optimizer)
     wanted = probe.wants_sample(_ends_accumulation(optimizer, layout.settings.accumulation))
     scalars, found = _scalars([scale, rate]), _fingerprints(layout)
+    before_clipping = 0.0
+    if unclipped:
+        before_clipping = tf.reduce_sum(
+            tensors.exact_squares([tensors.values_of(g, place) for g in unclipped])
+        )
     # XLA needs both branches to give one shape, so there the old weights are held at every step.
     held = _weights(layout) if place.compiled else None
 
@@ -64,7 +76,10 @@ def measure(
 
     def finish() -> None:
         probe.emit("sample", sample_row, sample)
-        probe.emit("step", lambda: [squares, scalars, _scalars([sample]), *found, *_fingerprints(layout)])
+        probe.emit(
+            "step",
+            lambda: [squares, scalars, _scalars([sample, before_clipping]), *found, *_fingerprints(layout)],
+        )
 
     return finish
 
@@ -95,6 +110,8 @@ def _weights(layout: Layout) -> list[Any]:
 
 
 def _loss_scale(optimizer: Any) -> Any:
+    if versions.is_keras2(optimizer):
+        return 1.0  # there the gradients are unscaled before they are applied
     if hasattr(optimizer, "inner_optimizer"):
         return tf.convert_to_tensor(optimizer.dynamic_scale) if optimizer.built else optimizer.initial_scale
     return getattr(optimizer, "loss_scale_factor", None) or 1.0
@@ -104,7 +121,7 @@ def _ends_accumulation(optimizer: Any, accumulation: int) -> Any:
     """Between updates the weights stand still, and a sample there would show an update ratio of 0."""
     if accumulation == 1:
         return None
-    micro_batches = tf.convert_to_tensor(getattr(optimizer, "inner_optimizer", optimizer)._iterations)
+    micro_batches = tf.convert_to_tensor(versions.steps_taken(optimizer))
     return tf.equal((micro_batches + 1) % accumulation, 0)
 
 

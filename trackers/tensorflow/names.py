@@ -9,13 +9,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any
 
 from ..gradients.names import parameter_path
+from . import versions
 
 _NUMBERED = re.compile(r"(.*?)(?:_\d+)?")
 _DIRECTIONS = ("", "forward_", "backward_")  # Bidirectional prefixes the automatic name of its layer
-_UNIT_AXES = {"Dense": -1, "BaseConv": -1, "BaseConvTranspose": -2}
+_UNIT_AXES = {"Dense": -1, "BaseConv": -1, "Conv": -1} | {
+    f"{kind}Transpose": -2 for kind in ("BaseConv", "Conv1D", "Conv2D", "Conv3D")
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,11 @@ class Named:
     path: str
     variable: Any
     unit_axis: int | None = None
+    frozen: bool = False  # by its layer, which in Keras 2 does not show on the variable
+
+    @property
+    def is_trainable(self) -> bool:
+        return bool(self.variable.trainable) and not self.frozen
 
 
 def identity(variable: Any) -> int:
@@ -38,10 +47,11 @@ def named_variables(model: Any) -> dict[int, Named]:
     found: dict[int, Named] = {}
     taken: set[str] = set()
     for path, owner in named_layers(model):
+        frozen = versions.is_keras2(owner) and not owner.trainable
         for name, variable in _own_variables(owner):
             if identity(variable) not in found:
                 unique = _unused(parameter_path(f"{path}/{name}"), taken)
-                found[identity(variable)] = Named(unique, variable, _unit_axis(owner, name))
+                found[identity(variable)] = Named(unique, variable, _unit_axis(owner, name), frozen)
     return found
 
 
@@ -64,7 +74,7 @@ def paths_without_model(variables: Sequence[Any]) -> list[str]:
     split = [_own_name(variable).split("/") for variable in variables]
     if all(len(segments) > 2 and segments[0] == split[0][0] for segments in split):
         split = [segments[1:] for segments in split]  # the model's name
-    automatic = _builtin_layer_names(sys.modules.get("keras")) | {"variable", "Variable"}
+    automatic = _builtin_layer_names(*versions.imported()) | {"variable", "Variable"}
     siblings: dict[tuple[str, ...], dict[str, str]] = {}
     paths: list[str] = []
     taken: set[str] = set()
@@ -81,8 +91,7 @@ def paths_without_model(variables: Sequence[Any]) -> list[str]:
 
 
 def is_layer(value: Any) -> bool:
-    keras = sys.modules.get("keras")
-    return keras is not None and isinstance(value, keras.layers.Layer)
+    return any(isinstance(value, keras.layers.Layer) for keras in versions.imported())
 
 
 def is_variable(value: Any) -> bool:
@@ -101,7 +110,7 @@ def _children(parent: Any) -> list[tuple[str, Any]]:
     """A layer goes by the name that its author gave it, else by its attribute, else by its class."""
     if not is_layer(parent):
         return [(name, value) for name, value in _attributes(parent) if _is_module(value)]
-    layers = list({id(layer): layer for layer in parent._layers}.values())
+    layers = list({id(layer): layer for layer in versions.sublayers(parent)}.values())
     attributes = _attribute_names(parent)
     taken = {layer.name for layer in layers if not _has_automatic_name(layer)}
     repeats: Counter[str] = Counter()
@@ -121,17 +130,16 @@ def _own_variables(owner: Any) -> list[tuple[str, Any]]:
     if not is_layer(owner):
         return [(name, value) for name, value in _attributes(owner) if is_variable(value)]
     attributes = _attribute_names(owner)
-    return [
-        (
-            attributes.get(id(variable), "variable") if _base(variable.name) == "variable" else variable.name,
-            variable,
-        )
-        for variable in (*owner._trainable_variables, *owner._non_trainable_variables)
-    ]
+    named = []
+    for variable in chain(*versions.own_variables(owner)):
+        name = variable.name.rpartition("/")[2].removesuffix(":0")  # Keras 2 puts the layers' names before it
+        is_automatic = _base(name).lower() == "variable"
+        named.append((attributes.get(id(variable), "variable") if is_automatic else name, variable))
+    return named
 
 
 def _attribute_names(layer: Any) -> dict[int, str]:
-    if type(layer).__module__.startswith("keras."):
+    if versions.is_builtin(type(layer)):
         return {}  # its attributes are no names that the user knows
     return {id(value): name for name, value in reversed(list(_attributes(layer)))}
 
@@ -158,13 +166,14 @@ def _flatten(items: Iterable[tuple[Any, Any]], depth: int = 3) -> Iterator[tuple
 def _has_automatic_name(layer: Any) -> bool:
     # By its form, not by how the layer was made: a model that is loaded passes every name explicitly.
     own = _snake_case(type(layer).__name__)
+    own = "model" if own == "functional" and versions.is_keras2(layer) else own
     return _base(layer.name) in [direction + own for direction in _DIRECTIONS]
 
 
 @cache
-def _builtin_layer_names(keras: Any) -> set[str]:
-    layers = dir(keras.layers) if keras else []
-    names = {"sequential", "functional", *map(_snake_case, layers)}
+def _builtin_layer_names(*packages: Any) -> set[str]:
+    layers = [name for keras in packages for name in dir(keras.layers)]
+    names = {"sequential", "functional", "model", *map(_snake_case, layers)}
     return {direction + name for name in names for direction in _DIRECTIONS}
 
 

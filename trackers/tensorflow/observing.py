@@ -1,23 +1,23 @@
 """What a Keras step computes on its way, noted while it is traced: its loss, its outputs and its means."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from ..guard import Guard
 from ..patches import patched
-from . import replicas
+from . import replicas, versions
 from .forward import current_graph
 
 Share = tuple[Any, Any]  # a float64 total and its weight, which add across replicas and micro-batches
 
 COMPUTED_LOSS = ""  # stands in for "loss" where no metric of that name was updated
-_ARGUMENTS = ("x", "y", "y_pred")
+_ARGUMENTS = ("x", "y", "y_pred", "sample_weight")
 _current = threading.local()  # each replica runs its step in a thread of its own
 
 
@@ -33,6 +33,7 @@ class Observed:
     loss: Any = None  # the mean over this replica's part of the batch
     targets: Any = None
     outputs: Any = None
+    weights: Any = None
     means: dict[Any, Share] = field(default_factory=dict)  # by metric
     results: list[tuple[Any, Any]] = field(default_factory=list)  # a metric, and a tensor that it returned
 
@@ -40,30 +41,42 @@ class Observed:
     def is_nested(self) -> bool:
         return current_graph() is not self.graph
 
+    def shares_of(self, logs: Mapping[str, Any]) -> dict[str, Share]:
+        """The batch's own value of each of the step's logs that is a `Mean`'s result."""
+        by_name = {metric.name: metric for metric in self.means}
+        shares = {}
+        for name, value in logs.items():
+            metric = next((each for each, result in self.results if result is value), by_name.get(name))
+            if metric in self.means:
+                shares[name] = self.means[metric]
+        return shares
+
 
 @contextmanager
 def observing(model: Any, observed: Observed) -> Iterator[None]:
     """Keras calls none of these methods once the step is traced, so the patches last no longer than that."""
-    _current.observed = observed
-    try:
-        with (
-            patched(model, "compute_loss", _compute_loss),
-            patched(model, "compute_metrics", _compute_metrics),
-        ):
-            if observed.on_nested is None:
-                yield
-                return
-            # On the class, since compiled metrics are only made during the first step.
-            mean = keras.metrics.Mean
-            with patched(mean, "update_state", _update_mean), patched(mean, "result", _mean_result):
-                yield
-    finally:
-        _current.observed = None
+    mean = versions.package_of(model).metrics.Mean
+    # On the class, since compiled metrics are only made during the first step.
+    patches = [(mean, "update_state", _update_mean), (mean, "result", _mean_result)]
+    patches += [(model, "compute_loss", _compute_loss), (model, "compute_metrics", _compute_metrics)]
+    if versions.is_keras2(model):
+        patches.append((type(model.compiled_loss), "__call__", _compiled_loss))
+        # There a metric binds its methods when it is made.
+        for metric in (each for each in model.metrics if isinstance(each, mean)):
+            patches.append((metric, "result", partial(_bound, _mean_result, metric)))
+            if type(metric).update_state is mean.update_state:
+                patches.append((metric, "update_state", partial(_bound, _update_mean, metric)))
+    with ExitStack() as stack:
+        _current.observed, _current.model = observed, model
+        stack.callback(vars(_current).clear)
+        for owner, name, around in patches:
+            stack.enter_context(patched(owner, name, around))
+        yield
 
 
 def batch_size(data: Any) -> Any:
     """The length of the first tensor in a batch, or 0."""
-    for part in keras.tree.flatten(data):
+    for part in tf.nest.flatten(data):
         if isinstance(part, tf.RaggedTensor):
             return part.nrows()
         if isinstance(part, tf.Tensor | tf.SparseTensor) and part.shape.rank:
@@ -78,8 +91,28 @@ def share(value: Any, weight: Any) -> Share:
 
 
 def _compute_loss(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    loss = call(*args, **kwargs)
     observed: Observed | None = getattr(_current, "observed", None)
+    was_inside, _current.inside_loss = getattr(_current, "inside_loss", False), True
+    try:
+        loss = versions.as_keras_runs(getattr(_current, "model", None), call)(*args, **kwargs)
+    finally:
+        _current.inside_loss = was_inside
+    if not was_inside:
+        _note_loss(observed, loss, args, kwargs)
+    return loss
+
+
+def _compiled_loss(call: Callable[..., Any], container: Any, *args: Any, **kwargs: Any) -> Any:
+    """Stands around what a Keras 2 step may call in the place of `compute_loss`."""
+    loss = call(container, *args, **kwargs)
+    is_the_models = container is getattr(getattr(_current, "model", None), "compiled_loss", None)
+    if is_the_models and not getattr(_current, "inside_loss", False):
+        named = {"y" if name == "y_true" else name: value for name, value in kwargs.items()}
+        _note_loss(getattr(_current, "observed", None), loss, (None, *args), named)
+    return loss
+
+
+def _note_loss(observed: Observed | None, loss: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if observed is not None and loss is not None and not observed.computed_loss:
         observed.computed_loss = True
         with observed.guard():
@@ -90,29 +123,42 @@ def _compute_loss(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
                 _note_outputs(observed, args, kwargs)
             elif observed.on_nested:
                 observed.on_nested({COMPUTED_LOSS: share(mean, 1)})
-    return loss
 
 
 def _compute_metrics(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     observed: Observed | None = getattr(_current, "observed", None)
     if observed is not None and not observed.is_nested:
         _note_outputs(observed, args, kwargs)
-    return call(*args, **kwargs)
+    return versions.as_keras_runs(getattr(_current, "model", None), call)(*args, **kwargs)
 
 
 def _note_outputs(observed: Observed, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     given = {**dict(zip(_ARGUMENTS, args, strict=False)), **kwargs}
     observed.targets, observed.outputs = given.get("y"), given.get("y_pred")
+    if (weights := given.get("sample_weight")) is not None:
+        observed.weights = weights
+
+
+def _bound(
+    around: Callable[..., Any], metric: Any, call: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Let a function that stands around a class's method stand around an object's."""
+    return around(lambda _, *more, **named: call(*more, **named), metric, *args, **kwargs)
 
 
 def _update_mean(call: Callable[..., Any], metric: Any, values: Any, sample_weight: Any = None) -> Any:
-    result = call(metric, values, sample_weight=sample_weight)
     observed: Observed | None = getattr(_current, "observed", None)
-    if observed is not None and observed.on_nested and type(metric).result is keras.metrics.Mean.result:
+    if observed is None or getattr(_current, "updating", False) or not _is_plain_mean(metric):
+        return call(metric, values, sample_weight=sample_weight)
+    with ExitStack() as stack:
+        _current.updating = True  # one update may come through several wrappers
+        stack.callback(setattr, _current, "updating", False)
+        result = call(metric, values, sample_weight=sample_weight)
         with observed.guard():
             total, weight = _increment(call, metric, values, sample_weight)
             if observed.is_nested:
-                observed.on_nested({metric.name: (total, weight)})
+                if observed.on_nested:
+                    observed.on_nested({metric.name: (total, weight)})
             elif earlier := observed.means.get(metric):
                 observed.means[metric] = earlier[0] + total, earlier[1] + weight
             else:
@@ -125,10 +171,7 @@ def _increment(update: Callable[..., Any], metric: Any, values: Any, sample_weig
     weight = 1 if sample_weight is None else sample_weight
     if _is_scalar(values) and _is_scalar(weight):
         return share(values, weight)
-    zeros = [(variable, tf.zeros([], variable.dtype)) for variable in (metric.total, metric.count)]
-    with keras.StatelessScope(state_mapping=zeros, initialize_variables=False) as scope:
-        update(metric, values, sample_weight=sample_weight)
-    total, count = (scope.get_current_value(variable) for variable, _ in zeros)
+    total, count = versions.mean_increment(metric, values, sample_weight, update)
     return tf.cast(total, tf.float64), tf.cast(count, tf.float64)
 
 
@@ -137,6 +180,10 @@ def _mean_result(call: Callable[..., Any], metric: Any) -> Any:
     if (observed := getattr(_current, "observed", None)) is not None:
         observed.results.append((metric, result))
     return result
+
+
+def _is_plain_mean(metric: Any) -> bool:
+    return type(metric).result is versions.package_of(metric).metrics.Mean.result
 
 
 def _is_scalar(value: Any) -> bool:

@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ..run import Run, Task
-from ..validation import Validation
-from .following import numbers
-from .tasks import Outputs, by_output, infer
+from ..validation import Report, Validation
+from .logs import numbers
+from .pass_results import PassResults
+from .tasks import Inferred, Outputs, by_output, infer
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Choices:
     confusion_metrics: Mapping[str, Callable[..., Any]] | None
 
     def validation(
-        self, run: Run, scope: str, task: Task | None, outputs: Outputs, ignored: int | None
+        self, run: Run, scope: str, task: Task | None, outputs: Outputs | None, ignored: int | None
     ) -> Validation:
         ignored = ignored if self.ignore_index is None else self.ignore_index
         return run.validation(
@@ -47,12 +48,25 @@ class Head:
     targets: Any
     activated: bool
     mask: Any = None
+    weights: Any = None
 
-    def unmasked(self) -> tuple[Any, Any]:
+    def unmasked(self) -> tuple[Any, Any, Any]:
+        """The outputs, targets and sample weights of the positions that count."""
         if self.mask is None:
-            return self.outputs, self.targets
-        keep = np.asarray(self.mask, bool)
-        return np.asarray(self.outputs)[keep], np.asarray(self.targets)[keep]
+            return self.outputs, self.targets, self.weights
+        keep, weights = np.asarray(self.mask, bool), self.weights
+        if weights is not None:
+            weights = np.asarray(weights).reshape((*weights.shape, *[1] * keep.ndim)[: keep.ndim])
+            weights = np.broadcast_to(weights, keep.shape)[keep]
+        return np.asarray(self.outputs)[keep], np.asarray(self.targets)[keep], weights
+
+    def loss_count(self, found: Inferred, targets: Any, samples: int) -> int | None:
+        """What Keras divides a loss with sample weights by, where that is not their sum."""
+        if self.weights is None or found.divides_by_weights:
+            return None
+        if found.ignore_index is not None:
+            return int(np.count_nonzero(np.asarray(targets) != found.ignore_index))
+        return samples if self.mask is None else len(targets)
 
 
 class Pass:
@@ -64,6 +78,7 @@ class Pass:
         self._run, self._model, self._choices = run, model, choices
         self._recorder = run._recorder
         self._validations: dict[str, Validation] = {}
+        self._inferred: dict[str, Inferred] = {}
         self._updated = self._failed = False
 
     def update(self, heads: Mapping[str, Head], loss: Any, samples: int) -> None:
@@ -73,19 +88,21 @@ class Pass:
         self._updated = True
         try:
             for name, head in heads.items():
-                self._validation(name, head).update(*head.unmasked(), loss=None if name else loss)
+                validation, (outputs, targets, weights) = self._validation(name, head), head.unmasked()
+                count = head.loss_count(self._inferred[name], targets, samples)
+                validation.update(outputs, targets, None if name else loss, count, weights)
             if loss is not None and "" not in heads:
                 self._validation("", None).update(loss=loss, count=samples)
         except Exception as error:  # noqa: BLE001  # a pass that lacks one batch would give wrong figures
             self._fail(error)
 
-    def finish(self, logs: Mapping[str, Any] | None) -> None:
-        """Record the pass, and beside it those of Keras's metrics whose names it does not use."""
-        own: dict[str, float] = {}
+    def finish(self, logs: Mapping[str, Any] | None) -> PassResults:
+        """End the pass, and record Keras's own results. The caller releases the rest."""
+        reports: dict[str, Report] = {}
         try:
             for name, validation in self._validations.items():
-                validation.__exit__(None, None, None)
-                own = own if name else validation.result
+                if report := validation._close():
+                    reports[f"{self.scope}/{name}".rstrip("/")] = report
         except Exception as error:  # noqa: BLE001  # the user's own metrics run here
             self._fail(error)
         if self.samples and not self._updated:
@@ -96,11 +113,7 @@ class Pass:
                 "compute_metrics(x, y, y_pred) in a plain test_step.",
             )
         theirs = numbers(logs) | ({"count": self.samples} if self.samples else {})
-        values = {f"{self.scope}/{name}": value for name, value in theirs.items() if name not in own}
-        if own:
-            self._recorder.write(values, self._recorder.step)
-        else:
-            self._recorder.log(values)
+        return PassResults(self._recorder, self.scope, reports, theirs)
 
     def abandon(self) -> None:
         while self._validations:
@@ -113,7 +126,7 @@ class Pass:
             else:
                 losses = by_output(self._model, self._model.loss)
                 found = infer(losses.get(name, losses.get("")), tuple(head.outputs.shape), head.activated)
-                scope = f"{self.scope}/{name}"
+                scope, self._inferred[name] = f"{self.scope}/{name}", found
                 validation = self._choices.validation(
                     self._run, scope, found.task, found.outputs, found.ignore_index
                 )

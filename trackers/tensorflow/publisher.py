@@ -87,7 +87,7 @@ class Publisher:
 
     def _step(self, layout: Layout, paths: Paths, parts: Sequence[Floats], moment: Moment) -> None:
         squares, scalars, found, left = parts
-        scale, rate, sample = scalars.tolist()
+        scale, rate, sample, before_clipping = scalars.tolist()
         last = self._layout
         if layout is not last or sample:
             self._describe(layout, paths, moment.step, bool(sample))
@@ -102,10 +102,13 @@ class Publisher:
             norms = {path: norms[path] for path in paths.values() if path in norms}  # in the model's order
         elif norms:
             norms = {TOTAL: total}
+        unclipped = total if layout.settings.clipping == "before" else None
+        if layout.settings.has_unclipped:
+            unclipped = math.sqrt(before_clipping) / scale
         measured = Measurement(
             gradient_norms=norms,
             learning_rates=[rate] if layout.settings.optimizer else [],
-            unclipped=total if norms and layout.settings.clipping == "before" else None,
+            unclipped=unclipped if norms else None,
         )
         self._write(measured, bool(sample), moment)
 
@@ -169,9 +172,10 @@ def _by_path(slots: Sequence[Slot], values: Floats, paths: Paths) -> dict[str, f
 
 
 def _table(variables: Mapping[int, Named]) -> dict[int, Parameter]:
-    return {key: _row(named.path, named.variable) for key, named in variables.items()}
+    return {key: _row(named) for key, named in variables.items()}
 
 
-def _row(path: str, variable: Any) -> Parameter:
+def _row(named: Named) -> Parameter:
+    variable = named.variable
     dtype = getattr(variable.dtype, "name", variable.dtype)
-    return Parameter(path, tuple(map(int, variable.shape)), dtype, bool(variable.trainable), None)
+    return Parameter(named.path, tuple(map(int, variable.shape)), dtype, named.is_trainable, None)

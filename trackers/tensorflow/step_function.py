@@ -1,14 +1,14 @@
 """Stands in for a model's compiled train or test function, while a callback is attached."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import ExitStack
 from typing import Any, Literal
 
-import keras
 import tensorflow as tf
 
 from ..batches import count_samples
-from ..patches import patch, replaced
+from ..patches import patch
+from . import versions
 
 
 class StepFunction:
@@ -26,14 +26,14 @@ class StepFunction:
         self._model, self._attribute, self._drive = model, f"{kind}_function", drive
         self._own = getattr(model, self._attribute)
         self._installed: Any = None
-        self._uninstall: Callable[[], None] = lambda: None
-        maker = f"make_{kind}_function"
-        # Keras's own function also takes a plain iterator of batches, as from `train_on_batch`.
-        self.takes_batches = getattr(type(model), maker) is getattr(keras.Model, maker)
-        step = partial(around, getattr(model, f"{kind}_step"))
-        with replaced(model, self._attribute, None), replaced(model, f"{kind}_step", _unconverted(step)):
-            getattr(model, maker)(force=True)
-            self.run = getattr(model, self._attribute)
+        self._patches = ExitStack()
+        step = getattr(model, f"{kind}_step")
+
+        def tracked_step(data: Any) -> Any:
+            return around(versions.as_keras_runs(model, step), data)
+
+        tracked_step.autograph_info__ = None  # type: ignore[attr-defined]
+        self.run, self.takes_batches = versions.make_step_function(model, kind, tracked_step)
 
     @property
     def is_current(self) -> bool:
@@ -47,12 +47,14 @@ class StepFunction:
 
     def arm(self) -> None:
         if self._installed is None:
-            self._uninstall = patch(self._model, self._attribute, self._call)
+            self._patches.callback(patch(self._model, self._attribute, self._call))
+            if self._attribute == "test_function":
+                self._patches.enter_context(versions.following_test_function(self._model, self._own))
             self._installed = getattr(self._model, self._attribute)
         self.armed = True
 
     def uninstall(self) -> None:
-        self._uninstall()
+        self._patches.close()
         self._installed, self.armed = None, False
 
     def _call(self, own: Callable[[Any], Any], iterator: Any) -> Any:
@@ -67,11 +69,3 @@ def samples_in(model: Any, batch: Any) -> int:
     strategy = model.distribute_strategy
     parts = strategy.experimental_local_results(batch) if strategy.num_replicas_in_sync > 1 else [batch]
     return sum(count_samples(part) or 0 for part in parts)
-
-
-def _unconverted(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def tracked_step(data: Any) -> Any:
-        return step(data)
-
-    tracked_step.autograph_info__ = None  # type: ignore[attr-defined]
-    return tracked_step

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import keras
-
 from ..run import Task
+from . import versions
 
 Outputs = Literal["logits", "probabilities"]
 
@@ -18,19 +17,21 @@ _REGRESSION = ("mean_squared_", "mean_absolute_", "huber", "log_cosh")
 @dataclass(frozen=True)
 class Inferred:
     task: Task | None
-    outputs: Outputs
+    outputs: Outputs | None
     ignore_index: int | None = None
+    divides_by_weights: bool = False  # and not, as is Keras's way, by the number of examples
 
 
 def infer(loss: Any, shape: Sequence[int], activated: bool) -> Inferred:
     """`shape` is that of a batch's outputs, and `activated` says that they come from a softmax or sigmoid."""
-    loss = keras.losses.get(loss) if isinstance(loss, str) else loss
+    loss = versions.imported()[0].losses.get(loss) if isinstance(loss, str) else loss
     function = getattr(loss, "fn", loss)
-    is_builtin = getattr(function, "__module__", "").startswith("keras.")
+    is_builtin = versions.is_builtin(function)
     name = getattr(function, "__name__", "") if is_builtin else ""
     settings = getattr(loss, "_fn_kwargs", {})
     takes_probabilities = name in (*_ONE_CLASS, *_EACH_LABEL) and not settings.get("from_logits")
-    outputs: Outputs = "probabilities" if activated or takes_probabilities else "logits"
+    known: Outputs | None = "logits" if name else None
+    outputs = "probabilities" if activated or takes_probabilities else known
     task: Task | None = None
     if name.startswith(_REGRESSION):
         task = "regression"
@@ -38,7 +39,8 @@ def infer(loss: Any, shape: Sequence[int], activated: bool) -> Inferred:
         task = "binary" if len(shape) == 1 or shape[-1] == 1 else "multilabel"
     elif name in _ONE_CLASS and settings.get("axis", -1) in (-1, len(shape) - 1):
         task = "tokens" if len(shape) == 3 else "multiclass"
-    return Inferred(task, outputs, settings.get("ignore_class"))
+    by_weights = getattr(loss, "reduction", None) == "mean_with_sample_weight"
+    return Inferred(task, outputs, settings.get("ignore_class"), by_weights)
 
 
 def by_output(model: Any, structure: Any) -> dict[str, Any]:

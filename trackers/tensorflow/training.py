@@ -1,7 +1,7 @@
 """Follows the training batches of one compiled model. It lasts from one `fit` to the next."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -12,13 +12,14 @@ from ..gradients.names import scoped
 from ..gradients.watches import Watches
 from ..guard import Guard
 from ..patches import patched
-from . import following, loops, replicas
+from . import clipping, following, loops, replicas, versions
 from .batch_values import BatchValues
 from .collector import Collector
 from .feed import Feed
 from .fit_optimizers import find_optimizers, trained_part
 from .fit_steps import FitSteps
 from .forward import FirstInput
+from .logs import write_running_means
 from .observing import Observed, batch_size, observing
 from .publisher import Publisher
 from .step_function import StepFunction, samples_in
@@ -38,24 +39,25 @@ class Training:
             feed.gauge.in_fit = True
         # Every replica patches with the same object, so that it runs once.
         self._arounds = {each: partial(feed.gauge.apply, each) for each, feed in self._feeds.items()}
+        self.scopes: dict[Any, str | None] = {}  # of the optimizers that the step has used
+        self.batch_size: int | None = None  # of the first batch of the latest `fit`
         self._first_call, self._traced = True, False
         self._seen = False  # whether the function has ever come through `_step`
+        self._averaged: set[str] = set()  # the logs that are stored as running means instead
         self.function = StepFunction(model, "train", self._step, self._drive)
 
     def begin(self, step: int) -> None:
         for optimizer in self._optimizers:
             loops.release(optimizer)  # or each step would count twice
         self._steps.begin(step)
-        self._first_call = True
+        self._first_call, self.batch_size = True, None
         if self._drain not in self._collector.drains:
             self._collector.drains.append(self._drain)
 
-    def end_epoch(self, logs: Mapping[str, Any]) -> None:
-        """Record the metrics that have no value for a single batch, such as AUC, as the epoch left them."""
+    def end_epoch(self) -> set[str]:
+        """Store what the batches left, and give the keys of Keras's logs that they have covered."""
         self._collector.drain()
-        if self._seen:
-            known = self._values.names | {"learning_rate"}  # which a schedule's callback adds to the logs
-            following.write_running_means(self._recorder, {k: v for k, v in logs.items() if k not in known})
+        return self._values.names if self._seen else self._averaged
 
     def end(self) -> None:
         self.function.uninstall()
@@ -66,7 +68,7 @@ class Training:
     def _drive(self, iterator: Any) -> Any:
         """Run the batches of one call. A sole batch is fetched here, which shows how long that takes."""
         began, wait, size = time.time(), None, None
-        if self.function.takes_batches and self._model.steps_per_execution == 1:
+        if self.function.takes_batches and versions.steps_per_execution(self._model) == 1:
             batch = next(iterator)
             wait, size = time.time() - began, samples_in(self._model, batch)
             iterator = iter([batch])
@@ -85,7 +87,8 @@ class Training:
     def _settle(self, logs: Any, began: float, wait: float | None, size: int | None) -> None:
         sizes = self._steps.settle(began, size)
         if not self._seen:
-            self._steps.skip(self._model.steps_per_execution)
+            self._steps.skip(versions.steps_per_execution(self._model))
+        self.batch_size = self.batch_size or next(iter(sizes), None)
         self._recorder.loaded(wait, sum(sizes) if self._seen else size)
         following.reach(self._recorder, self._steps.next_step() - 1)
         if not self._seen:
@@ -93,7 +96,8 @@ class Training:
                 "The model's train function bypasses train_step, so only Keras's running means are recorded."
             )
             self._recorder.warn_once("keras/fallback", message if self._supported else replicas.UNSUPPORTED)
-            following.write_running_means(self._recorder, logs)
+            write_running_means(self._recorder, logs)
+            self._averaged.update(logs)
 
     def _step(self, train_step: Callable[[Any], Any], data: Any) -> Any:
         """Runs once for each trace and replica, or at every batch where the model runs eagerly."""
@@ -124,7 +128,8 @@ class Training:
                     feed.inputs = inputs
         patches.enter_context(observing(self._model, observed))
         for optimizer, around in self._arounds.items():
-            patches.enter_context(patched(optimizer, "apply", around))
+            patches.enter_context(patched(optimizer, versions.apply_method(optimizer), around))
+        patches.callback(clipping.follow())
         return observed
 
     def _name_feeds(self) -> None:
@@ -136,10 +141,11 @@ class Training:
             scope, model = self._name, self._model
             if len(used) > 1:
                 taken = {p.reporter.scope for other in used.values() for p in other.publishers}
-                part = trained_part(model, feed)
+                part = trained_part(model, {slot.key for layout in feed.layouts for slot in layout.slots})
                 if part is None or scoped(self._name, part[0]) in taken:
                     part = self._optimizers[optimizer], model
                 scope, model = scoped(self._name, part[0]), part[1]
+            self.scopes[optimizer] = scope
             feed.add(Publisher(self._watches.reporter(scope, self._every), model, self._collector.holders))
         if not used and self._model.trainable_weights and not tf.executing_eagerly():
             self._recorder.warn_once(

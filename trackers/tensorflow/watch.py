@@ -11,16 +11,17 @@ from ..gradients.evidence import note_training_mode
 from ..gradients.names import parameter_path, scoped
 from ..gradients.reporter import Reporter
 from ..recorder import Recorder
+from . import versions
 from .collector import Collector
 from .names import identity, is_layer, is_variable, paths_without_model
 
 
 def watch(reporter: Reporter, model: Any, optimizer: Any) -> None:
     """Record `model`'s gradients and weights whenever `optimizer` applies some."""
-    keras, recorder = sys.modules.get("keras"), reporter.recorder
-    if keras is not None and is_layer(model) and keras.backend.backend() != "tensorflow":
+    recorder = reporter.recorder
+    if is_layer(model) and versions.backend(model) != "tensorflow":
         raise TypeError(
-            f"watch() follows a Keras model on the TensorFlow back end, not on {keras.backend.backend()!r}. "
+            f"watch() follows a Keras model on the TensorFlow back end, not on {versions.backend(model)!r}. "
             "Use KerasCallback with fit(), or watch a mapping of names to the back end's own tensors."
         )
     import tensorflow as tf
@@ -33,9 +34,9 @@ def watch(reporter: Reporter, model: Any, optimizer: Any) -> None:
             "watch() needs a Keras model, a tf.Module or a mapping of names to variables as `model`, but got "
             f"{type(model).__name__}. The model comes first, and its optimizer second."
         )
-    if optimizer is not None and not (keras and isinstance(optimizer, keras.optimizers.Optimizer)):
+    if optimizer is not None and not versions.is_optimizer(optimizer):
         raise TypeError(
-            f"watch() needs one Keras 3 optimizer as `optimizer`, but got {type(optimizer).__name__}. "
+            f"watch() needs one Keras optimizer as `optimizer`, but got {type(optimizer).__name__}. "
             "Call it once for each, with name=. For any other kind, use run.log_gradients."
         )
     _refuse_session_graph("watch")

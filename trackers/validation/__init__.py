@@ -1,6 +1,8 @@
 """Metrics over a whole set, in bounded memory, defined once for PyTorch, TensorFlow and NumPy."""
 
 from .matrix import SparseMatrix
+from .report import Report
+from .storing import store_record
 from .validation import Validation
 
-__all__ = ["SparseMatrix", "Validation"]
+__all__ = ["Report", "SparseMatrix", "Validation", "store_record"]

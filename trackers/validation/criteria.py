@@ -161,7 +161,9 @@ def _noting(function: Callable[..., Any]) -> Callable[..., Any]:
             arguments = dict(zip(names, args, strict=False)) | kwargs
             if arguments.get("reduction", "mean") == "mean" and "target" in arguments:
                 for listener in list(_listeners):
-                    listener.note(Call(function, arguments, result.detach()))
+                    listener.note(
+                        Call(function, arguments, result.detach().clone())
+                    )  # `loss += ...` may follow
         return result
 
     noted.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]  # for `torch.jit.script`

@@ -32,7 +32,13 @@ class Report:
             self.metrics[name] = float(values.item())
             self.error_bounds.pop(name, None)
             return
-        self.metrics |= per_class_series(name, values.tolist(), classes)
+        labels = classes if classes and len(set(classes)) == values.size else range(values.size)
+        self.metrics |= {f"{name}/{label}": float(each) for label, each in zip(labels, values, strict=False)}
+
+    def rename(self, old: str, new: str) -> None:
+        for named in (self.metrics, self.error_bounds):
+            if old in named:
+                named[new] = named.pop(old)
 
     def withdraw(self, broken: int) -> None:
         """Make all that was found so far void, since that many examples had outputs that are no numbers."""
@@ -79,13 +85,6 @@ class Report:
         for _, cells in parts:
             report.matrix = SparseMatrix(tuple(header["shape"]), complete=header["complete"], **cells)
         return report
-
-
-def per_class_series(name: str, values: Sequence[float], classes: Sequence[str] | None) -> dict[str, float]:
-    """Name a metric's value for each class, by the classes' names if those tell them apart."""
-    named = classes is not None and len(set(classes)) == len(values)
-    labels = classes if classes is not None and named else range(len(values))
-    return {f"{name}/{label}": float(value) for label, value in zip(labels, values, strict=False)}
 
 
 def largest(counts: NDArray[Any], limit: int) -> NDArray[np.intp]:

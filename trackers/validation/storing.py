@@ -19,7 +19,18 @@ def store(recorder: "Recorder", options: Options, report: Report, scope: str) ->
     if not recorder.enabled:
         return
     stepping = Stepping.AUTOMATIC if options.step is None else Stepping.EXPLICIT
-    recorder.record("validation", scope, report.record(), step=options.step, stepping=stepping)
+    store_record(recorder, report, scope, options.step, stepping)
+
+
+def store_record(
+    recorder: "Recorder",
+    report: Report,
+    scope: str,
+    step: int | None,
+    stepping: Stepping = Stepping.AUTOMATIC,
+) -> None:
+    """Store all of a pass but its points."""
+    recorder.record("validation", scope, report.record(), step=step, stepping=stepping)
     for name, bound in report.error_bounds.items():
         # A series has one bound, which must hold for all its points. Each pass's own is in its record.
         if bound > recorder.meta(f"{scope}/{name}").get("error_bound", -1):

@@ -119,19 +119,24 @@ class Validation:
     ) -> None:
         if kind is not None:
             self._leave(kind.__name__)
+        if report := self._close():
+            with self._recorder.guard("recording a validation pass"):
+                store(self._recorder, self._options, report, self._stored_scope(report))
+
+    def _close(self) -> Report | None:
+        """End the pass, and give its report without storing it."""
         with self._paused, self._lock:
             # The user's variable outlives the block, and should not keep the tallies alive.
             ledger, self._ledger, self._state = self._ledger, None, "closed"
             if ledger is None:
-                return
+                return None
             with np.errstate(all="ignore"):
                 report = self._conclude(ledger)
             self._apply_confusion_metrics(report)
             self._report = report
             for key, message in report.warnings.items():
                 self._warn(key, message)
-            with self._recorder.guard("recording a validation pass"):
-                store(self._recorder, self._options, report, self._stored_scope(report))
+            return report
 
     def abandon(self) -> None:
         """End an open pass without a result, for a callback that will never see the end of it."""

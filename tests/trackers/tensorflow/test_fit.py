@@ -282,11 +282,12 @@ def test_a_step_that_skips_compute_loss_falls_back_on_its_logs_and_says_so_once(
     assert_series(run, "grad_norm/total", two_epochs.totals)
 
 
-def test_gradients_that_the_step_has_clipped_are_not_called_unclipped():
+def test_a_step_that_clips_gives_the_norms_before_and_after(two_epochs):
     run = fit(compiled(mlp(kind=Clipping)))
 
     assert_series(run, "grad_norm/total", [0.01] * 5)
-    assert "grad_norm/unclipped" not in run.names()
+    unclipped = run.series("grad_norm/unclipped").values
+    assert len(unclipped) == 5 and unclipped[0] == pytest.approx(two_epochs.totals[0], rel=1e-4)
     assert run.facts()["gradients"]["clipping"] == "after"
 
 

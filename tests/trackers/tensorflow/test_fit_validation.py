@@ -65,8 +65,8 @@ def test_a_pass_equals_scikit_learn_on_the_whole_set_and_reads_it_once(mode):
         (keras.losses.Huber(), (8, 2), "regression", "logits"),
         (keras.losses.CategoricalCrossentropy(axis=1), (8, 3, 4), None, "probabilities"),
         ("hinge", (8, 1), None, "logits"),
-        (lambda y, outputs: outputs, (8, 1), None, "logits"),
-        (None, (8, 1), None, "logits"),
+        (lambda y, outputs: outputs, (8, 1), None, None),
+        (None, (8, 1), None, None),
     ],
 )
 def test_the_task_follows_from_the_loss(loss, shape, task, outputs):

@@ -303,12 +303,43 @@ def test_log_gradients_takes_names_none_and_sparse_gradients():
     assert run.records("gradient_state")[0].data["missing"] == ["cut"]
 
 
+CLIPS = {
+    "global": lambda gradients: tf.clip_by_global_norm(gradients, 0.01)[0],
+    "each, twice": lambda gradients: [
+        tf.clip_by_value(tf.clip_by_norm(g, 0.1), -0.01, 0.01) for g in gradients
+    ],
+}
+
+
+@eager_and_graph
+@pytest.mark.parametrize("clip", CLIPS)
+def test_the_norm_before_a_loops_own_clipping_is_recorded(mode, clip):
+    model, optimizer, functions = mlp(), keras.optimizers.SGD(0.1), dict(vars(tf))
+
+    @MODES[mode]
+    def step(x, y):
+        with tf.GradientTape() as tape:
+            loss = LOSS(y, model(x))
+        gradients = tape.gradient(loss, model.trainable_variables)
+        clipped = CLIPS[clip](gradients)
+        optimizer.apply(clipped, model.trainable_variables)
+        return norm_of(gradients), norm_of(clipped)
+
+    norm_of = tf.linalg.global_norm
+    with gradwatch.start() as run:
+        run.watch(model, optimizer)
+        before, after = np.array([step(*piece) for piece in PIECES]).T
+    assert_series(stored(run), "grad_norm/unclipped", before)
+    assert_series(stored(run), "grad_norm/total", after)
+    assert all(vars(tf)[name] is function for name, function in functions.items())
+
+
 def test_wrong_arguments_are_named():
     model, variable = mlp(), tf.Variable(1.0)
     with gradwatch.start() as run:
         with pytest.raises(TypeError, match="The model comes first"):
             run.watch(keras.optimizers.SGD(), model)
-        with pytest.raises(TypeError, match="one Keras 3 optimizer as `optimizer`, but got str"):
+        with pytest.raises(TypeError, match="one Keras optimizer as `optimizer`, but got str"):
             run.watch(model, "adam")
         with pytest.raises(TypeError, match=r"order \(gradient, variable\)"):
             run.log_gradients([(variable, tf.constant(1.0))])

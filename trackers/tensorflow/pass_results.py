@@ -1,0 +1,70 @@
+"""Stores a Keras pass so that `train/x` and `val/x` mean the same: a metric of the user's keeps its name."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+
+from ..recorder import Recorder
+from ..validation import Report, store_record
+from .collector import Collector
+
+_WHOLE_SET = ("loss", "count")  # Keras's own loss is the same quantity, less exactly weighted
+_RENAMED = "{}_builtin"
+
+
+class PassResults:
+    """The built-in metrics wait for the epoch's last callback, which may yet use one of their names."""
+
+    def __init__(
+        self, recorder: Recorder, scope: str, reports: Mapping[str, Report], theirs: Mapping[str, float]
+    ) -> None:
+        """`reports` go by their scope, and `theirs` are Keras's logs. All that can be is stored at once."""
+        self._recorder = recorder
+        self._reports = {name: report for name, report in reports.items() if report.metrics["count"]}
+        self._waiting = {
+            f"{name}/{metric}": value
+            for name, report in self._reports.items()
+            for metric, value in report.metrics.items()
+        }
+        values = {f"{scope}/{name}": value for name, value in theirs.items()}
+        for name in (f"{scope}/{each}" for each in _WHOLE_SET):
+            values |= {name: self._waiting.pop(name)} if name in self._waiting else {}
+        for name in values.keys() & self._waiting.keys():
+            is_same = math.isclose(values[name], self._waiting[name], rel_tol=1e-5, abs_tol=1e-7)
+            if is_same and not recorder.has_logged(_RENAMED.format(name)):
+                values[name] = self._waiting.pop(name)  # in float64
+        self._taken = set(values)
+        self._step = recorder.place(list(values), None)
+        recorder.write(values, self._step)
+
+    def release(self, taken: Collection[str] = ()) -> None:
+        """Store the rest, beside the series that are `taken`."""
+        waiting, reports, self._waiting, self._reports = self._waiting, self._reports, {}, {}
+        recorder = self._recorder
+        names = {
+            name: _RENAMED.format(name)
+            for name in waiting
+            if name in self._taken or name in taken or recorder.has_logged(_RENAMED.format(name))
+        }
+        recorder.write({names.get(name, name): value for name, value in waiting.items()}, self._step)
+        for scope, report in reports.items():
+            for old, new in names.items():
+                report.rename(old.removeprefix(f"{scope}/"), new.removeprefix(f"{scope}/"))
+            store_record(recorder, report, scope, self._step)
+
+
+class Unfinished:
+    """What a run's callbacks still hold of an epoch. A flush, or the run's end, stores it."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._tasks: dict[object, Callable[[], None]] = {}
+        self._recorder = collector.recorder
+        collector.recorder.on_flush(self.finish)
+
+    def add(self, callback: object, task: Callable[[], None]) -> None:
+        """A task takes the place of the callback's earlier one."""
+        self._tasks[callback] = task
+
+    def finish(self) -> None:
+        while self._tasks:
+            with self._recorder.guard("recording an epoch's metrics"):
+                self._tasks.popitem()[1]()
