@@ -25,7 +25,7 @@ format: .venv/test-installed
 TYPECHECK ?= build/typecheck
 typecheck:
 	@rm -rf $(TYPECHECK)/gradwatch && mkdir -p $(TYPECHECK)/gradwatch
-	@ln -s "$(CURDIR)"/api/*.py $(foreach folder,analysis app cli db formats trackers,"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
+	@ln -s "$(CURDIR)"/api/*.py $(foreach folder,analysis api/views app cli db formats trackers,"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
 	cd $(TYPECHECK) && "$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p gradwatch
 
 bench: bytecode

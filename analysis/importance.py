@@ -95,7 +95,7 @@ def _shapes(settings: Sequence[Hashable]) -> Iterator[Floats]:
 def _indicators(settings: Sequence[Hashable]) -> Floats:
     codes: dict[Hashable, int] = {}
     levels = np.array([codes.setdefault(each, len(codes)) for each in settings])
-    return (levels[:, None] == np.arange(len(codes))).astype(float)
+    return np.asarray(levels[:, None] == np.arange(len(codes)), float)
 
 
 def _correlation(settings: Sequence[Hashable], ranks: Floats) -> float | None:

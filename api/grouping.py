@@ -14,7 +14,7 @@ from .wording import listed, setting, setting_in_brief, shorten
 if TYPE_CHECKING:
     from .run_view import RunView
 
-GroupBy = Literal["auto", "run"] | Sequence[str]
+GroupBy = Literal["auto", "run", "group"] | Sequence[str]
 
 _SEED = re.compile(r"(^|\.)seeds$|(^|[._-])(seed|random_seeds|seed_everything|random_state)$", re.IGNORECASE)
 # Keys that change from repeat to repeat. Paths that are read, such as data_dir, are part of the setting,
@@ -105,10 +105,16 @@ def group_runs(runs: Sequence[RunView], by: GroupBy, code: CodeOf) -> list[Group
     """Group runs, in the order given.
 
     "auto" joins runs with the same `group`, the same code, and configs that differ only in seed and output
-    paths. "run" keeps each apart. A list of config keys joins the runs that agree on those.
+    paths. "run" keeps each apart. "group" goes by `group` alone. A list of config keys
+    joins the runs that agree on those.
     """
     if by == "run":
         return [Group(run.name, (run,)) for run in runs]
+    if by == "group" and not any("group" in run.config for run in runs):
+        names = dict.fromkeys(run.group for run in runs)
+        return [
+            _group(name or "no group", [run for run in runs if run.group == name], code) for name in names
+        ]
     keys = _keys(runs, by)
     members: dict[Hashable, list[RunView]] = {}
     for run in runs:

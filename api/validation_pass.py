@@ -21,8 +21,10 @@ class ValidationPass:
     data: Mapping[str, Any]
 
     @property
-    def count(self) -> int:
-        return int(self.data["count"])
+    def count(self) -> float:
+        """Of the examples. It can be a fraction where they have weights."""
+        count: float = self.data["count"]
+        return count
 
     @property
     def metrics(self) -> Mapping[str, float]:

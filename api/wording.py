@@ -65,8 +65,8 @@ def duration(seconds: float) -> str:
     return f"{number(seconds * 1000, 3)} ms"
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: float, noun: str) -> str:
+    return f"{number(count, 6)} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(items: Sequence[str], most: int = 3) -> str:

@@ -14,6 +14,8 @@ from .assets import STATIC
 from .markup import Content, join
 
 REFRESH_SECONDS = 2
+_LIVE_SHARE = 0.02  # of a core, for drawing a live page again
+_LONGEST_PAUSE = 20.0  # seconds
 
 
 @cache
@@ -29,10 +31,15 @@ def widget(name: str, key: str, props: dict[str, Any] | None = None, **callbacks
     return _component()(key=key, data=data, **callbacks)
 
 
-def html(*content: Content) -> None:
-    # Streamlit dedents the text and drops blank lines' spaces, which would alter a traceback.
-    text = f'<div class="gw">{join(*content)}</div>'.replace("\n", "&#10;")
-    st.html(text.encode(errors="backslashreplace").decode())  # a path in a config may not be valid Unicode
+def html(*content: Content, key: str | None = None) -> None:
+    """With a `key`, a change is made in place, so that an open menu, the focus and the scroll survive it."""
+    # A path in a config may not be valid Unicode.
+    text = str(join(*content)).encode(errors="backslashreplace").decode()
+    if key:
+        widget("markup", key, {"html": text})
+    else:
+        # Streamlit dedents the text and drops blank lines' spaces, which would alter a traceback.
+        st.html(f'<div class="gw">{text}</div>'.replace("\n", "&#10;"))
 
 
 def grid(key: str, runs: Sequence[RunView] | None, **props: Any) -> None:
@@ -65,15 +72,30 @@ def chosen(parameter: str, options: Collection[str], default: str | None = None)
     return value if value is not None and value in options else default or next(iter(options), "")
 
 
+def begin_page() -> None:
+    """Call this first, so that `keep_current` knows what the page cost."""
+    st.session_state.began = time.thread_time()
+
+
+def _cost() -> float:
+    return max(0.0, time.thread_time() - float(st.session_state.get("began", time.thread_time())))
+
+
 def keep_current(version: Callable[[], object], shown: object = ...) -> None:
-    """Draw the page again when `version()` is no longer what it shows. Call this last."""
+    """Draw the page again when `version()` is no longer what it shows. Call this last.
+
+    A page that takes long to draw is drawn less often.
+    """
     drawn = time.monotonic()
+    costs = st.session_state.costs = [*st.session_state.get("costs", [0.0])[-1:], _cost()]
+    # The lower of the last two, since a page's first drawing also loads its code.
+    pause = min(max(REFRESH_SECONDS / 2, min(costs) / _LIVE_SHARE), _LONGEST_PAUSE)
     current = version() if shown is ... else shown
 
     @st.fragment(run_every=REFRESH_SECONDS)
     def watch() -> None:
-        if time.monotonic() - drawn < REFRESH_SECONDS / 2:
-            return  # the call that the page itself makes
+        if time.monotonic() - drawn < pause:
+            return
         try:
             same = version() == current
         except GradwatchError:

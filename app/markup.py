@@ -4,11 +4,12 @@ Streamlit reads labels, toasts and `st.markdown` as Markdown, so no name, tag or
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from urllib.parse import urlencode
 
 from markupsafe import Markup, escape
 
-from ..wording import shorten
+from ..views.names import short_names
 
 Content = str | Iterable["Content"] | None
 
@@ -79,14 +80,34 @@ def table(
     return tag("div.scroll", tag("table.table", head, body, aria_label=name))
 
 
-def select(label: str, parameter: str, options: Mapping[str, str], chosen: str) -> Markup:
-    """A menu that sets one parameter of the address. `options` maps values to their labels."""
-    entries = (
-        tag("option", shorten(text, 60), value=value, selected="" if value == chosen else None)
-        for value, text in options.items()
-    )
-    menu = tag("select.select.wide", entries, data_parameter=parameter, aria_label=label)
-    return tag("label.field", tag("span", label), menu)
+def select(
+    label: str,
+    parameter: str,
+    options: Mapping[str, str],
+    chosen: str,
+    *,
+    most: int = 500,
+    clears: str | None = None,
+) -> Markup:
+    """A menu that sets one parameter of the address. `options` maps values to their labels.
+
+    `clears` names the parameters, with spaces between them, that were about the previous choice.
+    """
+    values = list(dict.fromkeys([*islice(options, most), *([chosen] if chosen in options else [])]))
+    labels = short_names([options[value] for value in values], 60)
+    entries = [
+        tag("option", text, value=value, selected="" if value == chosen else None)
+        for value, text in zip(values, labels, strict=True)
+    ]
+    if len(options) > len(values):
+        entries.append(tag("option", f"{len(values):,} of {len(options):,} are listed", disabled=""))
+    menu = tag("select.select.wide", entries, data_parameter=parameter, data_clears=clears, aria_label=label)
+    return tag("label.field", tag("span", label), menu, data_key=parameter)
+
+
+def first_of(shown: int, total: int, noun: str) -> str:
+    """The note on a list that is cut short. Empty if it is whole."""
+    return f"the first {shown:,} of {total:,} {noun}" if total > shown else ""
 
 
 def controls(*fields: Content) -> Markup:

@@ -1,8 +1,7 @@
-"""A run's colour. The values, for both themes, are in static/styles/theme.css."""
+"""Colours as CSS variables. Their values, for both themes, are in static/styles/theme.css."""
 
 from ..run_view import RunView
-
-COLOURS = 20
+from ..views.colours import COLOURS
 
 
 def colour(index: int) -> str:
@@ -10,5 +9,5 @@ def colour(index: int) -> str:
 
 
 def run_colour(run: RunView) -> str:
-    """It follows from the run's place in its project, so it is the same on every page and every day."""
+    """That of a run on its own. For runs that are shown together, see `badges.Legend`."""
     return colour(run.number)

@@ -4,21 +4,23 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 from markupsafe import Markup
 
 from ..grouping import differing_keys
 from ..health import Health
-from ..results import At, Summaries, goal, metric_names, result, summaries_of
+from ..results import Summaries, goal, has_best, metric_names, result, summaries_of
 from ..run_view import RunView
-from ..wording import ABSENT, measured, number, setting, setting_in_brief, shorten
+from ..wording import ABSENT, as_number, measured, number, setting, setting_in_brief, shorten
 from . import badges
-from .markup import Content, address, join, link, tag
+from .markup import Content, address, first_of, join, link, tag
 from .source import Source
 
 MOST_KEYS = 24
 MOST_METRICS = 16
+
+At = Literal["best", "last"]
 
 _GRAVITY = ("error", "warning", "pending", "unchecked", "ok")
 _FIELDS: dict[str, Callable[[RunView], Any]] = {
@@ -49,7 +51,8 @@ def sort_runs(source: Source, runs: Sequence[RunView], order: str) -> list[RunVi
     def rank(run: RunView) -> tuple[bool, float, str]:
         """A key may hold a number in one run and a list in another."""
         value = values[run.id]
-        return (False, value, "") if isinstance(value, int | float) else (True, 0, str(value).casefold())
+        figure = as_number(value)
+        return (True, 0, str(value).casefold()) if figure is None else (False, figure, "")
 
     return list(dict.fromkeys([*sorted(known, key=rank, reverse=order.startswith("-")), *runs]))
 
@@ -73,12 +76,18 @@ def run_table(
     """Only the rows on the page have their metrics read."""
     summaries = summaries_of(shown, diagnostics=False)
     metrics = metric_names(summaries.values())
+    differing = differing_keys([run.config for run in matching])
+    cuts = [
+        first_of(MOST_KEYS, len(differing), "config keys"),
+        first_of(MOST_METRICS, len(metrics), "metrics"),
+    ]
+    note = " and ".join(filter(None, cuts))
     sorted_by = order.partition(":")[2]
     metrics = metrics[:MOST_METRICS] + [name for name in metrics[MOST_METRICS:] if name == sorted_by]
     results = [_metric_columns(name, summaries, len(shown) == len(matching)) for name in metrics]
-    keys = differing_keys([run.config for run in matching])[:MOST_KEYS]
+    keys = differing[:MOST_KEYS]
     columns = [
-        *_leading_columns(healths),
+        *_leading_columns(healths, badges.Legend(shown, 40, charted=())),
         *(column for own in results[:2] for column in own),  # so that the first screen shows them
         *(_config_column(key) for key in keys),
         *(column for own in results[2:] for column in own),
@@ -103,18 +112,22 @@ def run_table(
         tag(
             "tr",
             (tag(f"td.{style}", column.cell(run)) for column, style in zip(columns, styles, strict=True)),
+            data_key=run.id,
         )
         for run in shown
     )
     head = tag("thead", tag("tr", bands), tag("tr", titles))
-    return tag("div.scroll", tag("table.table", head, tag("tbody", rows), aria_label="Runs"))
+    return join(
+        tag("div.scroll", tag("table.table", head, tag("tbody", rows), aria_label="Runs")),
+        tag("small", f"The table has {note}. Its download has them all.") if note else None,
+    )
 
 
-def _leading_columns(healths: Mapping[str, Health]) -> list[Column]:
+def _leading_columns(healths: Mapping[str, Health], legend: badges.Legend) -> list[Column]:
     def name(run: RunView) -> Markup:
         box = tag("input", type="checkbox", value=run.id, aria_label=run.name)
         note = tag("span.chip", shorten(run.notes, 24), title=run.notes[:2000]) if run.notes else None
-        return join(box, badges.run_link(run), " ", badges.tags(run), note)
+        return join(box, legend.link(run), " ", badges.tags(run), note)
 
     def health(run: RunView) -> Markup:
         return link(address("run", run=run.id), badges.health(healths[run.id]))
@@ -135,14 +148,12 @@ def _config_column(key: str) -> Column:
 
 def _metric_columns(name: str, summaries: Mapping[str, Summaries], whole: bool) -> list[Column]:
     """The best value is bold, but only in the `whole` table: one page's best would mislead."""
-    direction = goal(summaries.values(), name)
+    direction, ranked = goal(summaries.values(), name), has_best(summaries.values(), name)
 
     def column(at: At) -> Column:
         found = {run_id: result(own, name, at) for run_id, own in summaries.items()}
         finite = [each.value for each in found.values() if each and math.isfinite(each.value)]
-        top = (
-            (max if direction == "max" else min)(finite) if whole and direction and len(finite) > 1 else None
-        )
+        top = (max if direction == "max" else min)(finite) if whole and ranked and len(finite) > 1 else None
 
         def cell(run: RunView) -> Markup:
             own = found[run.id]
@@ -152,7 +163,7 @@ def _metric_columns(name: str, summaries: Mapping[str, Summaries], whole: bool) 
 
         return Column(name, at, cell, f"{at}:{name}", "-" if direction == "max" else "", "number")
 
-    return [column("best"), column("last")] if direction else [column("last")]
+    return [column("best"), column("last")] if ranked else [column("last")]
 
 
 def _title(column: Column, style: str, order: str) -> Markup:

@@ -8,7 +8,7 @@ import streamlit as st
 from ..errors import GradwatchError
 from . import markup
 from .assets import STATIC
-from .elements import html, keep_current
+from .elements import begin_page, html, keep_current
 from .pages.welcome import welcome
 from .source import Source
 
@@ -26,12 +26,13 @@ def render(source: Source) -> None:
 
 def _page(source: Source, name: str) -> Callable[[], None]:
     def show() -> None:
+        begin_page()
         try:
-            if source.projects() or (name == "runs" and st.session_state.get("trashed")):
+            if source.projects() or (name == "runs" and source.trashed()):
                 # Imported on first use, so that the first chart waits for no other page's code.
                 import_module(f".pages.{name}", __package__).show(source)
             else:
-                welcome()
+                welcome(len(source.trashed()))
                 keep_current(source.projects)
         except GradwatchError as error:  # such as a run deleted, or a database gone, while the page was drawn
             html(markup.empty(str(error)))

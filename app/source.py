@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from .. import Attempt, Series, Summary, database
 from ..errors import DatabaseNotFoundError, RunLookupError
 from ..health import Health, Report, check, health_of
 from ..run_view import RunView
-from .chart_specs import Contents
+from ..views.chart_specs import Contents
 from .memos import Memos
 
 _MEMOS = 1000
@@ -28,6 +29,11 @@ class _Listing:
     revision: object
     made: float
     cost: float
+
+
+def live_share(run: RunView, share: float = 0.005) -> float | None:
+    """The share of a core that one value about a live run may take to renew. An ended run's is exact."""
+    return share if run.status == "running" else None
 
 
 class Source:
@@ -78,6 +84,11 @@ class Source:
             raise RunLookupError(f"There is no run {run_id!r:.60}. It may have been deleted.")
         return run
 
+    def trashed(self) -> list[RunView]:
+        """The deleted runs that can still be restored."""
+        revision = self._current().revision
+        return [] if revision is None else self.memo("trashed", revision, self.database.trashed)
+
     def changed(self) -> None:
         """Call after an edit, so that the next read shows it."""
         with self._listing_lock:
@@ -91,7 +102,7 @@ class Source:
             facts = (fact for key, fact in run.facts().items() if key.partition("/")[0] == "gradients")
             return Contents(run.meta(), next((fact.get("clipping") for fact in facts), None))
 
-        return self.memo(("contents", run.id), run.revision, read)
+        return self.memo(("contents", run.id), run.revision, read, live_share(run))
 
     def overview(self, run: RunView, name: str, summary: Summary, points: int) -> Series:
         """A whole series, reduced. It goes no further than `summary`, though the run may have."""
@@ -108,9 +119,9 @@ class Source:
     def report(self, run: RunView) -> Report:
         """A live run is examined every few seconds, changed or not: it can stall."""
         version = time.monotonic() // _REEXAMINE if run.status == "running" else run.revision
-        return self.memo(
-            ("report", run.id), (run.status, version), lambda: self._examiner.submit(check, run).result()
-        )
+        # The memo is asked on the examiner's thread, so that it sees what an examination costs.
+        examine = partial(self.memo, ("report", run.id), (run.status, version), partial(check, run))
+        return self._examiner.submit(examine, live_share(run, 0.01)).result()
 
     def _renewed(self, run: RunView) -> RunView | None:
         try:

@@ -1,27 +1,29 @@
 """The Compare page: runs side by side against a baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import streamlit as st
 
 from ...comparison import Comparison, compare
 from ...filters import select
+from ...grouping import setting_keys
 from ...run_view import RunView
-from ...wording import plural, shorten
-from .. import badges, markup
+from ...wording import listed, plural, shorten
+from .. import markup
+from ..badges import Legend
 from ..elements import chosen, grid, html, keep_current
 from ..markup import address, link, tag
-from ..panels.confusion import compare_classes
+from ..panels.confusion import compare_classes, confusion_scopes
 from ..panels.differences import differences
-from ..panels.samples import samples
+from ..panels.samples import KINDS, samples
 from ..panels.sweep import sweep
 from ..panels.verdict import overview
 from ..routes.series import MAX_RUNS
 from ..source import Source
 
-MOST_PILLS = 8
-A_SWEEP = 20  # runs; from here on the Sweep tab opens first
-TABS = ("Overview", "Curves", "Classes", "Samples", "Sweep", "Config")
+MOST_PILLS = 3
+MOST_OFFERED = 2000
+A_SWEEP = 20  # runs; from here on the Sweep tab opens first, unless most of them are repeats
 
 
 def show(source: Source) -> None:
@@ -31,32 +33,58 @@ def show(source: Source) -> None:
         keep_current(lambda: _version(source), [])
         return
     baseline = chosen("baseline", [run.id for run in runs])
-    comparison = compare(sorted(runs, key=lambda run: run.id != baseline))
+    comparison = compare(sorted(runs, key=lambda run: run.id != baseline), source.report)
+    legend = Legend(runs)
+    _header(source, comparison, legend)
     gone = [f"{plural(missing, 'chosen run')} no longer exist{'s' * (missing == 1)}."] if missing else []
-    # One container with or without warnings, so that the charts below are not made anew.
-    with st.container(gap="xsmall"):
-        _header(source, comparison)
-        if gone or comparison.warnings:
-            html(tag("div.stack", markup.notices([*gone, *comparison.warnings])))
-    tabs = st.tabs(TABS, default="Sweep" if len(runs) >= A_SWEEP else None, key="tab", bind="query-params")
-    panels = (overview, _curves, compare_classes, lambda each: samples(each.runs), sweep, differences)
-    for tab, panel in zip(tabs, panels, strict=True):
+    panels = _panels(source, comparison, legend)
+    is_sweep = "Sweep" in panels and len(runs) >= A_SWEEP and 2 * len(comparison.groups()) > len(runs)
+    tabs = st.tabs(list(panels), default="Sweep" if is_sweep else None, key="tab", bind="query-params")
+    for tab, (name, panel) in zip(tabs, panels.items(), strict=True):
         if tab.open:
             with tab:
-                panel(comparison)
+                # The verdict itself tells of the runs that broke, and of unequal lengths.
+                warnings = comparison.caveats if name == "Overview" else comparison.warnings
+                html(markup.notices([*gone, *warnings]), key=f"warnings-{name}")
+                panel()
     keep_current(lambda: _version(source), [(run.id, run.revision, run.status) for run in runs])
 
 
+def _panels(source: Source, comparison: Comparison, legend: Legend) -> dict[str, Callable[[], None]]:
+    """The tabs that have something to show."""
+    runs = comparison.runs
+    scopes, sampled = source.memo(
+        ("tabs", *(run.id for run in runs)),
+        [run.revision for run in runs],
+        lambda: (confusion_scopes(comparison), any(run.record_steps(kind) for run in runs for kind in KINDS)),
+    )
+    swept = comparison.metrics and len(runs) > 2 and setting_keys([run.config for run in runs])
+    offered: dict[str, tuple[object, Callable[[], None]]] = {
+        "Overview": (True, lambda: overview(comparison, legend, source.runs(runs[0].project))),
+        "Curves": (any(run.last_step is not None for run in runs), lambda: _curves(comparison)),
+        "Classes": (scopes, lambda: compare_classes(comparison, legend, scopes)),
+        "Samples": (sampled, lambda: samples(runs, legend)),
+        "Sweep": (swept, lambda: sweep(comparison, legend)),
+        "Config": (comparison.config or comparison.environment, lambda: differences(comparison, legend)),
+    }
+    return {name: panel for name, (wanted, panel) in offered.items() if wanted}
+
+
 def _runs(source: Source) -> tuple[list[RunView], int]:
-    """The runs that the address names, and how many of them are gone. With none named: the two newest."""
+    """The runs that the address names, and how many of them are gone.
+
+    With none named: those last ticked or compared, or else the two newest.
+    """
     parameters = st.query_params
     ids = [run_id for run_id in parameters.get("runs", "").split(",") if run_id]
     if not ids and "project" in parameters:
         # Not "where": Streamlit drops a parameter that a widget of the previous page was bound to.
         return select(source.runs(parameters["project"])[::-1], parameters.get("matching", "")), 0
     if not ids:
-        ids = [run.id for project in source.projects()[:1] for run in source.runs(project)[:2]][::-1]
+        newest = [run for project in source.projects()[:1] for run in source.runs(project)[:2]][::-1]
+        ids = [run.id for run in source.find(st.session_state.get("compared", [])) or newest]
         parameters["runs"] = ",".join(ids)
+    st.session_state.compared = ids
     runs = source.find(ids)
     return runs, len(set(ids)) - len(runs)
 
@@ -65,17 +93,20 @@ def _version(source: Source) -> object:
     return [(run.id, run.revision, run.status) for run in _runs(source)[0]]
 
 
-def _header(source: Source, comparison: Comparison) -> None:
+def _header(source: Source, comparison: Comparison, legend: Legend) -> None:
     runs = comparison.runs
 
     def pill(run: RunView) -> str:
         promote = link(address("", baseline=run.id), "⇤", title="Make this run the baseline")
-        return tag("span.pill", badges.run_link(run), tag("small", "baseline") if run == runs[0] else promote)
+        return tag("span.pill", legend.link(run), tag("small", "baseline") if run == runs[0] else promote)
 
-    shown = runs if len(runs) <= MOST_PILLS else runs[:3]
-    more = tag("span.muted", f"and {len(runs) - len(shown):,} more") if len(runs) > len(shown) else None
+    title = markup.join(map(pill, runs))
+    if len(runs) > MOST_PILLS:
+        projects = listed([shorten(name, 40) for name in dict.fromkeys(run.project for run in runs)])
+        menu = markup.select("Baseline", "baseline", {run.id: run.name for run in runs}, runs[0].id)
+        title = markup.join(tag("h1", plural(len(runs), "run")), tag("span.muted", f"of {projects}"), menu)
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        html(tag("div.title", map(pill, shown), more))
+        html(tag("div.title", title), key="compare-header")
         if len(runs) <= MAX_RUNS:
             _picker(source, runs)
 
@@ -86,20 +117,23 @@ def _picker(source: Source, runs: Sequence[RunView]) -> None:
     def apply() -> None:
         st.query_params["runs"] = ",".join(st.session_state[key] or [runs[0].id])
 
-    options = {run.id: run for run in [*runs, *source.runs(runs[0].project)[:500]]}
+    options = {run.id: run for run in [*runs, *source.runs(runs[0].project)[:MOST_OFFERED]]}
+    names = Legend(list(options.values()), 44).names
     with st.popover("Change runs"):
         st.multiselect(
             "Runs to compare",
             options,
             [run.id for run in runs],
-            format_func=lambda run_id: f"{shorten(options[run_id].name, 60)} ({run_id[:6]})",
+            format_func=lambda run_id: f"{names[run_id]} ({run_id[:6]})",
             key=key,
             on_change=apply,
             width=460,
         )
+        if cut := markup.first_of(MOST_OFFERED, len(source.runs(runs[0].project)), "runs, from the newest"):
+            html(tag("small", f"This offers {cut}. The Runs page has them all."))
 
 
 def _curves(comparison: Comparison) -> None:
     if len(comparison.runs) > MAX_RUNS:
-        html(markup.notices([f"The charts show the first {MAX_RUNS} runs."]))
+        html(markup.notices([f"The charts show the first {MAX_RUNS} of {len(comparison.runs):,} runs."]))
     grid("curves", comparison.runs[:MAX_RUNS])

@@ -19,13 +19,17 @@ from ..panels.validation import validation
 from ..source import Source
 
 TABS = ("Overview", "Layers", "Validation", "Time", "Samples", "Details")
-MOST_OFFERED = 300
+# What a finding's link, or a choice within one run, puts in the address.
+ABOUT_ONE_RUN = "finding layer pin zoom histogram pass scope sample"
 
 
 def show(source: Source) -> None:
     if not st.query_params.get("run"):
-        st.query_params["run"] = source.runs(source.projects()[0])[0].id
+        st.query_params["run"] = (
+            source.find(st.session_state.get("viewed", [])) or source.runs(source.projects()[0])
+        )[0].id
     run_id = st.query_params["run"]
+    st.session_state.viewed = [run_id]
     found = source.find([run_id])
     if not found:
         html(
@@ -37,11 +41,11 @@ def show(source: Source) -> None:
     report = source.report(run)
     _header(source, run)
     panels: tuple[Callable[[RunView], None], ...] = (
-        lambda each: overview(each, report),
-        layers,
+        lambda each: overview(source, each, report),
+        lambda each: layers(source, each),
         validation,
-        timing,
-        lambda each: samples([each]),
+        lambda each: timing(source, each),
+        lambda each: samples([each], badges.Legend([each])),
         details,
     )
     for tab, panel in zip(st.tabs(TABS, key="tab", bind="query-params"), panels, strict=True):
@@ -65,9 +69,10 @@ def _header(source: Source, run: RunView) -> None:
         *([f"group {shorten(run.group, 60)}"] if run.group else []),
     ]
     title = tag("h1", badges.dot(run_colour(run)), run.name)
-    status = tag(f"span.chip.{run.status}", run.status)
-    others = {each.id: each.name for each in [*source.runs(run.project)[:MOST_OFFERED], run]}
-    switch = tag("div.switch", markup.select("Run", "run", others, run.id))
+    why = f" by {shorten(run.error, 40)}" if run.status == "interrupted" and run.error else ""
+    status = tag(f"span.chip.{run.status}", run.status + why)
+    others = {each.id: each.name for each in [*source.runs(run.project), run]}
+    switch = tag("div.switch", markup.select("Run", "run", others, run.id, clears=ABOUT_ONE_RUN))
     dropped = [f"{plural(run.dropped, 'value')} could not be written, not even to the journal."] * bool(
         run.dropped
     )
@@ -75,4 +80,5 @@ def _header(source: Source, run: RunView) -> None:
         tag("div.title", title, status, badges.tags(run), tag("span.muted", " · ".join(facts)), switch),
         tag("p.muted.notes", shorten(run.notes, 2000)) if run.notes else None,
         markup.notices(dropped),
+        key="run-header",
     )

@@ -12,7 +12,7 @@ from ...results import metric_names, summaries_of
 from ...run_view import RunView
 from ...wording import plural
 from .. import markup
-from ..editing import edit_buttons, undo_bar
+from ..editing import edit_buttons, ticked_bar, trash_list, undo_bar
 from ..elements import chosen, html, keep_current, widget
 from ..markup import address, link, tag
 from ..routes.series import MAX_RUNS
@@ -23,13 +23,18 @@ PAGE_SIZE = 50
 
 
 def show(source: Source) -> None:
-    projects = source.projects()
+    trashed = source.trashed()
+    projects = list(dict.fromkeys([*source.projects(), *(run.project for run in trashed)]))
     # Were it to follow the latest activity, the page would switch between two live projects by itself.
     project = st.session_state.project = chosen("project", projects, _remembered(projects))
     runs = source.runs(project)
     with st.container(horizontal=True, vertical_alignment="center"):
         with st.container(width="content"):
-            html(markup.select("Project", "project", {name: name for name in sorted(projects)}, project))
+            names = {name: name for name in sorted(projects)}
+            html(
+                markup.select("Project", "project", names, project, most=10_000, clears="page sort"),
+                key="projects",
+            )
         where = st.text_input(
             "Filter runs",
             key="where",
@@ -55,15 +60,19 @@ def show(source: Source) -> None:
     shown = matching[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
     examined = matching if order.endswith("health") else shown
     healths = source.health(examined)
-    ticked = _table(shown, matching, healths, order)
+    ticked = _table(shown, matching, runs, healths, order)
+    if ticked:
+        st.session_state.compared = [run.id for run in ticked]  # for the Compare of the top menu
     _footer(len(matching), len(runs), page, len(pages))
+    trash_list(source, [run for run in trashed if run.project == project])
     with actions:
         _actions(source, project, where, matching, ticked)
     with messages:
         undo_bar(source)
+        ticked_bar(ticked, shown)
     keep_current(
-        lambda: (_version(source.runs(project)), source.health(examined)),
-        (_version(runs), healths),
+        lambda: (_version(source.runs(project)), source.health(examined), source.trashed()),
+        (_version(runs), healths, trashed),
     )
 
 
@@ -77,16 +86,20 @@ def _version(runs: Sequence[RunView]) -> object:
 
 
 def _table(
-    shown: Sequence[RunView], matching: Sequence[RunView], healths: Mapping[str, Health], order: str
+    shown: Sequence[RunView],
+    matching: Sequence[RunView],
+    runs: Sequence[RunView],
+    healths: Mapping[str, Health],
+    order: str,
 ) -> list[RunView]:
-    """Draw one page of the table, and return the ticked runs in the order ticked."""
+    """Draw one page of the table, and return the ticked runs in the order ticked, on any page."""
     table = run_table(shown, matching, healths, order) if shown else markup.empty("No run to show.")
     epoch = st.session_state.get("epoch", 0)
     result = widget(
         "run-table", "run-table", {"html": str(table), "epoch": epoch}, on_ticked_change=lambda: None
     )
     state = result.get("ticked") or {}
-    by_id = {run.id: run for run in matching}
+    by_id = {run.id: run for run in runs}
     return [by_id[run_id] for run_id in state.get("ids", []) if run_id in by_id and state["epoch"] == epoch]
 
 
@@ -98,7 +111,8 @@ def _footer(matching: int, total: int, page: int, pages: int) -> None:
             tag("span.muted", counted + (f", page {page} of {pages}" if pages > 1 else "")),
             link(address("", page=page - 1), "Previous") if page > 1 else None,
             link(address("", page=page + 1), "Next") if page < pages else None,
-        )
+        ),
+        key="pager",
     )
 
 
@@ -115,10 +129,14 @@ def _actions(
     )
     buttons = (
         tag("a.link.button.tall", f"Compare {len(subject):,}", href=listed),
-        tag("a.link.button.tall", "Chart", href=address("./", project=project, show=charted)),
+        tag(
+            "a.link.button.tall",
+            "Chart" if len(subject) <= MAX_RUNS else f"Chart {MAX_RUNS}",
+            href=address("./", project=project, show=charted),
+        ),
     )
     with st.container(width="content"):
-        html(tag("div.buttons", buttons if subject else None))
+        html(tag("div.buttons", buttons if subject else None), key="buttons")
     st.download_button(
         "Download", partial(_csv, subject), "runs.csv", "text/csv", on_click="ignore", disabled=not subject
     )

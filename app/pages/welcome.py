@@ -1,7 +1,8 @@
 """What every page shows until there is a run."""
 
+from ...wording import plural
 from ..elements import html
-from ..markup import heading, tag
+from ..markup import heading, link, tag
 
 PYTORCH = """\
 import gradwatch
@@ -26,12 +27,13 @@ with gradwatch.start("my-project", config={"lr": 0.01}) as run:
     )"""
 
 
-def welcome() -> None:
+def welcome(deleted: int) -> None:
     examples = (("PyTorch", PYTORCH), ("Keras", KERAS))
     html(
         tag(
             "div.welcome",
             tag("div.title", tag("h1", "No runs yet")),
+            tag("p", link("runs", f"{plural(deleted, 'deleted run')} can be restored.")) if deleted else None,
             tag("p.muted", "Add these lines to a training. Its charts appear here as soon as it starts."),
             tag("div", (tag("section", heading(name), tag("pre.code", code)) for name, code in examples)),
             tag(

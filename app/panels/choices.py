@@ -1,25 +1,39 @@
 """The metric, and the point in its curve, that a comparison is about."""
 
+import re
+
+import streamlit as st
 from markupsafe import Markup
 
 from ...comparison import Comparison
-from ...results import At
+from ...results import At, check_at
 from .. import markup
 from ..elements import chosen
 
-MOST_METRICS = 300
 
-
-def metric_choice(comparison: Comparison, among: list[str] | None = None) -> tuple[str, At, Markup]:
+def metric_choice(
+    comparison: Comparison, among: list[str] | None = None, *, tail: bool = True
+) -> tuple[str, At, Markup]:
     """What the address chose, and the menus that change it. The comparison must have a metric."""
     metrics = among or comparison.metrics
     metric = chosen("metric", metrics)
-    moments = {"best": "Its best step", "last": "Its last step"}
-    if comparison.goal(metric) is None:
-        del moments["best"]
-    at: At = "best" if chosen("at", moments) == "best" else "last"
+    default = comparison.moment(metric)
+    moments = {"best": "Its best step"} if default == "best" else {}
+    moments |= {"last": "Its last step"} | ({"tail": "The mean of its last tenth"} if tail else {})
+    asked, field = st.query_params.get("at", ""), None
+    if re.fullmatch(r"-?\d{1,17}", asked):
+        at: At = int(asked)
+        moments[str(at)] = "A step"
+        field = markup.tag(
+            "input.input.target", type="number", value=at, data_parameter="at", aria_label="Step"
+        )
+    else:
+        at = check_at(chosen("at", moments, str(default) if default in moments else None))
+        if reached := [found.step for found in comparison.results(metric, "last").values()]:
+            moments[str(min(reached))] = "A step"
     menus = markup.join(
-        markup.select("Metric", "metric", {name: name for name in [*metrics[:MOST_METRICS], metric]}, metric),
-        markup.select("Each run at", "at", moments, at),
+        markup.select("Metric", "metric", {name: name for name in metrics}, metric, clears="target"),
+        markup.select("Each run at", "at", moments, str(at)),
+        field,
     )
     return metric, at, menus

@@ -1,5 +1,6 @@
 """A run's Details tab: attempts, traceback, config, environment and parameters."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,28 +13,36 @@ from ...run_view import RunView
 from ...wording import ABSENT, duration, number, setting, shorten
 from .. import badges
 from ..elements import html
-from ..markup import heading, join, table, tag
+from ..markup import first_of, heading, join, table, tag
 
 MOST_ROWS = 2000
+_TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 
 
 def details(run: RunView) -> None:
     attempts = run.attempts()
     errors = (
-        join(heading("Traceback", f"attempt {attempt.number + 1}"), tag("pre.code", attempt.error))
-        for attempt in attempts[::-1][:5]
-        if attempt.error
+        tag(
+            "details.traceback",
+            tag("summary", heading("Traceback", f"attempt {attempt.number + 1}")),
+            tag("pre.code", _TERMINAL_CODES.sub("", attempt.error or "")),
+            open="" if index < 3 else None,
+            data_key=attempt.number,
+        )
+        for index, attempt in enumerate(
+            each for each in attempts[::-1] if each.error and each.status != "interrupted"
+        )
     )
-    html(_attempts(attempts), errors)
+    html(_attempts(attempts), errors, key="attempts")
     environment = {"run id": run.id, **environment_of(run)}
     if isinstance(memory := environment.get("hardware.memory"), int):
         environment["hardware.memory"] = f"{memory / 2**30:.1f} GiB"
     left, right = st.columns(2)
     with left:
-        html(_settings("Config", run.config))
+        html(_settings("Config", run.config), key="config")
     with right:
-        html(_settings("Environment", environment))
-    html(_parameters(run))
+        html(_settings("Environment", environment), key="environment")
+    html(_parameters(run), key="parameters")
 
 
 def _attempts(attempts: Sequence[Attempt]) -> Markup:
@@ -64,7 +73,7 @@ def _settings(title: str, values: Mapping[str, Any]) -> Markup:
     if not values:
         return join(heading(title), tag("p.muted", "None was recorded."))
     rows = ([tag("span.muted", key), shorten(setting(values, key), 4000)] for key in list(values)[:MOST_ROWS])
-    note = f"the first {MOST_ROWS:,} of {len(values):,} keys" if len(values) > MOST_ROWS else ""
+    note = first_of(MOST_ROWS, len(values), "keys")
     return join(heading(title, note), table((), rows, ("", "wrap"), name=title))
 
 
@@ -87,6 +96,10 @@ def _parameters(run: RunView) -> Markup:
                 for each in listed[:MOST_ROWS]
             )
             header = ("Parameter", "Shape", "Type", "Trained by", "Count")
-            title = heading(f"Parameters of {name}", f"{total:,}, of which {trainable:,} are trainable")
+            notes = [
+                f"{total:,}, of which {trainable:,} are trainable",
+                first_of(MOST_ROWS, len(listed), "tensors"),
+            ]
+            title = heading(f"Parameters of {name}", "; ".join(filter(None, notes)))
             tables.append(join(title, table(header, rows, ("", "", "", "", "number"), name="Parameters")))
     return join(tables)

@@ -1,37 +1,50 @@
 """A run's Overview tab: what went wrong, with the evidence, and then its curves."""
 
+from collections.abc import Sequence
+
 import streamlit as st
 from markupsafe import Markup
 
 from ...health import Finding, Report
-from ...results import LAYER_SECTIONS, RESOURCE_SECTIONS, is_in, metric_names, result, summaries_of
+from ...results import (
+    LAYER_SECTIONS,
+    RESOURCE_SECTIONS,
+    is_in,
+    is_per_batch,
+    metric_names,
+    read_result,
+    result,
+    summaries_of,
+)
 from ...run_view import RunView
 from ...wording import measured, plural, shorten
 from ..elements import grid, html
 from ..markup import address, join, link, tag, tiles
+from ..source import Source
 from .layers import layer_address, zoom_around
 
 MOST_CHARTED = 4
 HEADLINES = 5
 
 
-def overview(run: RunView, report: Report) -> None:
+def overview(source: Source, run: RunView, report: Report) -> None:
+    names = list(source.contents(run).meta)
     # One container however many findings there are, so that the charts below are not made anew.
     with st.container(gap="xsmall"):
         for index, finding in enumerate(report.findings):
             if finding.series and index < MOST_CHARTED:
                 left, right = st.columns(2)
                 with left:
-                    html(tag("div.beside-chart", _finding(run, finding)))
+                    html(tag("div.beside-chart", _finding(run, names, finding)), key=f"finding-{index}")
                 with right:
                     _evidence(f"evidence-{index}", run, finding)
             else:
-                html(_finding(run, finding))
-        html(tag("div.stack", _coverage(report), _headlines(run)))
+                html(_finding(run, names, finding), key=f"finding-{index}")
+        html(tag("div.stack", _coverage(report), _headlines(run)), key="coverage")
     grid("overview", [run])
 
 
-def _finding(run: RunView, finding: Finding) -> Markup:
+def _finding(run: RunView, names: Sequence[str], finding: Finding) -> Markup:
     step = "" if finding.step is None else f"step {finding.step:,}"
     where = tag("span.muted", " · ".join(filter(None, [finding.kind, step])))
     symptoms = [tag("li", _prose(each.title or each.message)) for each in finding.symptoms]
@@ -41,23 +54,23 @@ def _finding(run: RunView, finding: Finding) -> Markup:
         tag("h3", _prose(finding.title)),
         tag("p", _prose(finding.message)),
         tag("div.muted", "It also explains:", tag("ul.symptoms", symptoms)) if symptoms else None,
-        tag("p", _onward(run, finding)),
+        tag("p", _onward(run, names, finding)),
         data_finding=finding.kind,
     )
 
 
-def _onward(run: RunView, finding: Finding) -> Markup | None:
+def _onward(run: RunView, names: Sequence[str], finding: Finding) -> Markup | None:
     """A link to the place where the finding can be seen for oneself."""
     at = "" if finding.step is None else f" at step {finding.step:,}"
-    if finding.subject and (target := layer_address(run, finding.subject, finding.step)):
+    if finding.subject and (target := layer_address(run, names, finding)):
         return link(target, f"Show {shorten(finding.subject, 60)}{at} →")
     if finding.kind == "crashed":
         return link(address("run", run=run.id, tab="Details"), "Show the traceback →")
     if any(is_in(name, RESOURCE_SECTIONS) for name in finding.series):
         return link(address("run", run=run.id, tab="Time"), "Show where the time goes →")
-    has_layers = any(is_in(name, LAYER_SECTIONS) for name in run.names())
+    has_layers = any(is_in(name, LAYER_SECTIONS) for name in names)
     if has_layers and (zoom := zoom_around(run, finding.step)):
-        return link(address("run", run=run.id, tab="Layers", zoom=zoom), f"Show every layer{at} →")
+        return link(address("run", run=run.id, tab="Layers", finding=1, zoom=zoom), f"Show every layer{at} →")
     return None
 
 
@@ -99,10 +112,24 @@ def _headlines(run: RunView) -> Markup:
     items = []
     for name in metric_names([summaries])[:HEADLINES]:
         best, last = result(summaries, name, "best"), result(summaries, name, "last")
-        if best and last:
-            known = summaries[name].best is not None
-            detail = (
-                f"best {measured(best.value)} at step {best.step:,}" if known else f"at step {last.step:,}"
+        if not (best and last):
+            continue
+        if is_per_batch(name, summaries[name]) and (tail := read_result(run, summaries, name, "tail")):
+            items.append(
+                (
+                    shorten(name, 40),
+                    measured(tail.value),
+                    f"mean of the last tenth; last {measured(last.value)}",
+                )
             )
-            items.append((shorten(name, 40), measured(last.value), detail))
+        elif summaries[name].best is not None:
+            items.append(
+                (
+                    shorten(name, 40),
+                    measured(last.value),
+                    f"last; best {measured(best.value)} at step {best.step:,}",
+                )
+            )
+        else:
+            items.append((shorten(name, 40), measured(last.value), f"at step {last.step:,}"))
     return tiles(items)

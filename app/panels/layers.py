@@ -2,43 +2,40 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import streamlit as st
 
-from ... import Record
+from ...health import Finding
 from ...results import LAYER_SECTIONS, is_in
 from ...run_view import RunView
+from ...views.histograms import Ridge, ridges
+from ...views.layer_map import series_of_layer
 from ...wording import number, shorten
 from .. import markup
 from ..elements import chosen, figure, grid, html
 from ..markup import address, tag
 from ..palette import run_colour
+from ..source import Source, live_share
 
 MOST_HISTOGRAMS = 24
-MOST_NAMES = 2000
+MOST_NAMES = 5000
 
 
-def layers(run: RunView) -> None:
-    layer = st.query_params.get("layer", "")
-    if not any(is_in(name, LAYER_SECTIONS) for name in run.names()):
-        html(
-            markup.empty(
-                "No layer was watched. ", tag("code", "run.watch(model, optimizer)"), " records them."
-            )
-        )
+def layers(source: Source, run: RunView) -> None:
+    if any(is_in(name, LAYER_SECTIONS) for name in source.contents(run).meta):
+        grid("layers", [run], sections=LAYER_SECTIONS, histograms=True)
     else:
-        grid("layers", [run], sections=LAYER_SECTIONS, layer=layer)
-    _histograms(run, layer)
+        call = tag("code", "run.watch(model, optimizer)")
+        html(markup.empty("No layer was watched. ", call, " records them."))
+    _histograms(source, run, st.query_params.get("layer", ""))
 
 
-def layer_address(run: RunView, subject: str, step: int | None) -> str | None:
-    """Where to look at `subject` around `step`: its own curves on top, and its row outlined in the maps."""
-    within = [name for name in run.names() if is_in(name, LAYER_SECTIONS) and f"/{subject}/" in f"{name}/"]
-    # `0/weight` is also the end of `block/0/weight`, which is another layer.
-    own = [name for name in within if f"{name}/".partition("/")[2].startswith(f"{subject}/")] or within
-    if not own:
+def layer_address(run: RunView, names: Sequence[str], finding: Finding) -> str | None:
+    """Where to look at a finding's subject: its own curves on top, and its row outlined in the maps."""
+    own = series_of_layer([name for name in names if is_in(name, LAYER_SECTIONS)], finding.subject or "")
+    if not own and finding.kind != "no_gradient":  # which has a row, though it has no series
         return None
-    return address("run", run=run.id, tab="Layers", layer=subject, pin=own[:4], zoom=zoom_around(run, step))
+    view = {"finding": 1, "layer": finding.subject, "pin": own[:4], "zoom": zoom_around(run, finding.step)}
+    return address("run", run=run.id, tab="Layers", **view)
 
 
 def zoom_around(run: RunView, step: int | None) -> str | None:
@@ -50,68 +47,90 @@ def zoom_around(run: RunView, step: int | None) -> str | None:
     return f"step:{low - 1}:{high + 1}"
 
 
-def _histograms(run: RunView, layer: str) -> None:
-    recorded = run.record_steps("histogram")
+def _histograms(source: Source, run: RunView, layer: str) -> None:
+    recorded, subjects = source.memo(
+        ("histograms", run.id), run.revision, lambda: _subjects(run), live_share(run)
+    )
     if not recorded:
         return
-    # A parameter's weights and gradients are shown together.
+    within = (each for each in subjects if layer and f"{each}/".startswith(f"{layer}/"))
+    subject = chosen(
+        "histogram", subjects, next(within, None) or min(subjects, key=lambda each: each.endswith("bias"))
+    )
+    menu = source.memo(
+        ("histogram menu", run.id),
+        (subject, len(subjects)),
+        lambda: markup.select("Of", "histogram", {each: each for each in subjects}, subject, most=MOST_NAMES),
+    )
+    html(markup.controls(markup.heading("Histograms"), menu), key="histogram-menu")
+    for index, (column, name) in enumerate(zip(st.columns(2), subjects[subject][::-1], strict=False)):
+        with column:
+            shown = ridges(run, name, recorded[name], MOST_HISTOGRAMS)
+            _figure(f"histogram-{index}", name, shown, len(set(recorded[name])), run_colour(run))
+
+
+def _subjects(run: RunView) -> tuple[dict[str, list[int]], dict[str, list[str]]]:
+    """Each histogram's steps, and the histograms of each subject: a parameter's weights and its gradients."""
+    recorded = run.record_steps("histogram")
     subjects: dict[str, list[str]] = {}
     for name in recorded:
         kind, _, path = name.partition("/")
         subjects.setdefault(path if kind in ("weights", "gradients") and path else name, []).append(name)
-    first = layer if layer in subjects else min(subjects, key=lambda each: each.endswith("bias"))
-    subject = chosen("histogram", subjects, first)
-    options = {each: each for each in [*list(subjects)[:MOST_NAMES], subject]}
-    html(markup.controls(markup.heading("Histograms"), markup.select("Of", "histogram", options, subject)))
-    for index, (column, name) in enumerate(zip(st.columns(2), subjects[subject][::-1], strict=False)):
-        steps = recorded[name]
-        picked = sorted({steps[round(i)] for i in np.linspace(0, len(steps) - 1, MOST_HISTOGRAMS)})
-        records = [
-            record for step in picked for record in run.records("histogram", name, steps=(step, step), last=1)
-        ]
-        with column:
-            _ridges(f"histogram-{index}", name, records, run_colour(run))
+    return recorded, subjects
 
 
-def _ridges(key: str, name: str, records: Sequence[Record], colour: str) -> None:
+def _figure(key: str, name: str, shown: Sequence[Ridge], total: int, colour: str) -> None:
     """One outline a step, the earliest at the back."""
     data = []
-    for row, record in enumerate(records):
-        edges, counts = np.array(record.data["edges"], float), np.array(record.data["counts"], float)
-        if not counts.any() or not np.isfinite(edges).all():
+    for row, ridge in enumerate(shown):
+        if not len(ridge.counts):
             continue
-        widths = np.diff(edges)
-        density = counts / widths if (widths > 0).all() else counts
-        heights = -row + max(1.5, len(records) / 5) * density / density.max()
-        centres = edges[:-1] + widths / 2
+        centres = (ridge.edges[:-1] / 2 + ridge.edges[1:] / 2).tolist()
+        heights = -row + max(1.5, len(shown) / 5) * ridge.heights
+        own = "--gw-error" if ridge.nonfinite else colour
+        labels = [
+            f"step {ridge.step:,}: {n:,.0f} near {number(c)}"
+            for n, c in zip(ridge.counts, centres, strict=True)
+        ]
         data.append(
             {
                 "type": "scatter",
                 "mode": "lines",
-                "x": [float(edges[0]), *centres.tolist(), float(edges[-1])],
+                "x": [float(ridge.edges[0]), *centres, float(ridge.edges[-1])],
                 "y": [-row, *heights.round(3).tolist(), -row],
                 "fill": "toself",
-                "fillcolor": f"{colour}/0.25",
-                "line": {"color": colour, "width": 1.2},
+                "fillcolor": f"{own}/0.25",
+                "line": {"color": own, "width": 1.2},
                 "hoveron": "points",
                 "hoverinfo": "text",
-                "hovertext": [
-                    "",
-                    *(
-                        f"step {record.step:,}: {n:,.0f} near {number(c)}"
-                        for n, c in zip(counts, centres.tolist(), strict=True)
-                    ),
-                    "",
-                ],
+                "hovertext": ["", *labels, ""],
             }
         )
     if not data:
         html(markup.empty(f"{shorten(name, 80)} has no finite values."))
         return
-    rows = range(0, len(records), len(records) // 6 + 1)
-    ticks = {"tickvals": [-row for row in rows], "ticktext": [f"{records[row].step:,}" for row in rows]}
+    rows = range(0, len(shown), len(shown) // 6 + 1)
+    ticks = {"tickvals": [-row for row in rows], "ticktext": [f"{shown[row].step:,}" for row in rows]}
+    label = {
+        "xref": "paper",
+        "x": 1,
+        "xanchor": "right",
+        "showarrow": False,
+        "font": {"color": "--gw-error", "size": 10},
+    }
+    shares = [
+        f"{ridge.nonfinite:.0%}" if ridge.nonfinite >= 0.01 else "under 1%" * bool(ridge.nonfinite)
+        for ridge in shown
+    ]
     layout = {
         "yaxis": {**ticks, "showline": False, "title": {"text": "step"}},
         "xaxis": {"exponentformat": "e"},
+        "annotations": [
+            {**label, "y": -row, "text": f"{share} NaN or infinite"}
+            for row, share in enumerate(shares)
+            if share and (row == 0 or share != shares[row - 1])
+        ],
     }
-    figure(key, name, data, layout)
+    notes = [f"{len(shown)} of {total:,} steps"] * (total > len(shown))
+    notes += ["red ones leave out values that are not finite"] * any(shares)
+    figure(key, name, data, layout, note="; ".join(notes))

@@ -1,23 +1,25 @@
 """Compare's Sweep tab: the best runs, and which parameters made them so."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
 
+from ...breakage import Breakage
 from ...comparison import Comparison
 from ...grouping import is_incidental
 from ...results import Result
 from ...run_view import RunView
 from ...sweep import FEWEST_RUNS, Importance
-from ...wording import ABSENT, as_written, measured, number, setting, setting_in_brief, shorten
-from .. import badges, markup
+from ...views.names import short_names
+from ...wording import ABSENT, as_number, as_written, measured, number, setting, setting_in_brief, shorten
+from .. import markup
+from ..badges import Legend
 from ..elements import chosen, figure, html, literal
 from ..markup import address, heading, link
-from ..palette import run_colour
 from .choices import metric_choice
 
 MOST_AXES = 8
@@ -35,58 +37,83 @@ class Axis:
     scale: str  # "linear", "log" or "category"
 
 
-def sweep(comparison: Comparison) -> None:
+def sweep(comparison: Comparison, legend: Legend) -> None:
+    """The runs must have a metric, and differ in more than the seed."""
     keys = [key for key in comparison.config if not is_incidental(key)]
-    if not comparison.metrics or not keys:
-        html(markup.empty("A sweep needs runs with a metric, whose configs differ in more than the seed."))
-        return
     metric, at, menus = metric_choice(comparison)
     results, weights = comparison.results(metric, at), comparison.importance(metric, at)
     keys = [weight.key for weight in weights] or keys
     key = chosen("parameter", keys)
-    html(markup.controls(menus, markup.select("Parameter", "parameter", {each: each for each in keys}, key)))
+    html(
+        markup.controls(menus, markup.select("Parameter", "parameter", {each: each for each in keys}, key)),
+        key="sweep-menus",
+    )
     runs = [run for run in comparison.runs if run.id in results and abs(results[run.id].value) < 1e300]
     if not runs:
         html(markup.empty("No run has a finite value of this metric."))
         return
     goal = comparison.goal(metric)
     runs.sort(key=lambda run: results[run.id].value, reverse=goal != "min")
-    left, right = st.columns([2, 3])
-    with left:
-        html(_importance_table(weights))
-    with right:
-        html(_best_table(runs, results, keys[:4], metric, goal))
+    broken = comparison.broken(metric)
+    runs.sort(key=lambda run: run.id in broken)  # however good it looked before it broke
+    best = _best_table(runs, results, broken, keys[:4], metric, goal, legend)
+    if len(keys) > 1:
+        left, right = st.columns([2, 3])
+        with left:
+            html(_importance_table(weights, len(results)), key="importance")
+        with right:
+            html(best, key="best-runs")
+    else:
+        html(best, key="best-runs")
     values = [results[run.id].value for run in runs]
     left_out = len(comparison.runs) - len(runs)
     left, right = st.columns([2, 3])
     with left:
-        _scatter(runs, values, key, metric, f"{left_out} with no finite value left out" if left_out else "")
+        notes = [f"{left_out} with no finite value left out"] * bool(left_out)
+        notes += ["a cross is a run that broke"] * any(run.id in broken for run in runs)
+        _scatter(runs, values, broken, key, metric, "; ".join(notes), legend)
     with right:
-        _parallel_coordinates(runs, values, keys[:MOST_AXES], metric, goal)
+        _parallel_coordinates(runs, values, keys, metric, goal)
 
 
-def _importance_table(weights: Sequence[Importance]) -> Markup:
-    title = heading("What matters", "share of the ranking that each explains alone")
+def _importance_table(weights: Sequence[Importance], runs: int) -> Markup:
+    title = heading("What matters", "share of the spread that each explains alone")
     if not weights:
-        return markup.join(title, markup.tag("p.muted", f"It takes at least {FEWEST_RUNS} runs to tell."))
+        why = (
+            f"It takes at least {FEWEST_RUNS}."
+            if runs < FEWEST_RUNS
+            else "No parameter explains more than chance would."
+        )
+        return markup.join(title, markup.tag("p.muted", f"There are too few runs to tell. {why}"))
     rows = (
         [
             link(address("", parameter=weight.key), weight.key),
-            [markup.bar(weight.explained), f"{weight.explained:.0%}"],
+            [markup.bar(weight.explained), f"{weight.explained:.0%}"]
+            if weight.significant
+            else markup.tag("span.muted", "no more than chance"),
             ABSENT if weight.correlation is None else f"{weight.correlation:+.2f}",
         ]
-        for weight in weights[:MOST_AXES]
+        for weight in weights
     )
     header = ("Parameter", "Explains", "Rank correlation")
     return markup.join(title, markup.table(header, rows, ("", "", "number"), name="What matters"))
 
 
 def _best_table(
-    runs: Sequence[RunView], results: Mapping[str, Result], keys: Sequence[str], metric: str, goal: str | None
+    runs: Sequence[RunView],
+    results: Mapping[str, Result],
+    broken: Mapping[str, Breakage],
+    keys: Sequence[str],
+    metric: str,
+    goal: str | None,
+    legend: Legend,
 ) -> Markup:
     rows = (
         [
-            badges.run_link(run),
+            [
+                legend.link(run),
+                markup.tag("span.chip.error", str(broken[run.id])) if run.id in broken else None,
+            ],
             measured(results[run.id].value),
             *(setting_in_brief(run.config, key) for key in keys),
         ]
@@ -97,17 +124,21 @@ def _best_table(
 
 
 def _config_axis(runs: Sequence[RunView], key: str) -> Axis:
-    values = [run.config.get(key) for run in runs]
-    numbers = [
-        float(v) for v in values if isinstance(v, int | float) and not isinstance(v, bool) and abs(v) < 1e300
-    ]
-    if len(numbers) == len(values):
-        return _number_axis(numbers)
-    texts = [setting(run.config, key) for run in runs]
-    places = {text: float(index) for index, text in enumerate(sorted(set(texts)))}
-    return Axis(
-        [places[text] for text in texts], {at: shorten(text, 16) for text, at in places.items()}, "category"
-    )
+    values = [as_number(run.config.get(key)) for run in runs]
+    numbers = {index: v for index, v in enumerate(values) if v is not None and abs(v) < 1e300}
+    texts = {index: setting(run.config, key) for index, run in enumerate(runs) if index not in numbers}
+    axis = _number_axis(list(numbers.values())) if numbers else Axis([], {}, "category")
+    # What is no number, such as None, stands below the numbers.
+    low, high = min(axis.positions, default=0.0), max(axis.positions, default=0.0)
+    levels = sorted(set(texts.values()))
+    places = {
+        text: low - ((high - low) / 5 or 1) * (len(levels) - index) for index, text in enumerate(levels)
+    }
+    positions = dict(zip(numbers, axis.positions, strict=True)) | {
+        i: places[text] for i, text in texts.items()
+    }
+    ticks = dict(zip(places.values(), short_names(levels, 16), strict=True)) | axis.ticks
+    return Axis([positions[index] for index in range(len(runs))], ticks, axis.scale)
 
 
 def _number_axis(numbers: Sequence[float]) -> Axis:
@@ -128,13 +159,21 @@ def _number_axis(numbers: Sequence[float]) -> Axis:
     )
 
 
-def _scatter(runs: Sequence[RunView], values: Sequence[float], key: str, metric: str, note: str) -> None:
+def _scatter(
+    runs: Sequence[RunView],
+    values: Sequence[float],
+    broken: Collection[str],
+    key: str,
+    metric: str,
+    note: str,
+    legend: Legend,
+) -> None:
     x, y = _config_axis(runs, key), _number_axis(values)
     labels = [
         f"{literal(shorten(run.name, 60))}<br>{literal(setting_in_brief(run.config, key))} → {number(value)}"
         for run, value in zip(runs, values, strict=True)
     ]
-    colour = [run_colour(run) for run in runs] if len(runs) <= 20 else "--gw-accent"
+    colour = [legend.colours[run.id] for run in runs] if len(runs) <= 20 else "--gw-accent"
     points = {
         "type": "scatter",
         "mode": "markers",
@@ -142,7 +181,12 @@ def _scatter(runs: Sequence[RunView], values: Sequence[float], key: str, metric:
         "y": list(values),
         "hovertext": labels,
         "hoverinfo": "text",
-        "marker": {"size": 7, "opacity": 0.75, "color": colour},
+        "marker": {
+            "size": 7,
+            "opacity": 0.75,
+            "color": colour,
+            "symbol": ["x" if run.id in broken else "circle" for run in runs],
+        },
         "meta": {"links": [address("run", run=run.id) for run in runs]},
     }
     ticks = {"tickvals": list(x.ticks), "ticktext": [literal(text) for text in x.ticks.values()]}
@@ -157,6 +201,8 @@ def _parallel_coordinates(
     runs: Sequence[RunView], values: Sequence[float], keys: Sequence[str], metric: str, goal: str | None
 ) -> None:
     """Plain lines, because Plotly's own parallel coordinates need WebGL. `runs` has the best first."""
+    cuts = [markup.first_of(MOST_AXES, len(keys), "parameters")]
+    keys = keys[:MOST_AXES]
     axes = [*(_config_axis(runs, key) for key in keys), _number_axis(values)]
     spans = [(min(axis.positions), max(axis.positions)) for axis in axes]
 
@@ -202,7 +248,7 @@ def _parallel_coordinates(
     layout = {
         "xaxis": {
             "tickvals": list(range(len(axes))),
-            "ticktext": [literal(shorten(name, 16)) for name in [*keys, metric]],
+            "ticktext": [literal(name) for name in short_names([*keys, metric], 16)],
             "range": [-0.45, len(axes) - 0.75],
             "gridcolor": "--gw-muted",
             "fixedrange": True,
@@ -214,5 +260,6 @@ def _parallel_coordinates(
             for at, text in list(axis.ticks.items())[:: len(axis.ticks) // 12 + 1]
         ],
     }
-    note = f"the {'best' if goal else 'highest'} tenth stands out"
+    cuts += [f"{top + len(rest):,} of {len(runs):,} runs"] * (top + len(rest) < len(runs))
+    note = "; ".join(filter(None, [f"the {'best' if goal else 'highest'} tenth stands out", *cuts]))
     figure("sweep-lines", "Parallel coordinates", data, layout, note=note, height=270)

@@ -8,19 +8,24 @@ from ...timeline import mean, time_split
 from ...wording import duration, number
 from ..elements import grid, html
 from ..markup import join, tag, tiles
+from ..source import Source
 
 WAITING = 0.5  # the share of a step from which the input pipeline is the limit
 
 
-def timing(run: RunView) -> None:
-    gpus = [name for name in run.names() if name.startswith("gpu/") and name.endswith("/utilization")]
+def timing(source: Source, run: RunView) -> None:
+    gpus = [
+        name
+        for name in source.contents(run).meta
+        if name.startswith("gpu/") and name.endswith("/utilization")
+    ]
     busy = {
         name.removesuffix("/utilization"): share
-        for name in gpus[:16]
+        for name in sorted(gpus, key=lambda name: (len(name), name))
         if (share := mean(run, name)) is not None
     }
     facts = [(gpu, f"{share:.0f}%", "mean utilization") for gpu, share in busy.items()]
-    html(tag("div.stack", _split(run, bool(busy)), tiles(facts) if facts else None))
+    html(tag("div.stack", _split(run, bool(busy)), tiles(facts) if facts else None), key="time-split")
     grid("timing", [run], sections=RESOURCE_SECTIONS)
 
 
@@ -29,6 +34,8 @@ def _split(run: RunView, has_gpu: bool) -> Markup:
     if split is None:
         return tag("div.panel", "No step has been timed.")
     pace = f"A step takes {duration(split.step)} on average ({number(1 / split.step, 3)} a second)."
+    if split.steps < 0.95 * split.all_steps:
+        pace += f" This is over the {split.steps:,} of {split.all_steps:,} steps whose wait was timed."
     if split.input_wait is None:
         hint = [
             "Loop over ",

@@ -1,19 +1,21 @@
 """A run's Validation tab: one pass, in full."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import streamlit as st
 from markupsafe import Markup
 
 from ...run_view import RunView
-from ...validation_pass import ValidationPass, validation_pass
-from ...wording import interval, measured, number, shorten
+from ...validation_pass import ValidationPass
+from ...views.names import short_names
+from ...views.passes import find_pass, pass_choices
+from ...wording import ABSENT, interval, measured, number, plural
 from .. import markup
 from ..elements import chosen, figure, html, literal
 from ..markup import tag
 from ..palette import colour
-from .confusion import confusion_figure, mistakes_table
+from .confusion import confusion_figure, is_large, mistakes_table
 
 HEADLINES = 6
 MOST_PASSES = 500
@@ -24,12 +26,8 @@ _PER_CLASS = ("support", "precision", "recall", "f1", "auroc", "average_precisio
 def validation(run: RunView) -> None:
     scopes = dict(sorted(run.record_steps("validation").items(), key=lambda item: item[0] != "val"))
     scope = chosen("scope", scopes)
-    steps = scopes.get(scope, [])[::-1]
-    passes = {"": "Latest"} | {
-        str(step): f"Step {step:,}" for step in steps[:: len(steps) // MOST_PASSES + 1]
-    }
-    wanted = chosen("pass", passes)
-    found = validation_pass(run, scope, int(wanted) if wanted else None) if scopes else None
+    wanted = st.query_params.get("pass", "")
+    found = find_pass(run, scope, wanted) if scopes else None
     if found is None:
         html(
             markup.empty(
@@ -37,28 +35,47 @@ def validation(run: RunView) -> None:
             )
         )
         return
-    scope_menu = (
-        markup.select("Scope", "scope", {name: name for name in scopes}, scope) if len(scopes) > 1 else None
+    passes = pass_choices(run, scope, scopes[scope], MOST_PASSES)
+    if wanted and wanted not in passes:
+        wanted = str(found.step)
+        passes.setdefault(wanted, f"Step {found.step:,}")
+    thinned = len(set(scopes[scope])) >= MOST_PASSES
+    any_step = tag(
+        "input.input.target", type="number", value=found.step, data_parameter="pass", aria_label="Step"
     )
-    html(markup.controls(scope_menu, markup.select("Pass", "pass", passes, wanted)))
-    html(_headline(found))
-    curves = found.data.get("curves")
-    if found.confusion or curves:
-        left, middle, right = st.columns(3)
-        if found.confusion:
-            with left:
-                confusion_figure("confusion", "Confusion", found, [found])
-        if curves:
-            with middle:
-                _curves(found, "roc", "ROC", ("fpr", "false positive rate"), ("tpr", "true positive rate"))
-            with right:
-                _curves(found, "pr", "Precision and recall", ("recall", "recall"), ("precision", "precision"))
+    names = {name: name for name in scopes}
+    menus = markup.controls(
+        markup.select("Scope", "scope", names, scope, clears="pass") if len(scopes) > 1 else None,
+        markup.select("Pass", "pass", passes, wanted, most=len(passes)),
+        tag("label.field", tag("span", f"or any of the {len(scopes[scope]):,}, by its step"), any_step)
+        if thinned
+        else None,
+    )
+    html(tag("div.stack", menus, _headline(found)), key="pass")
+    figures: list[Callable[[], None]] = []
+    if found.confusion:
+        figures.append(lambda: confusion_figure("confusion", "Confusion", found, [found]))
+    if found.data.get("curves"):
+        figures += [
+            lambda: _curves(
+                found, "roc", "ROC", ("fpr", "false positive rate"), ("tpr", "true positive rate")
+            ),
+            lambda: _curves(
+                found, "pr", "Precision and recall", ("recall", "recall"), ("precision", "precision")
+            ),
+        ]
+    if found.confusion and is_large(found):
+        figures.pop(0)()
+    for column, draw in zip(st.columns(max(2, len(figures))) if figures else (), figures, strict=False):
+        with column:
+            draw()
     if "per_class" in found.data:
-        left, right = st.columns([2, 1])
+        left, right = st.columns([2, 1]) if found.confusion else (st.container(), None)
         with left:
-            html(_per_class(found, found.data["per_class"]))
-        with right:
-            html(mistakes_table([run], [found]) if found.confusion else None)
+            html(_per_class(found, found.data["per_class"]), key="classes")
+        if right:
+            with right:
+                html(mistakes_table([found], ["Count"]), key="mistakes")
 
 
 def _headline(found: ValidationPass) -> Markup:
@@ -67,31 +84,40 @@ def _headline(found: ValidationPass) -> Markup:
     if found.accuracy_interval:
         details["accuracy"] = f"95% interval {interval(found.accuracy_interval)}"
     metrics = sorted(found.metrics.items(), key=lambda item: item[0] not in ("accuracy", "loss"))
-    items = [("count", f"{found.count:,}", f"at step {found.step:,}")]
+    items = [("count", number(found.count, 6), f"at step {found.step:,}")]
     items += [(name, measured(value), details.get(name, "")) for name, value in metrics if name != "count"]
     rest = (tag("span", name, " ", tag("b", value), " ", detail) for name, value, detail in items[HEADLINES:])
     broken = found.data.get("nonfinite")
-    warning = [f"{broken:,} examples had outputs that are not finite."] if broken else []
+    warning = [f"{plural(broken, 'example')} had outputs that are not finite."] if broken else []
     return tag("div.stack", markup.notices(warning), markup.tiles(items[:HEADLINES]), tag("p.facts", rest))
 
 
 def _curves(found: ValidationPass, kind: str, title: str, x: tuple[str, str], y: tuple[str, str]) -> None:
+    curves = found.data["curves"]
+    names = short_names([found.class_name(curve["class"]) for curve in curves], 16)
     data = [
         {
             "type": "scatter",
             "mode": "lines",
             "x": curve[kind][x[0]],
             "y": curve[kind][y[0]],
-            "name": literal(shorten(found.class_name(curve["class"]), 14)),
+            "name": literal(names[index]),
             "line": {"color": colour(index), "width": 1.5},
         }
-        for index, curve in enumerate(found.data["curves"])
+        for index, curve in enumerate(curves)
     ]
     xaxis, yaxis = ({"title": {"text": label}, "range": [-0.02, 1.02]} for _, label in (x, y))
     layout = {"xaxis": xaxis, "yaxis": yaxis, "showlegend": len(data) > 1, "legend": {"itemwidth": 30}}
+    ranked = sum(value == value for value in found.data.get("per_class", {}).get("auroc", ()))
+    which = f"the {len(data)} largest of {ranked:,} classes, each" if ranked > len(data) else "each class"
     figure(
-        f"curve-{kind}", title, data, layout, note="each class against the rest" * (len(data) > 1), height=330
+        f"curve-{kind}", title, data, layout, note=f"{which} against the rest" * (len(data) > 1), height=330
     )
+
+
+def _cell(column: str, value: float) -> str:
+    """A figure that is not defined for a class, as the AUROC of a binary task's negative one, is no fault."""
+    return ABSENT if value != value else number(value, 6) if column == "support" else measured(value)
 
 
 def _per_class(found: ValidationPass, columns: Mapping[str, Sequence[Any]]) -> Markup:
@@ -100,12 +126,13 @@ def _per_class(found: ValidationPass, columns: Mapping[str, Sequence[Any]]) -> M
     if len(order) > MOST_CLASS_ROWS:
         note = f"the {MOST_CLASS_ROWS} with the lowest F1, of {len(order):,}"
         order = sorted(order, key=lambda row: columns["f1"][row])[:MOST_CLASS_ROWS]
+    classes = [found.class_name(columns["index"][row]) for row in order]
     rows = (
         [
-            found.class_name(columns["index"][row]),
-            *((number if name == "support" else measured)(columns[name][row]) for name in names),
+            tag("span", label, title=name),
+            *(_cell(key, columns[key][row]) for key in names),
         ]
-        for row in order
+        for row, name, label in zip(order, classes, short_names(classes, 44), strict=True)
     )
     table = markup.table(["Class", *names], rows, ("", "number"), name="Classes")
     return markup.join(markup.heading("Classes", note), table)

@@ -1,17 +1,14 @@
-"""Points for charts: overviews, zoomed detail, live additions, heat maps and downloads."""
+"""Points for charts: overviews, zoomed detail, live additions and downloads."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 
 from ... import Series, Summary
 from ...errors import GradwatchError, LimitError
-from ...layer_map import layer_map
 from ...run_view import RunView
 from ...timeline import elapsed, values_at
-from ...verdicts import interval_quantiles
 from ..source import Source
 from .endpoint import Fields
 from .packing import columns_response
@@ -20,20 +17,26 @@ MAX_RUNS = 100
 MAX_ITEMS = 100
 MAX_POINTS = 10_000
 MAX_NAMES = 100_000
-HEATMAP_ROWS = 300
-HEATMAP_COLUMNS = 160
 
 _NONE = np.empty(0)
-_NO_POINTS = Series("", np.empty(0, np.int64), _NONE, _NONE, np.empty(0, bool))
 
 
-def series(source: Source, fields: Fields) -> Response:
-    """Each item gets a whole series, what follows its `cursor`, some `steps`, or the superseded part."""
+def no_points(name: str) -> Series:
+    return Series(name, np.empty(0, np.int64), _NONE, _NONE, np.empty(0, bool))
+
+
+def point_budget(fields: Fields) -> int:
     budget = fields.required("points", int)
     if not 10 <= budget <= MAX_POINTS:
         raise LimitError(
             f"points must be from 10 to {MAX_POINTS:,}, but is {budget}. A download has every point."
         )
+    return budget
+
+
+def series(source: Source, fields: Fields) -> Response:
+    """Each item gets a whole series, what follows its `cursor`, some `steps`, or the superseded part."""
+    budget = point_budget(fields)
     other = fields.optional("other", str)
     items = [Fields(item) for item in fields.items("items", dict, MAX_ITEMS)]
     wanted = [(item.required("run", str), item.required("name", str)) for item in items]
@@ -44,7 +47,9 @@ def series(source: Source, fields: Fields) -> Response:
     for item, (run_id, name) in zip(items, wanted, strict=True):
         own = summaries.get(run_id, {})
         about, found = (
-            _read(source, runs[run_id], name, own[name], item, budget) if name in own else ({}, _NO_POINTS)
+            _read(source, runs[run_id], name, own[name], item, budget)
+            if name in own
+            else ({}, no_points(name))
         )
         columns = _columns(found)
         columns["elapsed"] = elapsed(source.attempts(runs[run_id]), found.times) if len(found) else _NONE
@@ -120,19 +125,6 @@ def _columns(found: Series) -> dict[str, Any]:
     }
 
 
-def heatmap(source: Source, fields: Fields) -> Response:
-    """One run's layers in the order in which it logged them, evenly thinned if there are too many."""
-    run = source.run(fields.required("run", str))
-    wanted = set(fields.items("names", str, MAX_NAMES))
-    names = [name for name in run.meta() if name in wanted]
-    rows = [
-        names[i] for i in np.linspace(0, len(names) - 1, min(len(names), HEATMAP_ROWS)).round().astype(int)
-    ]
-    found = layer_map(run, rows, fields.steps(), HEATMAP_COLUMNS)
-    columns: Mapping[str, Any] = vars(found)
-    return columns_response([({"rows": rows, "total": len(names)}, columns)])
-
-
 def points(source: Source, fields: Fields) -> Response:
     """Every point of some series, as CSV."""
     from ...transfer import points_csv  # slow to import, and seldom needed
@@ -140,8 +132,3 @@ def points(source: Source, fields: Fields) -> Response:
     runs = source.find(fields.items("runs", str, MAX_RUNS))
     pieces = points_csv(runs, set(fields.items("names", str, MAX_NAMES)))
     return StreamingResponse(pieces, media_type="text/csv")
-
-
-def quantiles(source: Source, fields: Fields) -> Response:
-    """Student's t for a group's band, by degrees of freedom."""
-    return JSONResponse([None, *interval_quantiles(MAX_RUNS)])

@@ -6,12 +6,10 @@ from typing import Any
 from starlette.responses import Response
 
 from ...filters import FilterError, select
-from ...grouping import differing_keys
+from ...grouping import GroupBy, code_of, differing_keys, group_runs
 from ...run_view import RunView
-from ...wording import setting
-from ..badges import health_label
-from ..chart_specs import chart_specs
-from ..palette import run_colour
+from ...views.chart_specs import chart_specs
+from ..badges import Legend, group_legend, health_label
 from ..source import Source
 from .endpoint import Fields
 from .packing import changed_parts
@@ -19,6 +17,7 @@ from .series import MAX_RUNS
 
 NEWEST = 10
 LISTED = 200
+_NAME_LENGTH = 24
 
 
 def state(source: Source, fields: Fields) -> Response:
@@ -34,14 +33,15 @@ def state(source: Source, fields: Fields) -> Response:
         # An address whose runs are all gone falls back on what a new visitor sees.
         if fields.optional("runs", list) is None or (ids and not runs):
             runs = own[:NEWEST]
-        listing = _listing(own, runs, fields.optional("find", str) or "")
+        listing = _listing(source, own, runs, fields.optional("find", str) or "")
         parts |= {"projects": sorted(projects, key=str.casefold), "project": project, "list": listing}
     contents = {run.id: source.contents(run) for run in runs}
+    legend = _legend(source, runs)
     keys = differing_keys([run.config for run in runs])
     parts |= {
-        "runs": [
-            {**_row(run), "settings": _settings(run, keys), "resumes": _resumes(source, run)} for run in runs
-        ],
+        "runs": [{**_row(run, legend), "resumes": _resumes(source, run)} for run in runs],
+        "keys": sorted(keys),
+        "groups": _groups(source, runs, keys, fields.optional("group", str) or ""),
         "charts": source.memo(
             ("charts", *contents), list(contents.items()), lambda: [vars(s) for s in chart_specs(contents)]
         ),
@@ -70,22 +70,44 @@ def health(source: Source, fields: Fields) -> Response:
     return changed_parts(parts, fields.optional("have", dict) or {}, pending=pending)
 
 
-def _listing(runs: Sequence[RunView], chosen: Sequence[RunView], find: str) -> dict[str, Any]:
+def _listing(source: Source, runs: Sequence[RunView], chosen: Sequence[RunView], find: str) -> dict[str, Any]:
     listing: dict[str, Any] = {"total": len(runs), "newest": [run.id for run in runs[:NEWEST]]}
     try:
-        rows = select(runs, find)[:LISTED]
+        matching = select(runs, find)
     except FilterError as error:
         return {**listing, "rows": [], "error": str(error)}
-    return {**listing, "rows": [_row(run) for run in dict.fromkeys([*rows, *([] if find else chosen)])]}
+    rows = list(dict.fromkeys([*matching[:LISTED], *([] if find else chosen)]))
+    legend = _legend(source, rows, chosen)
+    return {**listing, "matching": len(matching), "rows": [_row(run, legend) for run in rows]}
 
 
-def _row(run: RunView) -> dict[str, Any]:
-    return {"id": run.id, "name": run.name, "colour": run_colour(run), "status": run.status}
+def _legend(source: Source, runs: Sequence[RunView], charted: Sequence[RunView] | None = None) -> Legend:
+    key = ("legend", *(run.id for run in runs), None, *(run.id for run in charted or ()))
+    return source.memo(key, [run.name for run in runs], lambda: Legend(runs, _NAME_LENGTH, charted))
 
 
-def _settings(run: RunView, keys: Sequence[str]) -> dict[str, str]:
-    settings = {f"config:{key}": setting(run.config, key)[:200] for key in keys[:200] if key in run.config}
-    return settings | ({"group": run.group} if run.group else {})
+def _row(run: RunView, legend: Legend) -> dict[str, Any]:
+    shown = {"label": legend.names[run.id], "colour": legend.colours[run.id]}
+    return {"id": run.id, "name": run.name, "status": run.status, **shown}
+
+
+def _groups(source: Source, runs: Sequence[RunView], keys: Sequence[str], way: str) -> list[dict[str, Any]]:
+    """Empty unless `way` is "auto", "group", or "config:" and a key in which the runs differ."""
+    key = way.removeprefix("config:")
+    if not runs or not (way in ("auto", "group") or (way != key and key in keys)):
+        return []
+    by: GroupBy = "auto" if way == "auto" else "group" if way == "group" else [key]
+    project = source.runs(runs[0].project)
+
+    def code(run: RunView) -> str | None:
+        return next((code_of(each.environment) for each in source.attempts(run)[-1:]), None)
+
+    version = (len(project), [(run.name, run.group, run.config) for run in runs])
+    return source.memo(
+        ("groups", way, *(run.id for run in runs)),
+        version,
+        lambda: list(group_legend(group_runs(runs, by, code), project).values()),
+    )
 
 
 def _resumes(source: Source, run: RunView) -> list[int]:

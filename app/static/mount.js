@@ -4,6 +4,7 @@ import { el } from "./base/dom.js";
 import { currentTheme } from "./base/theme.js";
 import { Grid } from "./charts/grid.js";
 import { Figure } from "./widgets/figure.js";
+import { Markup } from "./widgets/markup.js";
 import { RunList } from "./widgets/run-list.js";
 import { RunTable } from "./widgets/run-table.js";
 import { Samples } from "./widgets/samples.js";
@@ -11,7 +12,14 @@ import { Samples } from "./widgets/samples.js";
 /** @typedef {{update: (props: any) => void, destroy?: () => void}} Widget */
 
 /** @type {Record<string, new (root: HTMLElement, send: (key: string, value: any) => void) => Widget>} */
-const WIDGETS = { figure: Figure, grid: Grid, "run-list": RunList, "run-table": RunTable, samples: Samples };
+const WIDGETS = {
+  figure: Figure,
+  grid: Grid,
+  markup: Markup,
+  "run-list": RunList,
+  "run-table": RunTable,
+  samples: Samples,
+};
 
 /** @type {WeakMap<object, {root: HTMLElement, widget: Widget, shown: string}>} */
 const mounted = new WeakMap();

@@ -1,6 +1,9 @@
 /** Runs once, while Streamlit is still starting. */
 
 import { navigate, resolve } from "./base/address.js";
+import { watchConnection } from "./base/connection.js";
+
+watchConnection();
 
 document.addEventListener("click", (event) => {
   const link = /** @type {Element} */ (event.target).closest?.("a.gw-link");
@@ -12,5 +15,7 @@ document.addEventListener("click", (event) => {
 // A control that names a parameter edits the address, from which the page then reads it.
 document.addEventListener("change", (event) => {
   const { dataset, value } = /** @type {HTMLInputElement} */ (event.target);
-  if (dataset?.parameter) navigate(resolve(`?${new URLSearchParams({ [dataset.parameter]: value })}`));
+  if (!dataset?.parameter) return;
+  const cleared = (dataset.clears?.split(" ") ?? []).map((name) => [name, ""]);
+  navigate(resolve(`?${new URLSearchParams([...cleared, [dataset.parameter, value]])}`));
 });

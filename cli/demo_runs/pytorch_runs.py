@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import cycle
 
 import torch
 from torch import Tensor, nn
@@ -98,8 +99,25 @@ def resumed(name: str) -> gradwatch.Run:
     return run
 
 
+def broken_seed(name: str, setting: Setting) -> gradwatch.Run:
+    """A pixel turns NaN late in the training, after the run has looked as good as the other seeds."""
+    classifier = Classifier(setting)
+    with _start(name, setting, "seeds", "broken", group="fast-sgd") as run:
+        run.watch(classifier.model, classifier.optimizer, every=EVERY)
+        for epoch in range(setting.epochs):
+            if epoch == setting.epochs - 4:
+                classifier.images[0, 0] = torch.nan
+            classifier.epoch(run, classifier.batches())
+    return run
+
+
 def main() -> None:
-    sweep = [Setting(hidden=16, lr=0.001), Setting(hidden=16, lr=0.01), Setting(hidden=256, lr=0.001)]
+    rates = (0.0001, 0.0002, 0.0003, 0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02)
+    sweep = [
+        Setting(hidden=hidden, lr=lr, batch_size=batch_size, epochs=6)
+        for lr, hidden, batch_size in zip(rates, cycle((48, 96, 64)), cycle((32, 48)))
+    ]
+    fast = [Setting(optimizer="sgd", lr=0.1, seed=seed) for seed in range(3)]
     seeds = [
         Setting(optimizer=s.optimizer, lr=s.lr, seed=seed) for s in (_SGD, Setting()) for seed in range(3)
     ]
@@ -114,6 +132,11 @@ def main() -> None:
             "few-noisy-labels": overfitting,
             "resumed": resumed,
             "head-replaced": head_replaced,
+            **{
+                f"torch-fast-sgd-seed{s.seed}": partial(healthy, setting=s, tag="seeds", group="fast-sgd")
+                for s in fast[:2]
+            },
+            "torch-fast-sgd-seed2": partial(broken_seed, setting=fast[2]),
             **{
                 f"torch-{s.optimizer}-seed{s.seed}": partial(
                     healthy, setting=s, tag="seeds", group=s.optimizer

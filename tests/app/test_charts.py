@@ -178,14 +178,18 @@ def test_runs_that_logged_at_different_steps_are_grouped_with_a_band(site, page)
     page.goto(f"{site.url}?project=groups")
     chart = Chart(page, "score")
     page.get_by_label("Group").select_option("arm")
-    (mean,) = eventually(lambda: chart.traces("mean", owner="arm = a"))
+    (mean,) = eventually(lambda: chart.traces("mean", owner="arm=a"))
     x, offsets = np.array(mean["x"]), [0, 1, 4]
     assert mean["y"] == pytest.approx(x + np.mean(offsets))
-    assert chart.traces("high", owner="arm = a")[0]["y"] == pytest.approx(x + 4)
-    expect(page.locator(".gw-legend")).to_contain_text("arm = a n=3")
+
+    def top():
+        return chart.traces("band", owner="arm=a")[0]["y"][-2 : len(x) - 1 : -1]
+
+    assert top() == pytest.approx(x + 4)
+    expect(page.locator(".gw-legend")).to_contain_text("arm=a n=3")
     page.get_by_label("Band").select_option("95% interval")
     high = stats.ttest_1samp(offsets, 0).confidence_interval().high
-    eventually(lambda: np.allclose(chart.traces("high", owner="arm = a")[0]["y"], x + high))
+    eventually(lambda: np.allclose(top(), x + high))
 
 
 def test_layers_are_one_heat_map_and_a_click_pins_one(site, page):

@@ -79,17 +79,13 @@ def test_the_two_frameworks_are_compared_by_config_metric_and_class(server, page
     page.get_by_role("link", name="Compare 2").click()
     assert rows(page, "Config") == [["lr", "0.5", "0.05"]]
     ours, theirs = (run.series("val/accuracy") for run in runs)
-    best, last = theirs.values.max() - ours.values.max(), theirs.values[-1] - ours.values[-1]
+    change = 100 * (theirs.values.max() - ours.values.max())
     assert rows(page, "Metrics")[0] == [
         "val/accuracy ↑",
-        f"{ours.values.max():.4f} @{ours.steps[ours.values.argmax()]}",
-        f"{ours.values[-1]:.4f}",
-        f"{theirs.values.max():.4f} @{theirs.steps[theirs.values.argmax()]} {best:+.2g}",
-        f"{theirs.values[-1]:.4f} {last:+.2g}",
+        "best",
+        f"{ours.values.max():.2%}",
+        f"{theirs.values.max():.2%} {change:+.3g} points",
     ]
-    expect(
-        page.get_by_role("table", name="Metrics").locator("tbody tr").first.locator(".gw-worse")
-    ).to_have_count(2)
     expect(page.get_by_text("Gradient norms were not taken at the same point")).to_be_visible()
 
     page.get_by_role("tab", name="Classes").click()

@@ -100,7 +100,9 @@ def test_runs_with_nothing_in_common_and_configs_of_mixed_types_are_compared(sit
     assert ("3" in table[0], "[3, 4]" in table[1]) == (True, True)
     page.get_by_role("link", name="Compare 4").click()
     expect(page.get_by_text("These runs have no metric in common.")).to_be_visible()
-    visit(page, COMPARE_TABS)
+    offered = ["Overview", "Curves", "Sweep", "Config"]
+    expect(page.get_by_role("tab")).to_have_text(offered)
+    visit(page, offered)
     assert rows(page, "Config") == [["size", "3", "[3, 4]", "NaN", "null"]]
 
 
@@ -112,7 +114,7 @@ def test_five_thousand_series_stay_a_few_charts_and_any_can_be_found(site, page)
     page.get_by_label("Filter charts").fill("grad_norm/s1999$")
     assert Chart(page, "grad_norm/s1999").traces()[0]["y"] == [1.0, 2.0]
     page.get_by_label("Filter charts").fill("grad_norm")
-    expect(Chart(page, "grad_norm/**").card).to_contain_text("300 of 2,000")
+    expect(Chart(page, "grad_norm/**").card).to_contain_text(" of 2,000 rows")
 
 
 def test_markup_and_long_names_stay_text_on_every_page(site, page):
@@ -122,7 +124,7 @@ def test_markup_and_long_names_stay_text_on_every_page(site, page):
     assert len(Chart(page, "constructor").traces()) == 2
     chart = Chart(page, MARKUP)
     page.mouse.move(*chart.position(0.01))
-    expect(chart.readout()).to_contain_text(MARKUP)
+    expect(chart.readout()).to_contain_text("<img src")
     page.get_by_role("link", name=MARKUP, exact=True).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     visit(page, RUN_TABS)
@@ -131,7 +133,7 @@ def test_markup_and_long_names_stay_text_on_every_page(site, page):
     expect(page.get_by_role("heading", level=1)).to_have_text(LONG)
     visit(page, ["Layers"])
     page.get_by_role("link", name="Runs").click()
-    assert rows(page, "Runs")[0][0].startswith(MARKUP)
+    assert rows(page, "Runs")[0][0].count(MARKUP) == 1  # its tag; its name is shortened
     page.get_by_role("link", name="Compare 3").click()
     visit(page, COMPARE_TABS)
     assert page.get_by_test_id("stMain").evaluate("(main) => main.scrollWidth <= main.clientWidth")
@@ -167,4 +169,4 @@ def test_a_stale_address_falls_back_and_says_what_is_gone(site, page):
         f"{site.url}compare?runs=gone,{site.ids['one']}&metric=gone&at=x&by=x&target=x&baseline=gone&tab=x"
     )
     expect(page.get_by_text("1 chosen run no longer exists.")).to_be_visible()
-    assert rows(page, "Metrics")[0][:3] == ["train/loss ↓", "0.5000 @0", "0.5000"]
+    assert rows(page, "Metrics")[0][:3] == ["train/loss ↓", "best", "0.5000"]

@@ -112,22 +112,24 @@ def test_two_settings_are_tested_against_seed_noise_as_scipy_does(site, page):
     welch = stats.ttest_ind(ACCURACIES["large"], ACCURACIES["small"], equal_var=False)
     expect(page.locator(".gw-verdict")).to_contain_text(f"p = {welch.pvalue:.3g}")
     expect(page.locator(".gw-verdict")).to_contain_text(
-        "{:#.4g} to {:#.4g}".format(*welch.confidence_interval())
+        "{:+.2g} to {:+.2g} points".format(*100 * np.array(welch.confidence_interval()))
     )
     for row, size in zip(rows(page, "Groups"), ("small", "large"), strict=True):
         low, high = stats.ttest_1samp(ACCURACIES[size], 0).confidence_interval()
         assert row[:4] == [
             f"size={size}",
             "3",
-            f"{np.mean(ACCURACIES[size]):.4f}",
-            f"{low:.4f} to {high:.4f}",
+            f"{np.mean(ACCURACIES[size]):.2%}",
+            f"{low:.2%} to {high:.2%}",
         ]
     expect(page.locator(".gw-notice:visible")).to_have_count(0)
     (mean,) = Chart(page, "*/accuracy").traces("mean", owner="size=large")
     assert mean["y"] == pytest.approx([0.5, np.mean(ACCURACIES["large"])])
     page.get_by_label("Group", exact=True).select_option("seed")
     eventually(
-        lambda: [row[:2] for row in rows(page, "Groups")] == [[f"seed={seed}", "2"] for seed in range(3)]
+        lambda: (
+            sorted(row[:2] for row in rows(page, "Groups")) == [[f"seed={seed}", "2"] for seed in range(3)]
+        )
     )
 
 
@@ -135,7 +137,7 @@ def test_one_seed_cannot_be_judged_and_unequal_counts_are_warned_of(site, page):
     page.goto(f"{site.url}compare?runs={site.ids['small', 0]},{site.ids['huge', 0]}")
     expect(page.locator(".gw-verdict h3")).to_contain_text("cannot be known from one seed")
     low, high = stats.binomtest(297, 300).proportion_ci(method="wilson")
-    assert rows(page, "Groups")[1][3] == f"{low:.4f} to {high:.4f} validation set"
+    assert rows(page, "Groups")[1][3] == f"{low:.2%} to {high:.2%} *"
     expect(page.locator(".gw-notice").first).to_contain_text("1,000 in small-0; 300 in huge-0")
     page.get_by_label("Target", exact=True).fill("0.96")
     page.keyboard.press("Enter")
@@ -167,7 +169,7 @@ def test_a_sweep_is_filtered_and_shows_its_best_run_and_what_matters(site, page)
     page.get_by_role("link", name=f"Compare {len(matching)}").click()
     first, second, _ = rows(page, "What matters")
     assert first[0] == "lr"
-    assert int(first[1][:-1]) > 70 > 10 > int(second[1][:-1])
+    assert (int(first[1][:-1]) > 70, second[1]) == (True, "no more than chance")
     assert rows(page, "Best runs")[0][0] == best
     expect(page.locator(".gw-figure", has_text="val/accuracy against lr").locator(".point")).to_have_count(
         len(matching)
@@ -221,7 +223,8 @@ def test_runs_are_renamed_tagged_annotated_deleted_and_brought_back(site, page):
     expect(page.get_by_role("button", name="Delete")).to_be_disabled()
     page.get_by_role("checkbox", name="All runs on this page").check()
     page.get_by_role("button", name="Delete").click()
-    expect(page.get_by_text("Deleted 3 runs.")).to_be_visible()
+    page.get_by_role("button", name="Delete 3 runs").click()
+    expect(page.get_by_text("Deleted three, two and first.")).to_be_visible()
     assert stored() == {}
     page.get_by_role("button", name="Undo").click()
     expect(page.get_by_role("checkbox", name="first")).to_be_visible()

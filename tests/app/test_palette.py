@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gradwatch.app.assets import STATIC
-from gradwatch.app.palette import COLOURS
+from gradwatch.views.colours import COLOURS
 
 # What is left of a linear RGB colour without the long-wave or the middle-wave cones.
 VISION = {

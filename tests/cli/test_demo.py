@@ -8,6 +8,7 @@ import pytest
 import gradwatch
 from gradwatch import cli
 from gradwatch.cli import demo
+from gradwatch.comparison import compare
 
 PROJECT = "digits-demo"
 BROKEN = {
@@ -15,6 +16,7 @@ BROKEN = {
     "no-zero-grad": "gradients_not_cleared",
     "endless-warmup": "diverged",
     "few-noisy-labels": "overfitting",
+    "torch-fast-sgd-seed2": "non_finite",
     "keras-log-of-zero": "non_finite",
     "keras-corrupt-batch": "loss_spike",
 }
@@ -36,7 +38,7 @@ def trained(tmp_path_factory):
 def test_it_shows_its_progress_and_credits_the_data(trained):
     runs, output = trained
 
-    assert len(runs) == 21
+    assert len(runs) == 31
     assert all(name in output and run.status == "finished" for name, run in runs.items())
     assert "Alpaydin" in output
 
@@ -60,11 +62,23 @@ def test_the_frameworks_can_be_compared(trained):
 def test_it_has_seeds_a_resume_a_slow_input_and_samples(trained):
     runs = trained[0]
 
-    assert sorted(run.group for run in runs.values() if run.group) == ["adam"] * 3 + ["sgd"] * 3
+    assert (
+        sorted(run.group for run in runs.values() if run.group)
+        == ["adam"] * 3 + ["fast-sgd"] * 3 + ["sgd"] * 3
+    )
     assert runs["resumed"].series("train/loss", superseded=True).superseded.sum() == 3 * 43
     assert runs["slow-loader"].series("time/data_wait").values.mean() > 0.015
     for name in ("gan-lr0.0005", "gan-lr0.003"):
         assert len(runs[name].records("image")) == len(runs[name].records("text")) == 13
+
+
+def test_its_sweep_shows_what_matters_and_its_broken_seed_leads_the_verdict(trained):
+    sweep, seeds = (
+        compare([run for run in trained[0].values() if tag in run.tags]) for tag in ("sweep", "seeds")
+    )
+
+    assert [each.key for each in sweep.importance() if each.significant] == ["lr"]
+    assert seeds.verdicts()[0].words.startswith("1 of 3 runs of fast-sgd broke")
 
 
 @pytest.fixture

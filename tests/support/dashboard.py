@@ -155,5 +155,5 @@ def rows(page, name):
     table = page.get_by_role("table", name=name, exact=True)
     table.wait_for()
     return table.evaluate(
-        "(t) => [...t.tBodies[0].rows].map((r) => [...r.cells].map((c) => c.textContent.trim()))"
+        "(t) => [...t.tBodies[0].rows].map((r) => [...r.cells].map((c) => c.innerText.trim()))"
     )

@@ -77,6 +77,26 @@ export function clock(seconds, span) {
 }
 
 /**
+ * The name of the time zone that `clock` uses at that time, as app/badges.py writes it.
+ * @param {number} seconds since the epoch
+ */
+export function zone(seconds) {
+  const ahead = -new Date(seconds * 1000).getTimezoneOffset() || 0;
+  const [hours, minutes] = [Math.floor(Math.abs(ahead) / 60), Math.abs(ahead) % 60];
+  return ahead ? `UTC${ahead > 0 ? "+" : "-"}${hours}${minutes ? `:${minutes}` : ""}` : "UTC";
+}
+
+/**
+ * @param {string[]} names
+ * @param {number} [most]
+ */
+export function listed(names, most = 3) {
+  return (
+    names.slice(0, most).join(", ") + (names.length > most ? ` and ${count(names.length - most)} more` : "")
+  );
+}
+
+/**
  * @param {string} text
  * @param {number} length
  */

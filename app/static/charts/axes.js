@@ -1,6 +1,6 @@
 /** Axis ranges and ticks. We choose both, so that a pixel maps to a value without asking Plotly. */
 
-import { clock, count, literal, number, quantity, scaleFor } from "../base/format.js";
+import { clock, count, literal, number, quantity, scaleFor, zone } from "../base/format.js";
 import { baseAxis } from "../base/plotly.js";
 import { SPARSE } from "./curves.js";
 
@@ -169,12 +169,14 @@ export function plotlyAxis(scale, most, unit) {
 /**
  * How an x axis is titled, ticked and read out.
  * @param {string} axis
+ * @param {number} near a place on it
  * @returns {{title: string, unit: string, describe: (x: number) => string}}
  */
-export function xAxis(axis) {
+export function xAxis(axis, near) {
   if (axis === "step") return { title: "step", unit: "step", describe: (x) => `step ${count(x)}` };
   if (axis === "elapsed") return { title: "elapsed time", unit: "s", describe: (x) => quantity(x, "s") };
-  if (axis === "wall") return { title: "wall time", unit: "wall", describe: (x) => clock(x) };
+  if (axis === "wall")
+    return { title: `wall time (${zone(near)})`, unit: "wall", describe: (x) => `${clock(x)} ${zone(x)}` };
   const name = axis.slice("series:".length);
   const title = name === "time/samples_seen" ? "samples seen" : name;
   return { title, unit: "", describe: (x) => `${title} ${number(x)}` };

@@ -25,7 +25,7 @@ export class Card {
     this.spec = spec;
     this.grid = grid;
     const { view } = grid;
-    this.heading = el("div.gw-card-title");
+    this.heading = el("div.gw-card-heading");
     this.notes = el("div.gw-card-notes");
     this.pin = iconButton("pin", "Pin to the top", () => view.toggle("pin", spec.key));
     this.expand = iconButton("expand", "Full screen", () => view.set({ full: this.full ? "" : spec.key }));
@@ -38,7 +38,7 @@ export class Card {
     this.readout = el("div.gw-readout", { hidden: true });
     this.body = el("div.gw-card-body", {}, this.plot, this.message, this.crosshair, this.readout);
     const actions = el("div.gw-card-actions", {}, grid.complete && this.pin, this.menu, this.expand);
-    const header = el("header", {}, this.heading, this.notes, actions);
+    const header = el("header", {}, el("div.gw-card-title", {}, this.heading, this.notes), actions);
     this.element = el(`article.gw-card.gw-card-${spec.kind}`, { "data-chart": spec.key }, header, this.body);
 
     this.body.addEventListener("pointermove", (/** @type {PointerEvent} */ event) => this.#point(event));
@@ -63,6 +63,11 @@ export class Card {
   /** The runs whose points this card shows. */
   get runs() {
     return this.grid.feed.runs;
+  }
+
+  /** What a picture of this card is titled. */
+  get caption() {
+    return this.spec.title;
   }
 
   /** @returns {HTMLElement[]} */
@@ -156,6 +161,12 @@ export class Card {
     // The full readout may reach over a neighbour, so it goes where the window has more room.
     const toLeft = full ? this.body.getBoundingClientRect().left + left > 0.6 * innerWidth : share > 0.5;
     this.readout.style.cssText = toLeft ? `right:calc(100% - ${left - 10}px)` : `left:${left + 10}px`;
+    if (!full) return;
+    const box = this.readout.getBoundingClientRect();
+    const shift = (/** @type {number} */ start, /** @type {number} */ end, /** @type {number} */ room) =>
+      Math.max(Math.min(0, room - 6 - end), 6 - start);
+    const up = Math.min(0, shift(box.top - 44, box.bottom, innerHeight));
+    this.readout.style.translate = `${shift(box.left, box.right, innerWidth)}px ${up}px`;
   }
 
   async destroy() {

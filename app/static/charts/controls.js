@@ -8,7 +8,6 @@ import { shorten } from "../base/format.js";
 
 const WEIGHTS = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.97, 0.99, 0.995, 0.999];
 const SAMPLES = "time/samples_seen";
-const MOST_X_SERIES = 200;
 
 /**
  * @param {HTMLElement} element
@@ -75,7 +74,7 @@ export function xChoice(binding, feed) {
   return choice(binding, "x", "X axis", () => {
     const names = feed.charts.filter((chart) => chart.kind === "line").flatMap((chart) => chart.series);
     const current = binding.get().x;
-    const others = new Set(names.slice(0, MOST_X_SERIES));
+    const others = new Set(names);
     if (current.startsWith("series:")) others.add(current.slice("series:".length));
     others.delete(SAMPLES);
     return /** @type {[string, string][]} */ ([

@@ -4,7 +4,7 @@ import { lowerBound } from "./points.js";
 
 /** @typedef {import("./points.js").Columns} Columns */
 
-/** A series of fewer points than this is left as it is: each of its points is a result in itself. */
+/** A series that no run has so many points of is left as it is: each of its points is a result in itself. */
 export const SPARSE = 60;
 
 /**
@@ -16,19 +16,25 @@ export function xColumn(columns, axis) {
 }
 
 /**
- * An exponential moving average, divided by the weight seen so far so that it is unbiased at the start.
+ * An exponential moving average over steps, divided by the weight seen so far so that it is unbiased at the
+ * start. A curve is taken to run straight between its points, so its interval of logging makes no difference.
  * The points of a reduced series are extremes, so it averages the means that they stand for.
  * @param {Columns} columns
- * @param {number} weight from 0 to below 1
+ * @param {number} decay the share of the average that is kept at each step, above 0 and below 1
  */
-export function smooth({ values, counts, means }, weight) {
+export function smooth({ steps, values, counts, means }, decay) {
   const smoothed = new Float64Array(values.length);
-  let [sum, seen] = [0, 0];
+  let [sum, seen, last] = [0, 0, -1];
   for (let i = 0; i < values.length; i++) {
     if (counts[i] > 0 && Number.isFinite(means[i])) {
-      const kept = weight ** counts[i];
-      sum = sum * kept + means[i] * (1 - kept);
+      const gap = last < 0 ? 1 : Math.max(1, steps[i] - steps[last]);
+      const kept = decay ** gap;
+      // How far the weighted middle of the gap lies before its end, times the gap's weight.
+      const lag =
+        last < 0 || gap === 1 || counts[i] > 1 ? 0 : (decay * (1 - kept)) / (1 - decay) / gap - kept;
+      sum = sum * kept + means[i] * (1 - kept - lag) + (lag && means[last] * lag);
       seen = seen * kept + (1 - kept);
+      last = i;
     }
     smoothed[i] = Number.isFinite(values[i]) ? sum / seen : Number.NaN;
   }
@@ -65,35 +71,4 @@ export function interpolate(x, y, at) {
   if (x[i] === at) return y[i];
   if (i === 0 || i === x.length) return Number.NaN;
   return y[i - 1] + ((y[i] - y[i - 1]) * (at - x[i - 1])) / (x[i] - x[i - 1]);
-}
-
-/**
- * The mean of several curves and a band around it. The curves may have different x: each is interpolated,
- * and counts only where it has data.
- * @param {{x: Float64Array, y: Float64Array}[]} curves
- * @param {number[] | null} quantiles Student's t by degrees of freedom, for an interval; null for the range
- */
-export function combine(curves, quantiles) {
-  const sorted = curves.map(({ x, y }) => {
-    const order = [...x.keys()].filter((i) => !Number.isNaN(x[i])).sort((a, b) => x[a] - x[b]);
-    return { x: order.map((i) => x[i]), y: order.map((i) => y[i]) };
-  });
-  const every = Float64Array.from(new Set(sorted.flatMap((curve) => curve.x))).sort();
-  const longest = Math.max(...sorted.map((curve) => curve.x.length));
-  const stride = Math.ceil(every.length / (2 * longest));
-  const x = every.filter((_, i) => i % stride === 0 || i === every.length - 1);
-  const [mean, low, high, n] = [0, 1, 2, 3].map(() => new Float64Array(x.length));
-  x.forEach((at, i) => {
-    const values = sorted.map((curve) => interpolate(curve.x, curve.y, at)).filter(Number.isFinite);
-    n[i] = values.length;
-    mean[i] = values.reduce((sum, value) => sum + value, 0) / n[i];
-    if (n[i] < 2) [low[i], high[i]] = [mean[i], mean[i]];
-    else if (!quantiles) [low[i], high[i]] = [Math.min(...values), Math.max(...values)];
-    else {
-      const variance = values.reduce((sum, value) => sum + (value - mean[i]) ** 2, 0) / (n[i] - 1);
-      const half = quantiles[n[i] - 1] * Math.sqrt(variance / n[i]);
-      [low[i], high[i]] = [mean[i] - half, mean[i] + half];
-    }
-  });
-  return { x, mean, low, high, n };
 }

@@ -10,7 +10,8 @@ import { colour } from "../base/theme.js";
 
 /** @param {Card} card */
 function fileName(card) {
-  return shorten(card.spec.title.replace(/[^\p{L}\p{N}._-]+/gu, "_"), 60);
+  const whose = card.spec.kind === "heatmap" ? card.runs.map((run) => run.label) : [];
+  return shorten([card.spec.title, ...whose].join("-").replace(/[^\p{L}\p{N}._-]+/gu, "_"), 60);
 }
 
 /** @param {Card} card */
@@ -31,16 +32,24 @@ async function savePicture(card, format) {
   const Plotly = await loadPlotly();
   const { data, layout } = card.plot;
   const background = colour("--gw-card");
+  // Plotly would make a legend that is taller than the picture scroll.
+  const entries = data.filter((/** @type {any} */ trace) => trace.showlegend).length;
+  const height = Math.max(520, 120 + 21 * entries);
   const framed = {
     ...layout,
     font: { ...layout.font, family: "sans-serif", size: 12 },
-    title: { text: literal(shorten(card.spec.title, 100)), x: 0.01, font: { color: colour("--gw-text") } },
+    title: {
+      text: literal(shorten(card.caption, 150)),
+      x: 0.01,
+      font: { size: 14, color: colour("--gw-text") },
+    },
     margin: { l: layout.margin.l + 30, r: 30, t: 50, b: 50 },
+    legend: { maxheight: 1 },
     paper_bgcolor: background,
     plot_bgcolor: background,
     showlegend: card.spec.kind === "line",
   };
-  const options = { format, width: 1000, height: 520, scale: format === "png" ? 2 : 1 };
+  const options = { format, width: 1100, height, scale: format === "png" ? 2 : 1 };
   save(await Plotly.toImage({ data, layout: framed }, options), `${fileName(card)}.${format}`);
 }
 

@@ -6,10 +6,19 @@ import { post } from "../base/server.js";
  * @typedef {object} Run
  * @property {string} id
  * @property {string} name
+ * @property {string} label the part of its name that differs from the others
  * @property {string} colour a CSS variable
  * @property {string} status
- * @property {Record<string, string>} settings what it can be grouped by
  * @property {number[]} resumes the step at which each later attempt began
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {string} name
+ * @property {string} label
+ * @property {string} colour
+ * @property {string[]} runs
+ * @property {string} note why its runs are no plain repeats; empty if they are
  */
 
 /**
@@ -32,14 +41,17 @@ import { post } from "../base/server.js";
 const POLL_MS = 500;
 const HEALTH_MS = 3000;
 const MOST_FOLLOWED = 20;
+export const MOST_CHARTED = 100;
 
 /** Fires "change" with the names of the parts that changed. */
 export class Feed extends EventTarget {
   /** @type {string[]} */ projects = [];
   project = "";
-  /** @type {{rows: Omit<Run, "settings" | "resumes">[], total: number, newest: string[], error?: string}} */
+  /** @type {{rows: Omit<Run, "resumes">[], total: number, matching?: number, newest: string[], error?: string}} */
   list = { rows: [], total: 0, newest: [] };
   /** @type {Run[]} */ runs = [];
+  /** @type {string[]} the config keys in which the runs differ */ keys = [];
+  /** @type {Group[]} */ groups = [];
   /** @type {ChartSpec[]} */ charts = [];
   /** @type {Record<string, number>} */ revisions = {};
   /** @type {Record<string, Health>} */ health = {};
@@ -48,7 +60,6 @@ export class Feed extends EventTarget {
   loaded = false;
 
   /** @type {Record<string, string>} */ #digests = {};
-  /** @type {string[] | null} */ #followed = null;
   #asked = "";
   #busy = false;
   #stopped = false;
@@ -81,10 +92,8 @@ export class Feed extends EventTarget {
   }
 
   #question() {
-    const { project, show, find } = this.view.state;
-    if (this.fixed) return { runs: this.fixed };
-    if (project !== this.project) this.#followed = null;
-    return { project, find, runs: show ?? this.#followed, list: true };
+    const { project, show, find, group } = this.view.state;
+    return this.fixed ? { runs: this.fixed, group } : { project, find, group, runs: show, list: true };
   }
 
   #onView = () => {
@@ -119,16 +128,28 @@ export class Feed extends EventTarget {
     // Findings take longer than curves, so the first charts go ahead of them.
     if (!this.loaded) this.#healthDue = performance.now() + POLL_MS / 2;
     else if ((parts.runs || parts.list) && Number.isFinite(this.#healthDue)) this.#healthDue = 0;
+    const first = !this.loaded;
     Object.assign(this, parts, { error: "", loaded: true });
     this.#digests = digests;
-    if (!this.fixed) {
-      // Until the user picks runs, those on show stay and each new run joins them.
-      const started = this.list.newest.filter((id) => !known.has(id));
-      const shown = new Set([...started, ...this.runs.map((run) => run.id)]);
-      this.#followed = shown.size && !this.view.state.show ? [...shown].slice(0, MOST_FOLLOWED) : null;
-      if (this.view.state.project !== this.project) this.view.set({ project: this.project });
-    }
+    if (!this.fixed) this.#follow(first ? [] : this.list.newest.filter((id) => !known.has(id)));
     if (changed.length) this.#announce(changed);
+  }
+
+  /**
+   * Until the user picks runs, those on show stay and each new run joins them. The address names them all.
+   * @param {string[]} started
+   */
+  #follow(started) {
+    const { show, follow, project } = this.view.state;
+    if (project !== this.project) this.view.set({ project: this.project });
+    if (show && !follow) return;
+    const ids = new Set([...started, ...this.runs.map((run) => run.id)]);
+    // The oldest that has ended makes room, and never one that is still running.
+    for (const run of this.runs.toReversed()) {
+      if (ids.size > MOST_FOLLOWED && run.status !== "running") ids.delete(run.id);
+    }
+    const wanted = [...ids].slice(0, MOST_CHARTED);
+    if (wanted.length && String(wanted) !== String(show)) this.view.set({ show: wanted, follow: true });
   }
 
   async #checkHealth() {
@@ -167,7 +188,7 @@ const feeds = new Map();
  * @param {AbortSignal} signal ends this use of it
  */
 export function sharedFeed(view, fixed, signal) {
-  const key = JSON.stringify(fixed);
+  const key = JSON.stringify([fixed, view.inAddress]);
   const entry = feeds.get(key) ?? { feed: new Feed(view, fixed), users: 0 };
   feeds.set(key, entry);
   entry.users += 1;

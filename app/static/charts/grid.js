@@ -6,8 +6,7 @@ import { post } from "../base/server.js";
 import { sharedFeed } from "./feed.js";
 import { HeatmapCard } from "./heatmap-card.js";
 import { LineCard } from "./line-card.js";
-import { groupsOf } from "./lines.js";
-import { chartsOf, sectionsFor } from "./sections.js";
+import { chartsOf, PINNED, sectionsFor } from "./sections.js";
 import { toolbar } from "./toolbar.js";
 import { forgetPage, pageView, View } from "./view.js";
 
@@ -19,8 +18,8 @@ import { forgetPage, pageView, View } from "./view.js";
  * @property {string[]} [sections] show these alone
  * @property {string[]} [series] show these alone, as evidence: with no toolbar, and apart from the URL
  * @property {Record<string, any>} [view] where the evidence starts
- * @property {Record<string, string>} [groups] a label for each run, to show groups in their place
- * @property {string} [layer] to outline in heat maps
+ * @property {import("./feed.js").Group[]} [groups] to show in place of their runs
+ * @property {boolean} [histograms] the page shows those of the layer that is clicked
  */
 
 const PAGE = 24;
@@ -67,20 +66,11 @@ export class Grid {
     return !this.props.series;
   }
 
-  get groupKeys() {
-    return [...new Set(this.feed.runs.flatMap((run) => Object.keys(run.settings)))].sort();
-  }
-
   /** Empty while each run has its own line. */
   get groups() {
-    const { groups } = this.props;
-    if (groups) return groupsOf(this.feed.runs, (run) => groups[run.id]);
-    const key = this.view.state.group;
-    if (!this.groupKeys.includes(key)) return [];
-    return groupsOf(
-      this.feed.runs,
-      (run) => `${key.replace(/^config:/, "")} = ${run.settings[key] ?? "(not set)"}`,
-    );
+    if (!this.props.groups) return this.complete ? this.feed.groups : [];
+    const charted = (/** @type {string} */ id) => this.props.runs?.includes(id);
+    return this.props.groups.map((group) => ({ ...group, runs: group.runs.filter(charted) }));
   }
 
   /** @param {Props} props */
@@ -106,6 +96,10 @@ export class Grid {
     this.#life = new AbortController();
     const { signal } = this.#life;
     this.view = this.complete ? pageView() : new View(this.props.view ?? {});
+    // The layer and the steps that a finding led to mean nothing on another tab.
+    if (this.view.state.finding && !this.props.histograms) {
+      this.view.set({ finding: false, layer: "", pin: [], zoom: null });
+    }
     this.feed = sharedFeed(this.view, this.props.runs, signal);
     this.toolbar = toolbar(this);
     const parts = [this.notice, this.empty, this.list, this.more];
@@ -191,7 +185,7 @@ export class Grid {
         "button",
         { type: "button", onclick },
         el("i.gw-icon.gw-icon-chevron"),
-        el("span", {}, name),
+        el("span", {}, name === PINNED ? "Pinned" : name),
         size,
       );
       const more = el("button.gw-button.gw-more", { type: "button", onclick: () => this.#showMore(name) });
@@ -250,8 +244,12 @@ export class Grid {
       this.empty.textContent = this.props.runs ? "No run to show." : "Choose runs in the list.";
     else if (!feed.charts.length)
       this.empty.textContent = "No points yet. They appear here as they are logged.";
-    else if (view.state.filter) this.empty.textContent = "No series matches the filter.";
-    else this.empty.textContent = "No series of this kind was logged.";
+    else if (view.state.filter) {
+      const others = feed.list.total - feed.runs.length;
+      const hint =
+        others > 0 ? ` Only the ticked runs are searched, and ${count(others)} more can be ticked.` : "";
+      this.empty.textContent = `No series matches the filter.${hint}`;
+    } else this.empty.textContent = "No series of this kind was logged.";
   }
 
   async #fetchQuantiles() {

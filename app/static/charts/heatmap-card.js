@@ -1,5 +1,6 @@
 /** Many series of one run as a layer-by-step heat map. */
 
+import { navigate, resolve } from "../base/address.js";
 import { el, fill, setOptions } from "../base/dom.js";
 import { count, literal, number, shorten } from "../base/format.js";
 import { baseAxis, baseLayout } from "../base/plotly.js";
@@ -10,16 +11,19 @@ import { Card } from "./card.js";
 import { lowerBound } from "./points.js";
 
 const LIVE_MS = 2000;
+const LIVE_SHARE = 0.01; // of one of the server's cores, for each map
+const [NO_GRADIENT, SUPERSEDED] = [2, 3]; // what a cell may hold, as api/views/layer_map.py numbers it
 const DOUBLE_CLICK_MS = 300;
 
 export class HeatmapCard extends Card {
-  /** @type {{rows: string[], total: number, columns: Record<string, Float64Array>} | null} */
+  /** @type {{rows: string[], labels: string[], focus: number[], total: number, cost: number, columns: Record<string, Float64Array>} | null} */
   #map = null;
   #asked = "";
   #revision = -1;
   #fetched = 0;
   #drawn = "";
   #row = -1;
+  #shown = "";
 
   /**
    * @param {import("./feed.js").ChartSpec} spec
@@ -34,11 +38,17 @@ export class HeatmapCard extends Card {
     this.element.style.setProperty("--gw-rows", String(spec.series.length));
   }
 
-  /** The chosen run, else the first that has these series. */
+  /** The chosen run, else the one on show, else the first that has these series. */
   get runs() {
     const { feed, view } = this.grid;
     const able = feed.runs.filter((run) => this.spec.runs.includes(run.id));
-    return [able.find((run) => run.id === view.state.layers) ?? able[0]].filter(Boolean);
+    const wanted = [view.state.layers, this.#shown].flatMap((id) => able.find((run) => run.id === id) ?? []);
+    return [...wanted, ...able].slice(0, 1);
+  }
+
+  get caption() {
+    const notes = [...this.notes.children].map((note) => note.textContent);
+    return [this.spec.title, this.runs[0]?.name, ...notes].join(" · ");
   }
 
   async load() {
@@ -46,12 +56,21 @@ export class HeatmapCard extends Card {
     if (!run) return;
     const { zoom } = this;
     const steps = zoom && [Math.floor(zoom.lo), Math.ceil(zoom.hi)];
-    const question = { run: run.id, names: this.spec.series, steps };
+    const { view, feed } = this.grid;
+    // A run that joins does not take the map over, and a copied address must show the same one.
+    const first = feed.runs.find((other) => this.spec.runs.includes(other.id));
+    if (!view.state.layers && run.id === this.#shown && run !== first) view.set({ layers: run.id });
+    this.#shown = run.id;
+    const { layer, superseded, filter } = view.state;
+    const gaps = this.spec.section === "grad_norm" && !filter;
+    const question = { run: run.id, names: this.spec.series, steps, layer, superseded, gaps };
     const asked = JSON.stringify(question);
     const revision = this.grid.feed.revisions[run.id];
     if (asked === this.#asked && revision === this.#revision) return;
     // A map reads every layer, so a live run's is renewed less often than a curve.
-    const wait = this.#fetched + LIVE_MS - performance.now();
+    const pause =
+      run.status === "running" ? Math.max(LIVE_MS, (1000 * (this.#map?.cost ?? 0)) / LIVE_SHARE) : 0;
+    const wait = this.#fetched + pause - performance.now();
     if (asked === this.#asked && wait > 0) {
       clearTimeout(this.timer);
       this.timer = setTimeout(() => this.refresh(), wait);
@@ -64,17 +83,27 @@ export class HeatmapCard extends Card {
   async draw() {
     const { clientWidth: width, clientHeight: height } = this.body;
     const able = this.grid.feed.runs.filter((run) => this.spec.runs.includes(run.id));
-    const options = able.map((run) => /** @type {[string, string]} */ ([run.id, shorten(run.name, 40)]));
+    const options = able.map((run) => /** @type {[string, string]} */ ([run.id, run.label]));
     setOptions(this.picker, options, this.runs[0]?.id ?? "");
     this.picker.hidden = this.grid.feed.runs.length < 2;
-    const signature = JSON.stringify([this.#fetched, this.zoom, width, height, currentTheme()]);
+    const signature = JSON.stringify([
+      this.#fetched,
+      this.zoom,
+      this.runs[0]?.resumes,
+      width,
+      height,
+      currentTheme(),
+    ]);
     if (!this.#map || !width || signature === this.#drawn) return;
     this.#drawn = signature;
     const { rows, total, columns } = this.#map;
-    const hint = "Filter the charts to see other layers.";
+    const hint =
+      "Every kind of row is kept at every depth, as are those that stand out. Filter to see others.";
     fill(
       this.notes,
-      total > rows.length && el("span.gw-chip", { title: hint }, `${rows.length} of ${count(total)}`),
+      total > rows.length && el("span.gw-chip", { title: hint }, `${rows.length} of ${count(total)} rows`),
+      columns.present.includes(NO_GRADIENT) && el("span.gw-chip.gw-warning", {}, "orange: no gradient"),
+      columns.present.includes(SUPERSEDED) && el("span.gw-chip", {}, "showing superseded values"),
     );
     this.say(columns.present.some(Boolean) ? "" : "No points in this range.");
     const fresh = !this.plot.on;
@@ -87,20 +116,24 @@ export class HeatmapCard extends Card {
    * @param {number} height
    */
   #figure(width, height) {
-    const { rows, columns } = /** @type {any} */ (this.#map);
+    const { rows, labels: names, focus, columns } = /** @type {any} */ (this.#map);
     const { edges, values, present } = /** @type {Record<string, Float64Array>} */ (columns);
     const across = edges.length - 1;
     // Norms span many powers of ten. Shares, and values of either sign, do not.
     const log = this.spec.section !== "dead_units" && !values.some((value) => value < 0);
-    /** @param {(value: number) => number | null} shade */
+    /** @param {(value: number, kind: number) => number | null} shade */
     const matrix = (shade) =>
       rows.map((/** @type {string} */ _, /** @type {number} */ row) =>
         Array.from({ length: across }, (_, i) =>
-          present[row * across + i] ? shade(values[row * across + i]) : null,
+          present[row * across + i] ? shade(values[row * across + i], present[row * across + i]) : null,
         ),
       );
-    const z = matrix((value) =>
-      !Number.isFinite(value) || (log && !value) ? null : log ? Math.log10(value) : value,
+    const z = matrix((value, kind) =>
+      kind === NO_GRADIENT || !Number.isFinite(value) || (log && !value)
+        ? null
+        : log
+          ? Math.log10(value)
+          : value,
     );
     const shades = Float64Array.from(z.flat().filter((/** @type {any} */ shade) => shade !== null)).sort();
     const [zmin, zmax] = [shades[0] ?? 0, shades.at(-1) ?? 1];
@@ -108,17 +141,17 @@ export class HeatmapCard extends Card {
     const ticktext = tickvals.map((shade) => number(log ? 10 ** shade : shade, 2));
     const common = { type: "heatmap", x: Array.from(edges), y: [...rows.keys()] };
     const colorbar = { thickness: 8, outlinewidth: 0, x: 1, xpad: 8, ypad: 6, tickvals, ticktext };
-    const odd = matrix((value) => (Number.isFinite(value) ? (log && !value ? 0 : null) : 1));
-    const oddScale = [0, 1].map((shade) => [shade, colour(shade ? "--gw-error" : "--gw-faint")]);
+    const odd = matrix((value, kind) =>
+      kind === NO_GRADIENT ? 0.5 : Number.isFinite(value) ? (log && !value ? 0 : null) : 1,
+    );
+    const oddScale = ["--gw-faint", "--gw-shade-warm", "--gw-error"].map((name, i) => [i / 2, colour(name)]);
     const data = [
       { ...common, z, zmin, zmax, colorscale: "Viridis", colorbar, showscale: shades.length > 0 },
       { ...common, z: odd, zmin: 0, zmax: 1, colorscale: oddScale, showscale: false },
     ];
     const stride = Math.ceil((rows.length * 13) / (height - 46));
     const labelled = [...rows.keys()].filter((row) => row % stride === 0);
-    const labels = labelled.map((row) =>
-      shorten(this.#layer(rows[row]), Math.min(40, Math.round(width / 24))),
-    );
+    const labels = labelled.map((row) => shorten(names[row], Math.round(width / 16)));
     const left = 14 + 5.6 * Math.max(4, ...labels.map((label) => label.length));
     const x = { lo: this.zoom?.lo ?? edges[0], hi: this.zoom?.hi ?? edges[across], log: false };
     const layout = {
@@ -140,21 +173,39 @@ export class HeatmapCard extends Card {
         tickvals: labelled,
         ticktext: labels.map(literal),
       },
-      shapes: this.#focus(rows),
+      shapes: this.#shapes(focus),
     };
     return { data, layout, x };
   }
 
   /**
-   * Outlines the layer that a finding led to.
-   * @param {string[]} rows
+   * Outlines the layer that a finding or a click led to, and marks the resumes.
+   * @param {number[]} focus rows
    */
-  #focus(rows) {
-    const { layer } = this.grid.props;
-    const line = { color: colour("--gw-error"), width: 2 };
-    return [...rows.keys()]
-      .filter((row) => layer && `/${rows[row]}/`.includes(`/${layer}/`))
-      .map((row) => ({ type: "rect", xref: "paper", x0: 0, x1: 1, y0: row - 0.5, y1: row + 0.5, line }));
+  #shapes(focus) {
+    const line = { color: colour(this.grid.view.state.finding ? "--gw-error" : "--gw-text"), width: 2 };
+    const dashed = { color: colour("--gw-text"), width: 1.5, dash: "4px,3px" };
+    return [
+      ...focus.map((row) => ({
+        type: "rect",
+        xref: "paper",
+        x0: 0,
+        x1: 1,
+        y0: row - 0.5,
+        y1: row + 0.5,
+        line,
+      })),
+      ...(this.runs[0]?.resumes ?? []).map((x) => ({
+        type: "line",
+        name: "resume",
+        x0: x,
+        x1: x,
+        yref: "paper",
+        y0: 0,
+        y1: 1,
+        line: dashed,
+      })),
+    ];
   }
 
   /** @param {string} name */
@@ -175,8 +226,13 @@ export class HeatmapCard extends Card {
       const release = (/** @type {PointerEvent} */ up) => {
         const still = Math.hypot(up.clientX - down.clientX, up.clientY - down.clientY) < 3;
         const { view } = this.grid;
-        if (!still || !name || view.state.pin.includes(name)) return;
-        pending = setTimeout(() => view.toggle("pin", name), DOUBLE_CLICK_MS);
+        if (!still || !name) return;
+        pending = setTimeout(() => {
+          if (!view.state.pin.includes(name)) view.toggle("pin", name);
+          if (!this.grid.props.histograms) return;
+          view.write();
+          navigate(resolve(`?${new URLSearchParams({ layer: this.#layer(name), histogram: "" })}`));
+        }, DOUBLE_CLICK_MS);
       };
       if (!this.crosshair.hidden && this.grid.complete)
         addEventListener("pointerup", release, { once: true });
@@ -202,10 +258,17 @@ export class HeatmapCard extends Card {
     const { edges, values, steps, present } = this.#map.columns;
     const column = Math.min(edges.length - 2, Math.max(0, lowerBound(edges, at) - 1));
     const cell = this.#row * (edges.length - 1) + column;
-    if (!present[cell]) return [el("h4", {}, this.#layer(name)), el("p", {}, "No value here.")];
+    const nothing = ["No value here.", "", "No gradient here."][present[cell]];
+    if (nothing) return [el("h4", {}, this.#layer(name)), el("p", {}, nothing)];
     return [
       el("h4", {}, this.#layer(name)),
-      el("p", {}, el("b", {}, number(values[cell], 6)), ` at step ${count(steps[cell])}`),
+      el(
+        "p",
+        {},
+        el("b", {}, number(values[cell], 6)),
+        ` at step ${count(steps[cell])}`,
+        present[cell] === SUPERSEDED && " (superseded)",
+      ),
       this.grid.complete && el("p", {}, el("small", {}, "Click to pin this layer's curve")),
     ];
   }

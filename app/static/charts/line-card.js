@@ -1,23 +1,25 @@
 /** A chart of curves. */
 
 import { el, fill } from "../base/dom.js";
-import { distinction } from "../base/format.js";
+import { distinction, listed } from "../base/format.js";
 import { currentTheme } from "../base/theme.js";
 import { valueAt, xAxis } from "./axes.js";
 import { Card } from "./card.js";
 import { chartControls } from "./controls.js";
 import { stepsWithin } from "./curves.js";
-import { groupLines, marksFor, runLines } from "./lines.js";
+import { GroupPoints } from "./group-points.js";
+import { departureMarks, groupLines, marksFor, runLines } from "./lines.js";
 import { linePlot } from "./plot.js";
 import { Points } from "./points.js";
 import { snap, valueTable } from "./readout.js";
 
 export class LineCard extends Card {
   #points = new Points();
+  #groupPoints = new GroupPoints();
+  #loaded = "";
   #version = 0;
   #drawn = "";
   #budget = 0;
-  /** @type {string | null} */ #other = null;
   /** @type {import("./lines.js").Line[]} */ #lines = [];
   /** @type {import("./lines.js").Mark[]} */ #marks = [];
   /** @type {import("./axes.js").Scale} */ #y = { lo: 0, hi: 1, log: false };
@@ -43,6 +45,24 @@ export class LineCard extends Card {
     return this.axis.startsWith("series:") ? this.axis.slice("series:".length) : null;
   }
 
+  /** Points that were loaded for one kind of chart cannot be drawn as another. */
+  get #kind() {
+    const { groups } = this.grid;
+    return JSON.stringify(groups.length ? [this.axis, groups.map((group) => group.runs)] : this.#otherSeries);
+  }
+
+  get caption() {
+    const { quantiles, groups } = this.grid;
+    const band = groups.length > 0 && `mean and ${quantiles ? "95% interval" : "range"} of the runs`;
+    const notes = [
+      this.spec.unit,
+      this.spec.note,
+      band,
+      ...[...this.notes.children].map((n) => n.textContent),
+    ];
+    return [this.spec.title, ...notes].filter(Boolean).join(" · ");
+  }
+
   controls() {
     return chartControls(this.grid, this.spec.key);
   }
@@ -52,6 +72,23 @@ export class LineCard extends Card {
     const other = this.#otherSeries;
     // About two points a pixel, the lowest and the highest. It only grows, so that resizing fetches little.
     this.#budget = Math.max(this.#budget, Math.min(4000, 400 * Math.ceil(this.body.clientWidth / 240)), 400);
+    const { groups, feed } = this.grid;
+    const kind = this.#kind;
+    if (groups.length) {
+      const span = zoom && [zoom.lo, zoom.hi];
+      const options = { points: this.#budget, axis: this.axis, span, log: this.settings.xlog };
+      const { changed, wait } = await this.#groupPoints.update(
+        groups,
+        this.spec.series,
+        feed.revisions,
+        options,
+      );
+      clearTimeout(this.timer);
+      if (wait) this.timer = setTimeout(() => this.refresh(), wait);
+      this.#version += Number(changed);
+      this.#loaded = kind;
+      return;
+    }
     const changed = await this.#points.update({
       revisions: this.grid.feed.revisions,
       names: this.spec.series,
@@ -60,7 +97,7 @@ export class LineCard extends Card {
       superseded: this.grid.view.state.superseded,
       zoomedSteps: (columns) => zoom && stepsWithin(columns, zoom),
     });
-    this.#other = other;
+    this.#loaded = kind;
     if (changed) this.#version += 1;
   }
 
@@ -68,7 +105,7 @@ export class LineCard extends Card {
     const { spec, settings, zoom, runs } = this;
     const { feed, view, quantiles } = this.grid;
     const { clientWidth: width, clientHeight: height } = this.body;
-    if (!width || (this.#otherSeries && this.#otherSeries !== this.#other)) return;
+    if (!width || this.#loaded !== this.#kind) return;
     const { superseded } = view.state;
     const { groups } = this.grid;
     const findings = runs.map((run) => feed.health[run.id]?.findings ?? []);
@@ -77,13 +114,21 @@ export class LineCard extends Card {
     if (signature === this.#drawn) return;
     this.#drawn = signature;
 
-    const lines = runLines(spec, runs, this.#points, { ...settings, superseded });
-    this.#lines = groups.length ? groupLines(lines, groups, quantiles) : lines;
-    this.#marks = marksFor(lines, feed, settings.x);
+    const { lines, unplaced } = groups.length
+      ? groupLines(spec, groups, this.#groupPoints, { ...settings, zoom }, quantiles)
+      : runLines(spec, runs, this.#points, { ...settings, zoom, superseded });
+    this.#lines = lines;
+    this.#marks = [
+      ...departureMarks(spec, groups, this.#groupPoints, runs),
+      ...marksFor(lines, feed, settings.x, groups),
+    ];
     const figure = linePlot({ spec, lines: this.#lines, marks: this.#marks, settings, zoom, width, height });
     this.#y = figure.y;
     this.#title();
-    this.#annotate(figure.counts);
+    this.#annotate(
+      figure.counts,
+      runs.filter((run) => unplaced.includes(run.id)),
+    );
     this.say(this.#whyEmpty(figure.x));
     await this.show(figure);
   }
@@ -113,7 +158,7 @@ export class LineCard extends Card {
     if (!full) return table;
     const marks = this.#marks.filter((mark) => Math.abs(mark.x - at) <= slack).slice(0, 5);
     const events = marks.map((mark) => el(`p.gw-event.gw-${mark.kind}`, {}, mark.text));
-    return [el("h4", {}, xAxis(this.axis).describe(at)), ...table, ...events];
+    return [el("h4", {}, xAxis(this.axis, at).describe(at)), ...table, ...events];
   }
 
   #title() {
@@ -129,12 +174,47 @@ export class LineCard extends Card {
     );
   }
 
-  /** @param {{cut: number, nonfinite: number}} counts */
-  #annotate({ cut, nonfinite }) {
+  /**
+   * @param {{cut: number, nonfinite: number, negative: number}} counts
+   * @param {import("./feed.js").Run[]} unplaced
+   */
+  #annotate({ cut, nonfinite, negative }, unplaced) {
+    /** @type {(shown: boolean, text: string, title: string) => HTMLElement | false} */
+    const note = (shown, text, title) => shown && el("span.gw-unit", { title }, text);
+    const some = (/** @type {(line: import("./lines.js").Line) => unknown} */ test) => this.#lines.some(test);
+    const lacking = `${listed(
+      unplaced.map((run) => run.name),
+      50,
+    )}: no ${this.#otherSeries} at these steps`;
     const onclick = () => this.grid.view.override(this.spec.key, { outliers: true });
     const title = "Triangles mark points beyond the y axis. Click to make room for them.";
     fill(
       this.notes,
+      note(
+        some((line) => line.smoothed),
+        "smoothed",
+        "The bold lines are smoothed. The faint ones are as logged.",
+      ),
+      note(
+        some((line) => line.band?.averaged),
+        "binned",
+        "Each point is a mean over some steps. Zoom in for more.",
+      ),
+      note(
+        some((line) => line.superseded),
+        "dotted: superseded",
+        "Dotted lines are what a resume replaced.",
+      ),
+      note(negative > 0, "▼ ≤ 0", "A logarithmic axis cannot show values of 0 or less. Triangles mark them."),
+      unplaced.length > 0 &&
+        el(
+          "span.gw-chip.gw-warning",
+          { title: lacking },
+          `without ${listed(
+            unplaced.map((run) => run.label),
+            2,
+          )}`,
+        ),
       nonfinite > 0 && el("span.gw-chip.gw-error", { title: "Crosses mark NaN and infinity." }, "NaN/∞"),
       cut > 0 && el("button.gw-chip", { type: "button", title, onclick }, "▲ cut off"),
     );
@@ -144,8 +224,11 @@ export class LineCard extends Card {
   #whyEmpty(x) {
     const lines = this.#lines;
     if (!lines.length)
-      return this.#other ? `No run has both this series and ${this.#other}.` : "No points yet.";
+      return this.#otherSeries ? `No run has both this series and ${this.#otherSeries}.` : "No points yet.";
     if (!lines.some((line) => line.y.some(Number.isFinite))) return "Every value is NaN or infinite.";
+    if (this.#y.log && !lines.some((line) => line.y.some((value) => value > 0))) {
+      return "No value is above 0, so a logarithmic axis cannot show any.";
+    }
     const crosses = lines.some((line) => line.x.some((v) => v >= x.lo) && line.x.some((v) => v <= x.hi));
     return crosses ? "" : "No points in this range.";
   }

@@ -71,12 +71,14 @@ export function valueTable({ spec, lines, at, slack, full }) {
     const show = (/** @type {number} */ value) => quantity(value, spec.unit, full && !line.band ? 6 : 4);
     const extras = [
       // The nearest point of a sparse or reduced series may lie at another step.
-      line.steps && line.x[i] !== at && `@${count(line.steps[i])}`,
+      line.x[i] !== at && `@${count(line.steps[i])}`,
       full &&
         line.smoothed &&
         Number.isFinite(line.smoothed[i]) &&
         `~${show(Number(line.smoothed[i].toPrecision(3)))}`,
-      full && line.band && `${show(line.band.low[i])} to ${show(line.band.high[i])}, n=${line.band.n[i]}`,
+      full &&
+        line.band &&
+        `${show(line.band.low[i])} to ${show(line.band.high[i])}, n=${line.band.n[i]}${line.band.n[i] < line.band.members ? ` of ${line.band.members}` : ""}`,
     ].filter(Boolean);
     return el(
       "td",

@@ -3,22 +3,24 @@
 /** @typedef {import("./feed.js").ChartSpec} ChartSpec */
 /** @typedef {{name: string, charts: ChartSpec[]}} Section */
 
-export const PINNED = "Pinned";
+/** No scope has a slash in its name, so this section is never mistaken for one. */
+export const PINNED = "/Pinned";
 
 /** A filter that leaves at most this many layers shows their curves as well as the heat map. */
 const FEW_LAYERS = 12;
 
 /**
- * Text that is no valid pattern, such as one half typed, is matched as it stands.
+ * Text is matched as it stands and as a pattern, since a pasted name such as `mAP50(B)` is both.
  * @param {string} filter
  * @returns {(name: string) => boolean}
  */
 function matcher(filter) {
+  const asText = (/** @type {string} */ name) => name.toLowerCase().includes(filter.trim().toLowerCase());
   try {
     const pattern = new RegExp(filter, "i");
-    return (name) => pattern.test(name);
+    return (name) => asText(name) || pattern.test(name);
   } catch {
-    return (name) => name.toLowerCase().includes(filter.toLowerCase());
+    return asText;
   }
 }
 
@@ -71,7 +73,7 @@ export function chartsOf(charts, names) {
  */
 export function sectionsFor(charts, { filter, pin }, only) {
   const matches = matcher(filter);
-  const pinned = chosenCharts(charts, pin);
+  const pinned = chosenCharts(charts, pin).filter((chart) => !only || only.includes(chart.section));
   const rest = charts
     .filter((chart) => !only || only.includes(chart.section))
     .flatMap((chart) => {

@@ -20,9 +20,9 @@ export function toolbar(grid) {
   });
   const group = choice(binding, "group", "Group", () => [
     ["", "None"],
-    ...grid.groupKeys.map(
-      (key) => /** @type {[string, string]} */ ([key, shorten(key.replace(/^config:/, ""), 40)]),
-    ),
+    ["auto", "Repeats of one setting"],
+    ["group", "The runs' group"],
+    ...feed.keys.map((key) => /** @type {[string, string]} */ ([`config:${key}`, shorten(key, 60)])),
   ]);
   const band = choice(binding, "band", "Band", () => [
     ["range", "Min to max"],
@@ -48,20 +48,25 @@ export function toolbar(grid) {
   function sync() {
     for (const item of [smooth, x, group, band, superseded, ...scales]) item.sync();
     if (filter.value !== view.state.filter) filter.value = view.state.filter;
-    group.hidden = !grid.groupKeys.length;
+    group.hidden = feed.runs.length < 2;
     superseded.hidden = !feed.runs.some((run) => run.resumes.length);
     reset.hidden = !view.state.zoom;
     const { groups } = grid;
-    const entries = groups.map(({ label, members, colour }) =>
+    const entries = groups.map(({ name, label, runs, colour, note }) =>
       el(
         "span.gw-run",
-        {},
+        { title: `${name}\n${note}`.trim() },
         dot(`var(${colour})`),
-        shorten(label, 60),
-        el("small", {}, ` n=${members.length}`),
+        label,
+        el("small", {}, ` n=${runs.length}`),
       ),
     );
-    fill(legend, entries);
+    const unlike = groups.filter((each) => each.note);
+    const more =
+      unlike.length > 1
+        ? ` ${unlike.length - 1} more of the groups ${unlike.length > 2 ? "are" : "is"} mixed too.`
+        : "";
+    fill(legend, entries, unlike.length > 0 && el("small", {}, unlike[0].note + more));
     below.hidden = !groups.length;
   }
   const below = el("div.gw-toolbar-row", {}, band, legend);

@@ -25,6 +25,21 @@ function themed(value, isColour = false) {
   );
 }
 
+/**
+ * A number that is wider than its cell would be misread, so all shrink to fit, and those that cannot go.
+ * @param {any} trace
+ * @param {number} width of the figure
+ */
+function withTextThatFits(trace, width) {
+  if (!trace.texttemplate) return trace;
+  const room = (width - 130) / trace.z[0].length - 3;
+  const longest = Math.max(1, ...trace.text.flat().map((/** @type {string} */ text) => text.length));
+  const size = Math.max(8, Math.min(trace.textfont.size, room / (0.52 * longest)));
+  const fitted = (/** @type {string} */ text) => (0.52 * size * text.length <= room + 0.01 ? text : "…");
+  const text = trace.text.map((/** @type {string[]} */ row) => row.map((own) => own && fitted(own)));
+  return { ...trace, text, textfont: { ...trace.textfont, size } };
+}
+
 export class Figure {
   /** @param {HTMLElement} root */
   constructor(root) {
@@ -38,7 +53,11 @@ export class Figure {
   /** @param {{title: string, note: string, height: number, data: object[], layout: object}} props */
   update(props) {
     this.props = props;
-    fill(this.heading, el("h3", { title: props.title }, props.title), el("span.gw-unit", {}, props.note));
+    fill(
+      this.heading,
+      el("h3", { title: props.title }, props.title),
+      el("span.gw-unit.gw-note", {}, props.note),
+    );
     this.plot.style.height = `${props.height}px`;
     this.#draw();
   }
@@ -70,7 +89,8 @@ export class Figure {
       height: this.props.height,
     };
     const fresh = !this.plot.on;
-    const drawn = Plotly.react(this.plot, themed(this.props.data), layout, {
+    const data = themed(this.props.data).map((/** @type {any} */ trace) => withTextThatFits(trace, width));
+    const drawn = Plotly.react(this.plot, data, layout, {
       ...CONFIG,
       doubleClick: "reset",
     });

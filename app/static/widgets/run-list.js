@@ -2,10 +2,8 @@
 
 import { arrange, el, fill, setOptions } from "../base/dom.js";
 import { count, shorten } from "../base/format.js";
-import { sharedFeed } from "../charts/feed.js";
+import { MOST_CHARTED, sharedFeed } from "../charts/feed.js";
 import { pageView } from "../charts/view.js";
-
-const MOST_SHOWN = 100;
 
 export class RunList {
   #life = new AbortController();
@@ -18,7 +16,8 @@ export class RunList {
     const view = pageView();
     this.view = view;
     this.feed = sharedFeed(view, null, signal);
-    const onchange = () => view.set({ project: this.project.value, show: null, find: "", zoom: null });
+    const onchange = () =>
+      view.set({ project: this.project.value, show: null, follow: false, find: "", zoom: null });
     this.project = el("select.gw-select", { "aria-label": "Project", onchange });
     this.find = el("input.gw-input.gw-search", {
       type: "search",
@@ -32,11 +31,12 @@ export class RunList {
     this.summary = el("span");
     this.compare = el("a.gw-link", {}, "Compare");
     this.items = el("ul");
+    this.limit = el("p.gw-list-footer");
     this.footer = el("p.gw-list-footer");
     const all = choose("All", () => this.feed.list.rows.map((run) => run.id));
     const none = choose("None", () => []);
     const bar = el("div.gw-list-bar", {}, this.summary, all, none, this.compare);
-    root.append(this.project, this.find, bar, this.items, this.footer);
+    root.append(this.project, this.find, bar, this.limit, this.items, this.footer);
     this.feed.addEventListener("change", () => this.update(), { signal });
     view.addEventListener("change", () => this.update(), { signal });
   }
@@ -47,7 +47,7 @@ export class RunList {
 
   update() {
     const { feed, view } = this;
-    const { rows, total, error } = feed.list;
+    const { rows, total, matching = 0, error } = feed.list;
     setOptions(
       this.project,
       feed.projects.map((name) => [name, shorten(name, 60)]),
@@ -64,18 +64,19 @@ export class RunList {
       this.items,
       rows.map((run) => this.#row(run, chosen.has(run.id))),
     );
-    const rest =
-      !view.state.find && total > rows.length && `Search to reach ${count(total - rows.length)} older runs.`;
+    const rest = matching > rows.length && `Search to reach ${count(matching - rows.length)} older runs.`;
+    this.limit.textContent = chosen.size >= MOST_CHARTED ? `The charts take up to ${MOST_CHARTED} runs.` : "";
+    this.limit.hidden = !this.limit.textContent;
     fill(this.footer, error || rest || (feed.loaded && !rows.length && "No run matches."));
   }
 
   /** @param {string[]} ids */
   #choose(ids) {
-    this.view.set({ show: ids.slice(0, MOST_SHOWN) });
+    this.view.set({ show: ids.slice(0, MOST_CHARTED), follow: false });
   }
 
   /**
-   * @param {{id: string, name: string, colour: string, status: string}} run
+   * @param {{id: string, name: string, label: string, colour: string, status: string}} run
    * @param {boolean} chosen
    */
   #row(run, chosen) {
@@ -103,9 +104,9 @@ export class RunList {
       fill(
         row.details,
         el(
-          `a.gw-link${/\/|\d$/.test(run.name) ? ".gw-keep-end" : ""}`,
-          { href, title: run.name },
-          el("bdi", {}, run.name),
+          "a.gw-link.gw-keep-end",
+          { href, title: run.name, "aria-label": run.name },
+          el("bdi", {}, run.label),
         ),
         el("button.gw-text-button", only, "only"),
         el(`span.gw-status.gw-${run.status}`, { title: run.status }, run.status),

@@ -1,10 +1,11 @@
 /** Shows the run table that Python built, and reports which of its rows are ticked. */
 
+import { patch } from "../base/patch.js";
+
 export class RunTable {
   /** @type {Set<string>} */
   #ticked = new Set();
   #epoch = -1;
-  #html = "";
 
   /**
    * @param {HTMLElement} root
@@ -27,13 +28,7 @@ export class RunTable {
   update({ html, epoch }) {
     if (epoch !== this.#epoch) this.#ticked.clear();
     this.#epoch = epoch;
-    // Replacing the rows would swallow a click that is under way.
-    if (html !== this.#html) {
-      const { scrollLeft = 0, scrollTop = 0 } = this.root.firstElementChild ?? {};
-      this.root.innerHTML = html;
-      this.root.firstElementChild?.scrollTo(scrollLeft, scrollTop);
-    }
-    this.#html = html;
+    patch(this.root, html);
     this.#tick();
   }
 

@@ -13,6 +13,8 @@ export class Samples {
   /** @type {number[]} */ #steps = [];
   /** @type {((step: number) => void)[]} */ #panes = [];
   #shape = "";
+  #held = false;
+  /** @type {{samples: Sample[]} | null} */ #waiting = null;
   /** @type {Sample[]} */ #samples = [];
 
   /** @param {HTMLElement} root */
@@ -22,12 +24,13 @@ export class Samples {
       type: "range",
       min: 0,
       "aria-label": "Step",
-      oninput: () => this.#show(),
-      // At its end the slider follows new samples, so the address names no step.
-      onchange: () => {
+      oninput: () => {
+        // At its end the slider follows new samples, so the address names no step.
         const index = this.slider.valueAsNumber;
         this.view.set({ sample: index === this.#steps.length - 1 ? "" : String(this.#steps[index]) });
+        this.#show();
       },
+      onpointerdown: () => this.#hold(),
     });
     this.label = el("output");
     this.body = el("div");
@@ -41,6 +44,8 @@ export class Samples {
 
   /** @param {{samples: Sample[]}} props */
   update({ samples }) {
+    this.#waiting = this.#held ? { samples } : null;
+    if (this.#held) return;
     this.#samples = samples;
     const steps = samples.flatMap((sample) => sample.runs.flatMap((run) => run.steps));
     this.#steps = [...new Set(steps)].sort((a, b) => a - b);
@@ -60,6 +65,19 @@ export class Samples {
       fill(this.body, sections);
     }
     this.#show();
+  }
+
+  /** New steps would move the slider under the pointer, so they wait until it is let go. */
+  #hold() {
+    this.#held = true;
+    const done = new AbortController();
+    const release = () => {
+      done.abort();
+      this.#held = false;
+      if (this.#waiting) this.update(this.#waiting);
+    };
+    for (const type of ["pointerup", "pointercancel"])
+      addEventListener(type, release, { signal: done.signal });
   }
 
   #show() {

@@ -1,10 +1,12 @@
 """Decides which charts a set of series makes, and in which order."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..analysis.goals import goal_of
 from ..results import LAYER_SECTIONS, VALIDATION_SCOPES, is_in, is_pace
 
 RESULTS = "train and validation"
@@ -93,8 +95,9 @@ def _section(name: str) -> str:
 def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) -> list[ChartSpec]:
     scoped = section in (RESULTS, SECONDARY)
     own = [name for name in names if is_in(name, [section])]
-    per_layer = section in LAYER_SECTIONS or (len(own) > CROWD and section not in (OTHER, "gpu"))
-    layers = [name for name in own if per_layer and name.rpartition("/")[2] not in ("total", "unclipped")]
+    if section not in LAYER_SECTIONS:
+        own = _crowd(own) if section not in (OTHER, "gpu") else []
+    layers = [name for name in own if name.rpartition("/")[2] not in ("total", "unclipped")]
     shared: dict[str, list[str]] = {}
     for name in set(names).difference(layers):
         # The norm before clipping joins the total, so that what clipping took off can be seen.
@@ -128,8 +131,23 @@ def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) ->
     if layers:
         having = [run_id for run_id, contents in runs.items() if not contents.meta.keys().isdisjoint(layers)]
         title = f"{section} by layer" if section in LAYER_SECTIONS else f"{section}, every series"
-        charts.append(ChartSpec(f"{section}/**", "heatmap", title, section, layers, having, [], "", "", True))
+        noisy = not _EXACT.fullmatch(layers[0])
+        charts.append(
+            ChartSpec(f"{section}/**", "heatmap", title, section, layers, having, [], "", "", noisy)
+        )
     return charts
+
+
+def _crowd(names: Sequence[str]) -> list[str]:
+    """The series of a large section that are many of a kind, as `iou_0` to `iou_46`, and not its one loss."""
+    if len(names) <= CROWD:
+        return []
+    words = {name: set(re.findall(r"[^\W\d_]+", name.partition("/")[2])) for name in names}
+    uses = Counter(word for own in words.values() for word in own)
+    lone = {name for name, own in words.items() if own and max(uses[word] for word in own) < CROWD // 4}
+    if len(lone) > CROWD // 2:  # such as a series for each class, by its name
+        lone = {name for name in lone if goal_of(name.partition("/")[2])}
+    return [name for name in names if name not in lone]
 
 
 def _rank(title: str) -> tuple[int, list[str], str]:

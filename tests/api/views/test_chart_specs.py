@@ -1,4 +1,4 @@
-from gradwatch.app.chart_specs import CROWD, OTHER, RESULTS, Contents, chart_specs
+from gradwatch.views.chart_specs import CROWD, OTHER, RESULTS, Contents, chart_specs
 
 
 def titles(*names):
