@@ -1,4 +1,4 @@
-"""The one gate in front of every page, WebSocket and data route: Host, Origin and token."""
+"""The one gate in front of every page, WebSocket and data route: Host, Origin, and token or owner."""
 
 import secrets
 import socket
@@ -11,6 +11,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .socket_owner import is_own_connection
 
 # Streamlit and Plotly need inline styles, and components are loaded from blobs. Nothing names another host.
 CONTENT_POLICY = (
@@ -29,7 +31,8 @@ class Access:
 
     host: str  # the address that it listens on
     port: int
-    token: str | None = None
+    token: str
+    owner_needs_token: bool = True  # else the user who started it is let in without
     allowed_hosts: tuple[str, ...] = ()  # a proxy's names; `*` stands for any characters
 
 
@@ -109,8 +112,6 @@ class Guard:
         return any(fnmatchcase(host, pattern) for pattern in patterns)
 
     def _check_token(self, connection: HTTPConnection) -> Response | None:
-        if self._access.token is None:
-            return None
         expected = self._access.token
 
         def right(given: str | None, wanted: str = expected) -> bool:
@@ -123,7 +124,12 @@ class Guard:
         bearer = connection.headers.get("authorization", "").partition(" ")[2]
         if right(bearer) or right(connection.cookies.get(self._cookie), cookie):
             return None
-        return _refusal("This dashboard needs its token. Open the address that it printed when it started.")
+        ends = connection.scope.get("client"), connection.scope.get("server")
+        if not self._access.owner_needs_token and is_own_connection(*ends):
+            return None
+        return _refusal(
+            "This dashboard needs its token. Open the address with it that was printed at the start."
+        )
 
     def _sign_in(self, connection: HTTPConnection, cookie: str) -> Response:
         """Move the token into a cookie, so that a copied address does not give it away."""

@@ -47,13 +47,13 @@ def serve(
         logdir: A folder of event files or text logs, to import and follow.
         read_only: Refuse every edit.
         open_browser: Open the address once it answers.
-        token: What visitors must present. An empty one is replaced by a generated one.
+        token: What every visitor must present. An empty one is replaced by a generated one. By default one
+            is generated too, but this user's own connections need none.
         allow_hosts: The names of proxies in front of the dashboard.
     """
-    if token == "" or (token is None and not is_loopback(host)):
-        token = secrets.token_hex(24)
+    owner_needs_token = token is not None or not is_loopback(host)
     allowed = tuple(host_name(name) for name in allow_hosts)
-    if "" in allowed or ("*" in allowed and token is None):
+    if "" in allowed or ("*" in allowed and not owner_needs_token):
         raise GradwatchError(
             "--allow-host takes a host's name, as in hub.example.org, or '*' together with --token."
         )
@@ -62,9 +62,20 @@ def serve(
         if logdir is not None:
             _follow(logdir, db, stack)
         source = Source(db, read_only=read_only, must_exist=db is not None)
-        access = Access(host.lower(), listener.getsockname()[1], token, allowed)
-        address = _address(access)
-        print(f"The dashboard is at {address}\nPress Ctrl-C to stop it.", flush=True)
+        access = Access(
+            host.lower(),
+            listener.getsockname()[1],
+            token or secrets.token_hex(24),
+            owner_needs_token,
+            allowed,
+        )
+        address = _address(access, with_token=owner_needs_token)
+        others = (
+            ""
+            if owner_needs_token
+            else f"Other users of this machine need {_address(access, with_token=True)}\n"
+        )
+        print(f"The dashboard is at {address}\n{others}Press Ctrl-C to stop it.", flush=True)
         if open_browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         _run(listener, source, access)
@@ -141,7 +152,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
     raise GradwatchError(f"Port {port or DEFAULT_PORT} is already in use. Choose another with --port.")
 
 
-def _address(access: Access) -> str:
+def _address(access: Access, *, with_token: bool) -> str:
     host = socket.gethostname() if access.host in ("", "0.0.0.0", "::") else access.host
-    query = f"?token={quote(access.token, safe='')}" if access.token else ""
+    query = f"?token={quote(access.token, safe='')}" if with_token else ""
     return f"http://{f'[{host}]' if ':' in host else host}:{access.port}/{query}"
