@@ -6,8 +6,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+from .db.engine.location import Address
 from .db.limits import storable
-from .db.location import Address
 from .db.model import Summary
 from .db.store import Store
 from .errors import DatabaseUnavailableError, RunLookupError

@@ -11,6 +11,7 @@ from .analysis.findings import Finding, Report
 from .analysis.findings.curve import Curve
 from .analysis.findings.engine import KINDS, MUTED_FACT, VERSION, check_kinds, examine
 from .analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, History, Start
+from .db.derived_cache import DerivedCache
 from .db.model import Record
 from .db.store import Store
 from .errors import RunLookupError
@@ -43,14 +44,14 @@ class Health:
 
 @dataclass(frozen=True)
 class _Verdict:
-    revision: int
+    version: tuple[int, float]
     status: str
     health: Health
     due: float = 0.0  # when a live run is to be checked again
 
     def holds_for(self, run: "RunView") -> bool:
         # A run stalls, or is found killed, with no change of revision.
-        fresh = time.monotonic() < self.due if run.status == "running" else self.revision == run.revision
+        fresh = time.monotonic() < self.due if run.status == "running" else self.version == _version(run)
         return fresh and self.status == run.status
 
 
@@ -66,7 +67,7 @@ def check(run: "RunView", mute: str | Iterable[str] = ()) -> Report:
 
 
 def health_of(runs: Iterable["RunView"], seconds: float | None = None) -> dict[str, Health]:
-    """Each run's health, by id. A run that has ended is examined once, and its verdict kept in the database.
+    """Each run's health, by id. A run that has ended is examined once, and its verdict is kept.
 
     After `seconds` no further run is examined: those keep their last verdict, or are "pending" until a later
     call gets to them. Runs are taken in the order given, those with no verdict first.
@@ -120,7 +121,7 @@ def history_of(run: "RunView") -> History:
 
 
 def _records(run: "RunView", kind: str) -> list[Record]:
-    names = list(run.record_steps(kind))[:NAMES_READ]
+    names = run._store.record_names(run.id, kind)[:NAMES_READ]
     found = [record for name in names for record in run.records(kind, name, last=RECORDS_READ[kind])]
     return sorted(found, key=lambda record: record.step)
 
@@ -136,9 +137,12 @@ def _bring_up_to_date(
     def stale() -> list["RunView"]:
         return [run for run in runs if run.id not in known or not known[run.id].holds_for(run)]
 
-    if ended := [run.id for run in stale() if run.status != "running"]:
-        for run_id, (revision, (status, *health)) in store.cached(_CACHE, ended).items():
-            known[run_id] = _Verdict(revision, status, Health(*health))
+    cache = DerivedCache(store.location, _CACHE)
+    if ended := [run for run in stale() if run.status != "running"]:
+        stored = cache.read()
+        for run in ended:
+            if (entry := stored.get(run.id)) and entry[:3] == [*_version(run), run.status]:
+                known[run.id] = _Verdict(_version(run), run.status, Health(*entry[3:]))
     new = {}
     for run in sorted(stale(), key=lambda run: known[run.id].due if run.id in known else -1):
         began = time.thread_time()
@@ -147,12 +151,17 @@ def _bring_up_to_date(
         except RunLookupError:  # deleted since it was listed
             health = Health("unchecked")
         pause = max(_LIVE_SECONDS, (time.thread_time() - began) / _LIVE_SHARE)
-        known[run.id] = _Verdict(run.revision, run.status, health, time.monotonic() + pause)
+        known[run.id] = _Verdict(_version(run), run.status, health, time.monotonic() + pause)
         if run.status != "running":
-            new[run.id] = (run.revision, [run.status, *astuple(health)])
+            new[run.id] = [*_version(run), run.status, *astuple(health)]
         if deadline is not None and time.monotonic() > deadline:
             break
-    store.cache(_CACHE, new)
+    cache.add(new)
+
+
+def _version(run: "RunView") -> tuple[int, float]:
+    """Two copies of a database can reach one revision by different changes, so the time counts too."""
+    return run.revision, run.updated
 
 
 def _summarise(report: Report) -> Health:

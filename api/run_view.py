@@ -11,6 +11,7 @@ from .analysis.goals import goal_of
 from .db.envelope import MIN_POINTS
 from .db.limits import MAX_TEXT_LENGTH, check_name
 from .db.model import Attempt, Record, RunInfo, Series, Status, Summary
+from .db.secrets import mask_text
 from .db.series_queries import SeriesEntry, Span
 from .db.store import Store
 from .errors import LimitError, RunLookupError, SeriesNotFoundError
@@ -198,7 +199,7 @@ class RunView:
             raise TypeError(f"Notes must be a string, but got {type(notes).__name__}.")
         if len(notes) > MAX_TEXT_LENGTH:
             raise LimitError(f"Notes may have {MAX_TEXT_LENGTH:,} characters, but these have {len(notes):,}.")
-        self._edit(notes=notes)
+        self._edit(notes=mask_text(notes))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RunView) and other.id == self.id

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from .db.location import Address, locate
+from .db.engine.location import Address, locate
 from .db.store import Store
 from .errors import DatabaseError
 
@@ -28,22 +28,30 @@ def sync(source: Address = None, *, db: Address = None) -> list[Synced]:
     if source is None:
         location = locate(db)
         has_journals = any(any(folder.glob("*.journal")) for folder in location.journal_folders)
-        return _deliver(Store(location, create=has_journals), None)
+        return _deliver(Store(location, create=has_journals, keep_open=True), None)
     if "://" not in os.fspath(source) and Path(source).is_dir():
         if not any(Path(source).glob("*.journal")):
             raise DatabaseError(
                 f"{source} holds no journals. Give a database, or a folder of .journal files."
             )
-        return _deliver(Store(db, create=True), [Path(source)])
-    return _copy(Store(source, read_only=True), Store(db, create=True))
+        return _deliver(Store(db, create=True, keep_open=True), [Path(source)])
+    return _copy(Store(source, read_only=True), Store(db, create=True, keep_open=True))
 
 
 def _deliver(target: Store, folders: list[Path] | None) -> list[Synced]:
     with closing(target):
         target.check()
-        return [
-            Synced(run.id, run.project, run.name, "delivered") for run in target.deliver_journals(folders)
-        ]
+        delivered = target.deliver_journals(
+            folders, delete=not any(_serves_another(f, target) for f in folders or ())
+        )
+        return [Synced(run.id, run.project, run.name, "delivered") for run in delivered]
+
+
+def _serves_another(folder: Path, target: Store) -> bool:
+    """Whether these are the journals of a database beside them, which has yet to get them too."""
+    folder = folder.resolve()
+    database = folder.with_name(folder.name.removesuffix("-journals") or folder.name)
+    return database.is_file() and database != target.location.path
 
 
 def _copy(source: Store, target: Store) -> list[Synced]:

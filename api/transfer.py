@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from .db.engine.location import Address
 from .db.limits import check_name
-from .db.location import Address
 from .db.store import Store
 from .errors import GradwatchError
 from .formats.export import csv_file
 from .formats.export.exporters import EXPORTERS
+from .formats.export.output import runs_in
 from .formats.export.snapshot import Snapshot, take_snapshot
 from .formats.importer.importer import Importer, check_paths
 from .formats.importer.report import ImportedRun, ImportNote, ImportReport
@@ -76,7 +77,8 @@ class LogFollower:
 
     def poll(self, progress: Callable[[int, int], None] | None = None) -> ImportReport:
         """Import from the files that changed since the last call. Each note is reported once."""
-        report = self._importer.scan(progress)
+        with closing(self._store):
+            report = self._importer.scan(progress)
         notes = tuple(note for note in report.notes if note not in self._noted)
         passed_over = tuple(path for path in report.passed_over if path not in self._noted)
         self._noted.update(notes, passed_over)
@@ -143,6 +145,11 @@ def export_runs(runs: Iterable[RunView], format: str, out: PathLike) -> int:
             yield snapshot
 
     try:
+        if others := sorted(runs_in(path) - {run.id for run in chosen}):
+            raise GradwatchError(
+                f"{out} is an export of other runs, such as {others[0]}, which this one would replace. "
+                "Export to another path, or delete that file first."
+            )
         EXPORTERS[format](snapshots(), path)
     except OSError as error:
         wanted = "folder" if format == "tensorboard" else "file"
@@ -181,6 +188,6 @@ def _open(
         project = None if project is None else check_name(project, "project")
     except ValueError as error:
         raise GradwatchError(str(error)) from None
-    store = Store(db, create=True)
+    store = Store(db, create=True, keep_open=True)
     store.check()
     return store, Importer(store, roots, project, options, following=following)

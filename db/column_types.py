@@ -2,11 +2,14 @@
 
 import json
 import struct
+from types import MappingProxyType
 from typing import Any
 
 from sqlalchemy import BigInteger, Dialect, Text, TypeDecorator
 
 from .limits import storable
+
+DAMAGED: Any = MappingProxyType({})  # read in place of JSON that is none any more; it works as an empty value
 
 
 class SafeText(TypeDecorator[str]):
@@ -26,10 +29,13 @@ class JsonText(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str:
-        return json.dumps(value, separators=(",", ":"))
+        return json.dumps(value, separators=(",", ":"), default=dict)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else json.loads(value)
+        try:
+            return None if value is None else json.loads(value)
+        except (ValueError, TypeError):
+            return DAMAGED
 
 
 class FloatBits(TypeDecorator[float]):

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from . import schema
 from .catalog import lock_project, next_number
-from .schema import attempts, journals, records, runs, series, tails
+from .schema import GAP, attempts, journals, records, runs, series, tails
 
 Outcome = Literal["copied", "updated", "unchanged", "diverged"]
 
@@ -30,24 +30,34 @@ def copy_run(source: Connection, target: Connection, run_id: str) -> Outcome:
         changes = {key: value for key, value in run.items() if key not in _EDITABLE}
         changes["revision"] = max(revision, run["revision"]) + 1
         target.execute(update(runs).where(runs.c.id == run_id), changes)
+    replace_data(source, target, run_id)
+    return "copied" if revision is None else "updated"
+
+
+def replace_data(source: Connection, target: Connection, run_id: str) -> None:
+    """Give the target's run the source's attempts, points and records, and its facts besides."""
     for table in schema.RUN_DATA:
-        target.execute(delete(table).where(table.c.run_id == run_id))
-        if table is schema.caches:
-            continue
+        stale = delete(table).where(table.c.run_id == run_id)
+        if table is schema.facts:
+            names = source.scalars(select(table.c.name).where(table.c.run_id == run_id)).all()
+            stale = stale.where(table.c.name.in_(names))
+        target.execute(stale)
         query = select(*(column for column in table.c if column.name != "serial"))
         query = query.where(table.c.run_id == run_id).order_by(*table.primary_key)
         for rows in source.execute(query.execution_options(yield_per=200)).mappings().partitions():
             target.execute(table.insert(), [dict(row) for row in rows])
-    return "copied" if revision is None else "updated"
 
 
 def _progress(connection: Connection, run_id: str) -> dict[str, Any]:
     """Measures that only ever grow as a run goes on."""
     progress: dict[str, Any] = {}
     for row in connection.execute(select(journals).where(journals.c.run_id == run_id)):
-        progress[f"journal {row.token}"] = (row.segment, row.folded_bytes)
+        if not row.token.endswith(GAP):
+            progress[f"journal {row.token}"] = (row.segment, row.folded_bytes)
     for row in connection.execute(select(attempts).where(attempts.c.run_id == run_id)):
-        progress[f"attempt {row.token}"] = row.status != "running"
+        progress[f"attempt {row.token}"] = (row.status != "running") + (
+            row.status not in ("running", "unknown")
+        )
     # An imported run has no journal, so its rows are counted too.
     sealed, unsealed = (
         connection.scalar(select(func.sum(table.c["count"])).where(table.c.run_id == run_id)) or 0

@@ -1,19 +1,16 @@
 """Streams everything that a run holds, for an export that can be read back exactly."""
 
-import logging
 from collections.abc import Iterator
 
 from sqlalchemy import Connection, false, select
 
-from .codec import CorruptDataError, unpack_json
-from .model import Points, Record, Stepping
+from .model import Points, Record
+from .record_queries import read_rows
 from .schema import attempts, chunks, records, series, tails
 from .sealing import unpack_or_warn
 
 # The attempt, whether it is superseded, and the points or the record.
 Dumped = tuple[int, bool, Points | Record]
-
-_log = logging.getLogger("gradwatch")
 
 
 def dump_run(connection: Connection, run_id: str) -> Iterator[Dumped]:
@@ -30,12 +27,8 @@ def dump_run(connection: Connection, run_id: str) -> Iterator[Dumped]:
             ):
                 if columns := unpack_or_warn(data, f"some points of run {run_id}"):
                     yield attempt, bool(gone), Points(names, **vars(columns))
-        rows = select(records).where(records.c.run_id == run_id, records.c.attempt == attempt)
-        for row in connection.execute(rows.order_by(records.c.serial).execution_options(yield_per=16)):
-            try:
-                content = unpack_json(row.data)
-            except CorruptDataError as error:
-                _log.warning("gradwatch: a record of run %s is damaged, and is left out (%s).", run_id, error)
-                continue
-            details = (content, row.blob, Stepping(row.stepping), row.superseded)
-            yield attempt, row.superseded, Record(row.kind, row.name, row.step, row.time, *details)
+        which = select(records.c.serial).where(records.c.run_id == run_id, records.c.attempt == attempt)
+        for record in read_rows(
+            connection, run_id, connection.scalars(which.order_by(records.c.serial)).all()
+        ):
+            yield attempt, record.superseded, record

@@ -1,6 +1,7 @@
 """Tells whether the process that wrote a run still lives. File locks cannot: forked workers inherit them."""
 
 import os
+import secrets
 import socket
 import sys
 from collections.abc import Mapping
@@ -11,20 +12,49 @@ from typing import Any
 import psutil
 
 STALE_AFTER = 60.0  # seconds without a heartbeat, after which a run on another machine shows as killed
+_PROGRAM = secrets.token_hex(4)  # `os.exec` keeps a process's id and start time, but not this
 
 
 def this_process() -> dict[str, Any]:
-    return {**_machine(), "host": socket.gethostname(), "pid": os.getpid(), "start": _start_of(os.getpid())}
+    pid = os.getpid()
+    program = {"program": _PROGRAM, "stack": _stack_of(pid)}
+    return {**_machine(), "host": socket.gethostname(), "pid": pid, "start": _start_of(pid), **program}
 
 
 def is_alive(process: Mapping[str, Any] | None) -> bool | None:
     """True or False for certain, or None for a process of another machine, boot or container."""
+    exists = _exists(process)
+    return exists and process is not None and not _runs_another_program(process)
+
+
+def was_replaced(process: Mapping[str, Any]) -> bool:
+    """Whether the process lives on as another program, after `os.exec`."""
+    return bool(_exists(process)) and _runs_another_program(process)
+
+
+def _exists(process: Mapping[str, Any] | None) -> bool | None:
     if not process or any(process.get(key) != value for key, value in _machine().items()):
         return None
     try:
         return bool(_start_of(process["pid"]) == process["start"])
     except (PermissionError, psutil.AccessDenied):
         return None
+
+
+def _runs_another_program(process: Mapping[str, Any]) -> bool:
+    if process["pid"] == os.getpid():
+        return process.get("program") != _PROGRAM
+    stacks = {process.get("stack", 0), _stack_of(process["pid"])}
+    return len(stacks) == 2 and 0 not in stacks
+
+
+def _stack_of(pid: int) -> int:
+    """A digest of where Linux put the program's stack, which is random. 0 if that is not known."""
+    try:
+        address = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[25]
+    except (OSError, IndexError):
+        return 0
+    return int(address) and int(address) % 65521 + 1
 
 
 @cache

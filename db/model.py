@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Status = Literal["running", "finished", "failed", "interrupted", "killed", "imported"]
+Status = Literal["running", "finished", "failed", "interrupted", "killed", "unknown", "imported"]
 Goal = Literal["min", "max"]
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -160,6 +160,7 @@ class Attempt:
     error: str | None
     dropped: int  # values that not even the journal could hold
     environment: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] | None = None  # as the attempt left it; None where that was not kept
 
 
 @dataclass(frozen=True)

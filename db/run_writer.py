@@ -9,8 +9,9 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from . import superseding
 from .catalog import lock_project, next_number
-from .codec import Columns, pack_json
+from .codec import Columns
 from .model import Batch, Ending, Ints, NewRun, Points, Record, Stepping, Summary
+from .record_queries import pack_record
 from .schema import attempts, facts, records, runs, series
 from .sealing import insert_superseded
 from .summaries import as_row
@@ -22,6 +23,8 @@ _this_attempt = (attempts.c.run_id == bindparam("run"), attempts.c.number == bin
 _UPDATE_RUN = update(runs).where(_this_run)
 _UPDATE_ATTEMPT = update(attempts).where(*_this_attempt)
 _LOCK_RUN = select(runs.c.revision, runs.c.updated, runs.c.last_step).where(_this_run).with_for_update()
+_READ_CONFIG = select(runs.c.config).where(_this_run)
+_READ_ENVIRONMENT = select(attempts.c.environment).where(*_this_attempt)
 _READ_ATTEMPTS = select(attempts.c.number, attempts.c.first_step, attempts.c.last_step).where(
     attempts.c.run_id == bindparam("run")
 )
@@ -73,6 +76,8 @@ class RunWriter:
         number: int | None = self.connection.scalar(same)
         if number is None:
             number = len(self._state.spans)
+            if number:
+                self.keep_config(number - 1, self.connection.scalar(_READ_CONFIG, {"run": self.run_id}))
             row = {"run_id": self.run_id, "number": number, "token": token, "status": "running", "dropped": 0}
             times = {"started": started, "heartbeat": started}
             self.connection.execute(
@@ -89,7 +94,9 @@ class RunWriter:
         With `supersede`, a series' first point in an attempt supersedes earlier attempts' points from
         its step on. `batch.rewind` applies either way.
         """
-        if batch.config is not None:
+        if batch.config is not None and attempt < len(self._state.spans) - 1:
+            self.keep_config(attempt, batch.config)
+        elif batch.config is not None:
             self.edit(config=dict(batch.config))
         if batch.rewind is not None:
             self._supersede(superseding.rewind, attempt, batch.rewind)
@@ -121,6 +128,12 @@ class RunWriter:
     def edit(self, **values: Any) -> None:
         """Set the run's own columns, such as `notes`."""
         self.connection.execute(_UPDATE_RUN, {"run": self.run_id, **values})
+
+    def keep_config(self, attempt: int, config: Mapping[str, Any] | None) -> None:
+        """The run's config is its last attempt's. An earlier attempt keeps its own beside its environment."""
+        which = {"run": self.run_id, "attempt": attempt}
+        environment = {**(self.connection.scalar(_READ_ENVIRONMENT, which) or {}), "config": config}
+        self.connection.execute(_UPDATE_ATTEMPT, {**which, "environment": environment})
 
     def end_attempt(self, attempt: int, ending: Ending) -> None:
         """Set the attempt's status, and seal the run."""
@@ -193,7 +206,7 @@ class RunWriter:
             for first in {(record.kind, record.name): record for record in reversed(new)}.values():
                 superseding.supersede_records(self.connection, self.run_id, attempt, first)
         owner = {"run_id": self.run_id, "attempt": attempt}
-        rows = [{**vars(r), **owner, "stepping": int(r.stepping), "data": pack_json(r.data)} for r in new]
+        rows = [{**vars(r), **owner, "stepping": int(r.stepping), "data": pack_record(r)} for r in new]
         self.connection.execute(records.insert(), rows)
         steps = np.array([record.step for record in new if record.stepping != Stepping.SAMPLED], np.int64)
         self._note(attempt, steps, max(record.time for record in new))

@@ -23,6 +23,7 @@ from .column_types import FloatBits, JsonText, SafeText
 REVISION = "0001"
 VERSION_TABLE = "gradwatch_version"
 BAND_SERIES = 1000  # a tail holds the series whose number, divided by this, is its `band`
+GAP = " gap"  # after a token in `journals`: some of that journal, before `segment`, was not folded here
 
 metadata = MetaData()
 

@@ -1,6 +1,5 @@
 """Turns a run's newest points into compressed chunks, one series a chunk."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from . import envelope
 from .codec import Columns, CorruptDataError, pack, unpack
+from .log import warn
 from .model import Summary
 from .schema import chunks, series
 from .summaries import as_row, merge, summarise, summary_columns
@@ -29,8 +29,6 @@ _SHORT_LAST_CHUNKS = select(chunks.c.serial, chunks.c.series, chunks.c.data).whe
     chunks.c["count"] < bindparam("settled"),
     ~chunks.c.superseded,
 )
-
-_log = logging.getLogger("gradwatch")
 
 
 def append_chunks(connection: Connection, run_id: str, attempt: int, columns: Columns) -> None:
@@ -85,7 +83,7 @@ def unpack_or_warn(data: bytes, what: str) -> Columns | None:
     try:
         return unpack(data)
     except CorruptDataError as error:
-        _log.warning("gradwatch: %s are damaged, and are left out (%s).", what, error)
+        warn(f"{what} are damaged, and are left out ({error}).")
         return None
 
 

@@ -1,7 +1,11 @@
-"""Keep credentials out of stored configs and commands."""
+"""Keep credentials out of stored configs, commands and texts."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 MASK = "***"
@@ -28,14 +32,27 @@ _VOCABULARY_TOKENS = frozenset({
 })  # fmt: skip
 _SECRET_SECTIONS = frozenset({"secrets", "credentials", "passwords"})
 
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)(?!\d+(?:[/?#\s]|$))[^\s]*(?=@)")
-_URL_TOKEN = re.compile(r"(https?://)[^\s/:@]{20,}(?=@)")
-# `name=value` in a query or a connection string, and `"name": "value"` in JSON given as text.
-_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:=(?!=)|["']\s*:\s*(?=["']))""")
+_SHORTEST_KNOWN = 8  # characters; a shorter secret would be found inside ordinary words
+
+# A password ends at the last @ before the next URL, which keeps a long list of URLs from taking long.
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*+:)(?!\d+(?:[/?#\s]|$))(?:(?!://)\S)*(?=@)")
+_URL_TOKEN = re.compile(r"(https?://)[^\s/:@]{20,}+(?=@)")
+_WEBHOOK = re.compile(r"(https://(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/)[\w/-]+")
+_AUTHORIZATION = re.compile(r"(\b(?:Bearer|[Aa]uthorization: (?:Basic|Token|token)) )[\w.~+/=-]{8,}")
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*)[\sA-Za-z0-9+/=\\]+")
+# `name=value` in a query or a call, `"name": "value"` in JSON, `name: value` as a line of YAML or a header,
+# and `--name value` in a command, which may be printed as a list.
+_NAME = re.compile(
+    r"""(?<![\w.-])([\w.-]++)(?:=(?!=)| = (?=["'])|["']\s*:\s*b?(?=["'])|: (?=\S{8,}+\r?$))"""
+    r"""|(?<![\w-])(--[\w.-]++)(?: |["'], (?=["']))(?!["']?-)""",
+    re.MULTILINE,
+)
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|[^\s&;]+""")
+_MAY_HOLD_A_SECRET = re.compile(r"[:=]|--|Bearer|hf_|gh._|github_pat_|sk-|AKIA|xox|glpat-|eyJ")
 _SIGNATURES = ("sig", "signature", "x-amz-signature", "x-goog-signature")
 _ISSUED_TOKEN = re.compile(
-    r"\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16})"
+    r"\b(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16}"
+    r"|xox[abprs]-[\w-]{20,}|glpat-[\w-]{20,}|(?<!-)eyJ[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]+)"
 )
 
 
@@ -56,11 +73,51 @@ def mask_arguments(arguments: Sequence[str]) -> list[str]:
         elif secret and equals:
             masked.append(f"{name}={MASK}")
         else:
-            masked.append(_mask_text(argument))
+            masked.append(mask_text(argument))
         follows_secret_flag = secret and not equals and name.startswith("-")
     return masked
 
 
+def mask_text(text: str, known: Iterable[str] = ()) -> str:
+    """Mask what looks like a credential, and the secrets that are `known` wherever they stand."""
+    for literal in sorted(known, key=len, reverse=True):
+        text = text.replace(literal, MASK)
+    if not _MAY_HOLD_A_SECRET.search(text):
+        return text
+    for pattern in (_URL_PASSWORD, _URL_TOKEN, _WEBHOOK, _AUTHORIZATION, _PRIVATE_KEY):
+        text = pattern.sub(rf"\1{MASK}", text)
+    text = _ISSUED_TOKEN.sub(MASK, text)
+    pieces, done = [], 0
+    for found in _NAME.finditer(text):
+        name = found[1] or found[2]
+        secret = found.start() >= done and (_names_a_secret(name) or name.lower() in _SIGNATURES)
+        if secret and (value := _VALUE.match(text, found.end())):
+            pieces += [text[done : value.start()], MASK]
+            done = value.end()
+    return "".join([*pieces, text[done:]])
+
+
+def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
+    """The values under secret-looking keys, which `mask_text` can then find where nothing marks them."""
+    for key, value in settings.items():
+        # A path, such as $PWD or that of a file of credentials, stands in every traceback.
+        if (
+            isinstance(value, str)
+            and len(value) >= _SHORTEST_KNOWN
+            and value[0] != "/"
+            and _names_a_secret(key)
+        ):
+            yield value
+
+
+def secrets_of_process() -> set[str]:
+    """Those in the environment and on the command line."""
+    words = [word for argument in sys.argv[1:] for word in str(argument).split("=", 1)]
+    flags = {name: value for name, value in pairwise(words) if name.startswith("-")}
+    return {*secrets_in(os.environ), *secrets_in(flags)}
+
+
+@lru_cache(4096)
 def _names_a_secret(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     if not words:
@@ -86,7 +143,7 @@ def _mask(value: Any, secret: bool) -> Any:
     if secret:
         return MASK
     if isinstance(value, str):
-        return _mask_text(value)
+        return mask_text(value)
     if isinstance(value, Mapping):
         return mask_secrets(value)
     if isinstance(value, list | tuple):
@@ -94,16 +151,3 @@ def _mask(value: Any, secret: bool) -> Any:
         items = mask_arguments(value) if texts else [_mask(item, False) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return value
-
-
-def _mask_text(text: str) -> str:
-    text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
-    text = _URL_TOKEN.sub(rf"\1{MASK}", text)
-    text = _ISSUED_TOKEN.sub(MASK, text)
-    pieces, done = [], 0
-    for name in _NAME.finditer(text):
-        secret = name.start() >= done and (_names_a_secret(name[1]) or name[1].lower() in _SIGNATURES)
-        if secret and (value := _VALUE.match(text, name.end())):
-            pieces += [text[done : value.start()], MASK]
-            done = value.end()
-    return "".join([*pieces, text[done:]])

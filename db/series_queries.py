@@ -1,30 +1,31 @@
-"""Reads points, summaries and records."""
+"""Reads points and summaries."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, LargeBinary, bindparam, func, literal, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from . import envelope
 from .catalog import in_groups
-from .codec import Columns, CorruptDataError, unpack_json
+from .codec import Columns
 from .limits import MAX_STEP
-from .model import Record, Series, Stepping, Summary
-from .schema import BAND_SERIES, chunks, records, series, tails
+from .log import warn
+from .model import Series, Summary
+from .schema import BAND_SERIES, chunks, series, tails
 from .sealing import unpack_or_warn
 from .summaries import merge, summary_columns
 from .tail_cache import TailCache
 
 Span = tuple[float | None, float | None]
 
+_READ_WHOLE = 100_000  # points; a longer series is never held whole just to be reduced
+_CHUNK_KEEPS = 128
+
 _DIAGNOSTIC_SCOPES = (
     "grad_norm/", "weight_norm/", "update_ratio/", "dead_units/", "optim/", "time/", "gpu/", "system/"
 )  # fmt: skip
-
-_log = logging.getLogger("gradwatch")
 
 _FIND = select(series.c.number, series.c["count"]).where(
     series.c.run_id == bindparam("run"), series.c.name == bindparam("name"), series.c.attempt.is_not(None)
@@ -114,15 +115,15 @@ def read_series(
     if found is None:
         return None
     number, sealed = found
-    low, high = _bounds(steps)
+    low, high = step_bounds(steps)
     where = {"run": run_id, "number": number, "low": low, "high": high}
-    outlines: Sequence[Any] = ()
-    if max_points and not superseded:
-        # Outlines serve once they alone hold as many points as were asked for.
-        enough = max_points * envelope.OUTLINE_STRETCH / 2
-        if sealed >= enough and (steps == (None, None) or (connection.scalar(_COUNT, where) or 0) >= enough):
-            outlines = connection.execute(_OUTLINES, where).all()
-    query = _ALL_DATA if superseded else _DATA_WITHOUT_OUTLINE if outlines else _DATA
+    if max_points and not superseded and sealed > (whole_up_to := max(_READ_WHOLE, 2 * max_points)):
+        count = sealed if steps == (None, None) else int(connection.scalar(_COUNT, where) or 0)
+        if count > whole_up_to:
+            return _read_reduced(
+                connection, name, where, count, cache.points(connection, run_id, number), max_points
+            )
+    query = _ALL_DATA if superseded else _DATA
 
     what = f"some points of {name!r} in run {run_id}"
     parts = [
@@ -134,13 +135,6 @@ def read_series(
     parts.append(((2**31, 0), False, cache.points(connection, run_id, number)))
     if steps != (None, None):
         parts = [(place, gone, c[(c.steps >= low) & (c.steps <= high)]) for place, gone, c in parts]
-    if outlines:
-        pieces = [((attempt, serial), outline) for attempt, serial, outline in outlines]
-        pieces += [(place, envelope.weigh(columns).tobytes()) for place, _, columns in parts]
-        joined = b"".join(piece for _, piece in sorted(pieces) if _is_whole(piece, what))
-        points = np.frombuffer(joined, envelope.WEIGHTED)
-        order = _step_order(points["step"])
-        return _reduced(name, points[order], np.zeros(len(points), bool), max_points or 0)
 
     flags = np.repeat([gone for _, gone, _ in parts], [len(columns) for _, _, columns in parts])
     columns = Columns.join([*(columns for _, _, columns in parts), Columns.join([])])  # always a copy
@@ -154,54 +148,36 @@ def read_series(
     return Series(name, columns.steps, columns.values, columns.times, flags)
 
 
-def read_records(
-    connection: Connection,
-    run_id: str,
-    kind: str,
-    name: str | None,
-    *,
-    superseded: bool,
-    steps: Span,
-    blobs: bool,
-    last: int | None,
-) -> list[Record]:
-    blob = records.c.blob if blobs else literal(b"", LargeBinary)
-    fields = (records.c.name, records.c.step, records.c.time, records.c.stepping, records.c.superseded)
-    query = select(*fields, records.c.data, blob).where(
-        records.c.run_id == run_id, records.c.kind == kind, records.c.step.between(*_bounds(steps))
+def _read_reduced(
+    connection: Connection, name: str, where: Mapping[str, Any], count: int, newest: Columns, max_points: int
+) -> Series:
+    """Reduce a long series a chunk at a time, so that memory depends on `max_points` alone."""
+    what = f"some points of {name!r} in run {where['run']}"
+
+    def in_range(columns: Columns) -> envelope.Weighted:
+        return envelope.weigh(
+            columns[(columns.steps >= where["low"]) & (columns.steps <= where["high"])].in_order()
+        )
+
+    pieces = [((2**31, 0), in_range(newest).tobytes())]
+    # Outlines serve once they alone hold as many points as were asked for.
+    if by_outline := count >= max_points * envelope.OUTLINE_STRETCH / 2:
+        pieces += [
+            ((attempt, serial), data) for attempt, serial, data in connection.execute(_OUTLINES, where)
+        ]
+    query = _DATA_WITHOUT_OUTLINE if by_outline else _DATA
+    for attempt, serial, _, data in connection.execute(query.execution_options(yield_per=16), where):
+        if columns := unpack_or_warn(data, what):
+            # A chunk at the edge of a range, or with scattered non-finite values, keeps more than its share.
+            share = max(2 * max_points * len(columns) // count, _CHUNK_KEEPS if by_outline else 16)
+            pieces.append(((attempt, serial), envelope.reduce(in_range(columns), share)[1].tobytes()))
+    points = np.frombuffer(
+        b"".join(piece for _, piece in sorted(pieces) if _is_whole(piece, what)), envelope.WEIGHTED
     )
-    if name is not None:
-        query = query.where(records.c.name == name)
-    if not superseded:
-        query = query.where(~records.c.superseded)
-    query = query.order_by(records.c.step.desc(), records.c.attempt.desc(), records.c.serial.desc()).limit(
-        last
-    )
-    found = []
-    for named, step, time, stepping, gone, data, content in reversed(connection.execute(query).all()):
-        try:
-            found.append(
-                Record(kind, named, step, time, unpack_json(data), content, Stepping(stepping), gone)
-            )
-        except CorruptDataError as error:
-            _log.warning(
-                "gradwatch: a record of %r in run %s is damaged, and is left out (%s).", named, run_id, error
-            )
-    return found
+    return _reduced(name, points[_step_order(points["step"])], np.zeros(len(points), bool), max_points)
 
 
-def list_records(connection: Connection, run_id: str, kind: str) -> dict[str, list[int]]:
-    """The steps at which each name has a current record of that kind."""
-    query = select(records.c.name, records.c.step).where(
-        records.c.run_id == run_id, records.c.kind == kind, ~records.c.superseded
-    )
-    found: dict[str, list[int]] = {}
-    for name, step in connection.execute(query.order_by(records.c.name, records.c.step)):
-        found.setdefault(name, []).append(step)
-    return found
-
-
-def _bounds(steps: Span) -> tuple[int, int]:
+def step_bounds(steps: Span) -> tuple[int, int]:
     low, high = (-np.inf if steps[0] is None else steps[0]), (np.inf if steps[1] is None else steps[1])
     edge = MAX_STEP * 512  # beyond any step, and within an int64
     return int(np.ceil(np.clip(float(low), -edge, edge))), int(np.floor(np.clip(float(high), -edge, edge)))
@@ -213,7 +189,7 @@ def _step_order(steps: Any) -> Any:
 
 def _is_whole(outline: bytes, what: str) -> bool:
     if damaged := len(outline) % envelope.WEIGHTED.itemsize:
-        _log.warning("gradwatch: %s are damaged, and are left out.", what)
+        warn(f"{what} are damaged, and are left out.")
     return not damaged
 
 

@@ -2,48 +2,58 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from ..errors import DatabaseUnavailableError
-from . import catalog, series_queries
-from .connection import Connector, MemoryConnector
+from . import catalog, record_queries, series_queries
 from .copying import Outcome, copy_run
+from .deleting import delete_runs
 from .dump import Dumped, dump_run
+from .engine.connection import Connector, MemoryConnector
+from .engine.location import Address, Location, locate
 from .journal.recovery import LeftOver, deliver, left_overs
-from .location import Address, Location, locate
+from .merging import sync_run
 from .model import Attempt, NewRun, Record, RunInfo, Series
 from .run_writer import RunWriter
 from .series_queries import SeriesEntry, Span
 from .tail_cache import TailCache
+
+T = TypeVar("T")
 
 
 class Store:
     """Safe to share between threads. Each method is one transaction."""
 
     def __init__(
-        self, db: Address | Location, *, create: bool = False, read_only: bool = False, patience: float = 30.0
+        self,
+        db: Address | Location,
+        *,
+        create: bool = False,
+        read_only: bool = False,
+        timeout: float = 30.0,
+        keep_open: bool = False,
     ) -> None:
-        """`patience` is how many seconds a write waits for another writer."""
+        """`timeout` is the seconds to wait for a lock. `keep_open` is for many writes, and needs `close`."""
         self.location = db if isinstance(db, Location) else locate(db)
-        self.connector = Connector(self.location, create=create, read_only=read_only, patience=patience)
+        connect = partial(Connector, self.location, create=create, read_only=read_only, keep_open=keep_open)
+        self.connector = connect(timeout=timeout)
         # Recovery happens on the way to a read, which should not hang on a locked database.
-        self._recoverer = Connector(
-            self.location, create=create, read_only=read_only, patience=min(patience, 3)
-        )
+        self._recoverer = connect(timeout=min(timeout, 3))
         self._tails = TailCache()
+        self._file = self.connector.identity()
         self._recovering = threading.Lock()
         self._delivered: dict[str, tuple[bool | None, object]] = {}
         self._overlays: dict[str, tuple[MemoryConnector, TailCache]] = {}
 
     def check(self) -> None:
         """Open the database now, so that a missing, foreign or newer one is an error here."""
-        with self.connector.reading():
-            pass
+        self.connector.read(lambda connection: None)
 
     def close(self) -> None:
         self.connector.close()
@@ -57,29 +67,39 @@ class Store:
             abandoned = [j for j in left_overs(self.location.journal_folders) if j.is_abandoned()]
             for run_id in self._overlays.keys() - {journal.header.run.id for journal in abandoned}:
                 del self._overlays[run_id]  # someone who may write has delivered it
+            if self._file != (file := self.connector.identity()):
+                self._file = file  # another has taken its place, and may lack what was delivered
+                self._delivered.clear()
+                self._overlays.clear()
             for journal in abandoned:
                 if self._delivered.get(journal.header.token) != (journal.alive, journal.state):
                     self._take_in(journal)
                     self._delivered[journal.header.token] = (journal.alive, journal.state)
 
-    def deliver_journals(self, folders: Sequence[Path] | None = None) -> list[NewRun]:
+    def deliver_journals(self, folders: Sequence[Path] | None = None, *, delete: bool = True) -> list[NewRun]:
         """Fold every journal whose writer is not certainly at work, and return their runs."""
         delivered = {}
         for journal in left_overs(folders or self.location.journal_folders):
             if not journal.alive or journal.is_abandoned():
-                deliver(self.connector, journal)
+                deliver(self.connector, journal, delete=delete)
                 delivered[journal.header.run.id] = journal.header.run
         return list(delivered.values())
+
+    def deliver(self, journal: LeftOver) -> None:
+        """Fold one journal, unless it is as it was the last time."""
+        if self._delivered.get(journal.header.token) != (journal.alive, journal.state):
+            deliver(self.connector, journal)
+            self._delivered[journal.header.token] = (journal.alive, journal.state)
 
     def _take_in(self, journal: LeftOver) -> None:
         run_id = journal.header.run.id
         if not self.connector.read_only and run_id not in self._overlays:
-            with suppress(DatabaseUnavailableError):
+            with suppress(DatabaseUnavailableError), self._recoverer.kept_open():
                 return deliver(self._recoverer, journal)
         if run_id not in self._overlays:
             overlay = MemoryConnector()
             with self.connector.reading() as source, overlay.writing() as target:
-                if catalog.list_attempts(source, run_id):
+                if catalog.has_run(source, run_id):
                     copy_run(source, target, run_id)
             self._overlays[run_id] = (overlay, TailCache())
         return deliver(self._overlays[run_id][0], journal, delete=False)
@@ -88,11 +108,13 @@ class Store:
 
     def runs(self, *, trashed: bool = False, **equal: str | None) -> list[RunInfo]:
         """The runs with the given `id`, `project`, `name` or `source`, oldest first."""
-        with self.connector.reading() as connection:
-            found = catalog.list_runs(connection, trashed=trashed, **equal)
+
+        def query(connection: Connection) -> list[RunInfo]:
+            return catalog.list_runs(connection, trashed=trashed, **equal)
+
+        found = self.connector.read(query)
         for run_id, (overlay, _) in list(self._overlays.items()):
-            with overlay.reading() as connection:
-                overlaid = catalog.list_runs(connection, trashed=trashed, **equal)
+            overlaid = overlay.read(query)
             found = sorted(
                 [*(r for r in found if r.id != run_id), *overlaid], key=lambda r: (r.created, r.number, r.id)
             )
@@ -101,38 +123,37 @@ class Store:
     def projects(self) -> list[str]:
         if self._overlays:
             return list(dict.fromkeys(run.project for run in sorted(self.runs(), key=lambda r: -r.updated)))
-        with self.connector.reading() as connection:
-            return catalog.list_projects(connection)
+        return self.connector.read(catalog.list_projects)
+
+    def started_as(self, project: str, name: str) -> list[RunInfo]:
+        """The runs that have that name, or had it before they were renamed, oldest first."""
+        renamed = self.connector.read(partial(catalog.renamed_from, project=project, name=name))
+        found = [*self.runs(project=project, name=name), *(run for i in renamed for run in self.runs(id=i))]
+        return sorted(found, key=lambda run: (run.created, run.number))
 
     def revision(self) -> tuple[float, ...]:
-        with self.connector.reading() as connection:
-            return (*catalog.revision(connection), len(self._delivered))
+        return (*self.connector.read(catalog.revision), len(self._delivered))
 
     def attempts(self, run_id: str) -> list[Attempt]:
-        with self._reading(run_id)[0] as connection:
-            return catalog.list_attempts(connection, run_id)
+        return self._read(run_id, catalog.list_attempts)
 
     def live_writer(self, run_id: str) -> Mapping[str, Any] | None:
-        with self._reading(run_id)[0] as connection:
-            return catalog.live_writer(connection, run_id)
+        return self._read(run_id, catalog.live_writer)
 
     def facts(self, run_id: str) -> dict[str, Any]:
-        with self._reading(run_id)[0] as connection:
-            return catalog.read_facts(connection, run_id)
+        return self._read(run_id, catalog.read_facts)
 
     def meta(self, run_id: str) -> dict[str, dict[str, Any]]:
-        with self._reading(run_id)[0] as connection:
-            return series_queries.list_meta(connection, run_id)
+        return self._read(run_id, series_queries.list_meta)
 
     def list_series(
         self, run_ids: Sequence[str], names: Sequence[str] | None = None, *, diagnostics: bool = True
     ) -> dict[str, dict[str, SeriesEntry]]:
-        with self.connector.reading() as connection:
-            found = series_queries.list_series(connection, self._tails, run_ids, names, diagnostics)
+        query = partial(series_queries.list_series, names=names, diagnostics=diagnostics)
+        found = self.connector.read(partial(query, cache=self._tails, run_ids=run_ids))
         for run_id, (overlay, tails) in list(self._overlays.items()):
             if run_id in found:
-                with overlay.reading() as connection:
-                    found |= series_queries.list_series(connection, tails, [run_id], names, diagnostics)
+                found |= overlay.read(partial(query, cache=tails, run_ids=[run_id]))
         return found
 
     def series(
@@ -144,11 +165,12 @@ class Store:
         max_points: int | None = None,
         steps: Span = (None, None),
     ) -> Series | None:
-        transaction, tails = self._reading(run_id)
-        with transaction as connection:
-            return series_queries.read_series(
+        connector, tails = self._source(run_id)
+        return connector.read(
+            lambda connection: series_queries.read_series(
                 connection, tails, run_id, name, superseded=superseded, max_points=max_points, steps=steps
             )
+        )
 
     def records(
         self,
@@ -161,27 +183,24 @@ class Store:
         blobs: bool = True,
         last: int | None = None,
     ) -> list[Record]:
-        with self._reading(run_id)[0] as connection:
-            return series_queries.read_records(
-                connection, run_id, kind, name, superseded=superseded, steps=steps, blobs=blobs, last=last
-            )
+        options: dict[str, Any] = {"superseded": superseded, "steps": steps, "blobs": blobs, "last": last}
+        return self._read(run_id, partial(record_queries.read_records, kind=kind, name=name, **options))
 
     def record_steps(self, run_id: str, kind: str) -> dict[str, list[int]]:
-        with self._reading(run_id)[0] as connection:
-            return series_queries.list_records(connection, run_id, kind)
+        return self._read(run_id, partial(record_queries.list_records, kind=kind))
+
+    def record_names(self, run_id: str, kind: str) -> list[str]:
+        return self._read(run_id, partial(record_queries.list_names, kind=kind))
 
     def dump(self, run_id: str) -> Iterator[Dumped]:
-        with self._reading(run_id)[0] as connection:
+        with self._source(run_id)[0].reading() as connection:
             yield from dump_run(connection, run_id)
 
-    def cached(self, name: str, run_ids: Sequence[str]) -> dict[str, tuple[int, Any]]:
-        """What `cache` stored for these runs: the revision that it was worked out from, and the value."""
-        with self.connector.reading() as connection:
-            return catalog.read_cache(connection, run_ids, name)
+    def _read(self, run_id: str, query: Callable[[Connection, str], T]) -> T:
+        return self._source(run_id)[0].read(lambda connection: query(connection, run_id))
 
-    def _reading(self, run_id: str) -> tuple[AbstractContextManager[Connection], TailCache]:
-        connector, tails = self._overlays.get(run_id) or (self.connector, self._tails)
-        return connector.reading(), tails
+    def _source(self, run_id: str) -> tuple[Connector | MemoryConnector, TailCache]:
+        return self._overlays.get(run_id) or (self.connector, self._tails)
 
     # Writing
 
@@ -193,34 +212,23 @@ class Store:
             yield writer
             writer.close()
 
-    def cache(self, name: str, entries: Mapping[str, tuple[int, Any]]) -> None:
-        """Keep derived JSON values, by run id with the run's revision, if the database can take them now."""
-        stored = {run_id: entry for run_id, entry in entries.items() if run_id not in self._overlays}
-        if stored and not self.connector.read_only:
-            with suppress(DatabaseUnavailableError), self._recoverer.writing() as connection:
-                catalog.write_cache(connection, name, stored)
-
     def edit(self, run_ids: Sequence[str], **values: Any) -> int:
         with self.connector.writing() as connection:
             return catalog.edit_runs(connection, run_ids, **values)
 
     def delete(self, run_ids: Sequence[str]) -> None:
         """Remove runs for good, and give their space back."""
-        with self.connector.writing() as connection:
-            catalog.delete_runs(connection, run_ids)
+        delete_runs(self.connector, run_ids)
         # A journal that is kept in case its writer comes back would make the run again at the next reading.
         gone = set(run_ids)
         for journal in left_overs(self.location.journal_folders):
             if journal.header.run.id in gone and journal.is_abandoned():
                 journal.files.delete()
-        self.connector.give_space_back()
 
     def empty_trash(self, older_than: float) -> None:
-        with self.connector.reading() as connection:
-            due = catalog.trashed_before(connection, time.time() - older_than)
-        if due:
+        if due := self.connector.read(partial(catalog.trashed_before, moment=time.time() - older_than)):
             self.delete(due)
 
     def copy_from(self, source: "Store", run_id: str) -> Outcome:
-        with source._reading(run_id)[0] as reading, self.connector.writing() as writing:
-            return copy_run(reading, writing, run_id)
+        with source._source(run_id)[0].reading() as reading, self.connector.writing() as writing:
+            return sync_run(reading, writing, run_id)

@@ -127,7 +127,7 @@ def test_the_wheel_works_outside_the_checkout(wheel, tmp_path):
         """
         import sqlalchemy
         from gradwatch.cli import main
-        from gradwatch.db.upgrading import migrate
+        from gradwatch.db.engine.upgrading import migrate
         with sqlalchemy.create_engine("sqlite:///" + os.environ["GRADWATCH_DB"]).begin() as connection:
             migrate(connection)
         gradwatch.start(name="from the wheel").finish()

@@ -6,16 +6,18 @@ import math
 import os
 import re
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from enum import Enum
 from functools import wraps
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 from ..db.limits import MAX_CONFIG_BYTES
-from ..db.secrets import mask_secrets
+from ..db.secrets import mask_secrets, secrets_in
 from ..errors import LimitError
+from .recorder import Recorder
 
 _MAX_DEPTH = 32
 _MAX_ARRAY_VALUES = 1024
@@ -36,14 +38,41 @@ def flatten(config: object) -> dict[str, Any]:
 
 def as_stored(flat: Mapping[str, Any]) -> dict[str, Any]:
     """What the database gets: JSON values, with secrets masked."""
-    stored = mask_secrets({key: _plain(value, 0) for key, value in flat.items()})
-    if (size := len(json.dumps(stored))) > MAX_CONFIG_BYTES:
-        largest = max(stored, key=lambda key: len(json.dumps(stored[key])))
-        raise LimitError(
-            f"config may take {MAX_CONFIG_BYTES:,} bytes as JSON, but takes {size:,}; its largest key is "
-            f"{largest!r}. Keep data out of the config."
-        )
-    return dict(stored)
+    room = _Room()
+    plain = {}
+    for key, value in flat.items():
+        room.key = key
+        plain[key] = _plain(value, 0, room)
+    _check_size(len(json.dumps(plain)), plain)
+    return mask_secrets(plain)
+
+
+class _Room:
+    """Counts values as they are converted, so that a huge config is refused before it has all been read."""
+
+    def __init__(self) -> None:
+        self.key = ""
+        self._left = MAX_CONFIG_BYTES
+        self._taken: Counter[str] = Counter()
+
+    def take(self, value: object) -> None:
+        size = len(value) + 2 if isinstance(value, str) else 3
+        self._left -= size
+        self._taken[self.key] += size
+        if self._left < 0:
+            raise _too_large(self._taken.most_common(1)[0][0])
+
+
+def _check_size(size: int, stored: Mapping[str, Any]) -> None:
+    if size > MAX_CONFIG_BYTES:
+        raise _too_large(max(stored, key=lambda key: len(json.dumps(stored[key]))))
+
+
+def _too_large(key: str) -> LimitError:
+    return LimitError(
+        f"config may take {MAX_CONFIG_BYTES:,} bytes as JSON, but takes more; its largest key is "
+        f"{key!r:.80}. Keep data out of the config."
+    )
 
 
 def _storing(method: Callable[..., Any]) -> Any:
@@ -52,7 +81,7 @@ def _storing(method: Callable[..., Any]) -> Any:
         draft = dict(self)
         result = method(draft, *args, **kwargs)
         self.replace(draft)
-        return self if result is draft else result
+        return result
 
     return change
 
@@ -60,32 +89,60 @@ def _storing(method: Callable[..., Any]) -> Any:
 class Config(dict[str, Any]):
     """A flat dictionary that reports each change. A change that is refused leaves it as it was."""
 
-    def __init__(self, settings: object, store: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, settings: object, recorder: Recorder) -> None:
         super().__init__()
-        self._store = store
+        self._recorder = recorder
         self.replace(settings)
 
     def replace(self, settings: object) -> None:
         flat = flatten(settings)
-        self._store(as_stored(flat))
+        self.stored = as_stored(flat)
+        self._size = _size_of(self.stored, self.stored)
+        self._recorder.secrets.update(secrets_in(flat))
+        self._recorder.configure(self.stored)
         dict.clear(self)
         dict.update(self, flat)
 
     def update(self, settings: Any = (), /, **more: Any) -> None:
-        """As for a dictionary; a Namespace or a dataclass is taken too."""
+        """As for a dictionary; a Namespace or a dataclass is taken too. Its cost is that of what changes."""
         mapping = _as_mapping(settings)
-        self.replace({**self, **flatten({**(dict(settings) if mapping is None else mapping), **more})})
+        flat = flatten({**(dict(settings) if mapping is None else mapping), **more})
+        changed = as_stored(flat)
+        size = self._size + _size_of(changed, changed) - _size_of(self.stored, changed)
+        _check_size(size, changed)
+        self._size = size
+        self.stored.update(changed)
+        self._recorder.secrets.update(secrets_in(flat))
+        self._recorder.configure(self.stored, changed)
+        dict.update(self, flat)
 
-    __setitem__ = _storing(dict.__setitem__)
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key in self and _as_mapping(value):  # its parts take the place of the setting
+            self.replace({**self, key: value})
+        else:
+            self.update({key: value})
+
+    def __ior__(self, settings: Any) -> Self:  # type: ignore[override,misc]
+        self.update(settings)
+        return self
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self.get(key, default)
+
     __delitem__ = _storing(dict.__delitem__)
-    __ior__ = _storing(dict.__ior__)
     clear = _storing(dict.clear)
     pop = _storing(dict.pop)
     popitem = _storing(dict.popitem)
-    setdefault = _storing(dict.setdefault)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)  # a copy, as in a checkpoint, is a plain dictionary
+
+
+def _size_of(stored: Mapping[str, Any], keys: Iterable[str]) -> int:
+    """The bytes that these settings add to the whole as JSON."""
+    return sum(len(json.dumps({key: stored[key]})) for key in keys if key in stored)
 
 
 def _as_mapping(value: object) -> Mapping[Any, Any] | None:
@@ -112,18 +169,19 @@ def _flatten(settings: Mapping[Any, Any], prefix: str, flat: dict[str, Any], dep
             flat[f"{prefix}{key}"] = value
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int, room: _Room) -> Any:
     _check_depth(depth)
+    room.take(value)
     if isinstance(value, Enum):
         return value.value if isinstance(value.value, str) else value.name
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if (mapping := _as_mapping(value)) is not None:
-        return {str(key): _plain(item, depth + 1) for key, item in mapping.items()}
+        return {str(key): _plain(item, depth + 1, room) for key, item in mapping.items()}
     if isinstance(value, Set):
-        return sorted((_plain(item, depth + 1) for item in value), key=str)
+        return sorted((_plain(item, depth + 1, room) for item in value), key=str)
     if isinstance(value, Sequence) and not isinstance(value, bytes | range):
-        return [_plain(item, depth + 1) for item in value]
+        return [_plain(item, depth + 1, room) for item in value]
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     with suppress(Exception):  # any other object of the user's, which may only look like these
@@ -133,6 +191,6 @@ def _plain(value: Any, depth: int) -> Any:
             if math.prod(value.shape) > _MAX_ARRAY_VALUES:
                 return f"{type(value).__name__} of shape {tuple(value.shape)}"
             if type(listed := value.tolist()) is not type(value):
-                return _plain(listed, depth + 1)
+                return _plain(listed, depth + 1, room)
     # An object's address would make equal settings look different in every run.
     return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))

@@ -1,19 +1,21 @@
 """The thread that folds a live run's journal into the database."""
 
-import threading
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..db.connection import DatabaseLockedError
+from ..db.deleting import give_space_back
+from ..db.engine.connection import DatabaseLockedError
 from ..db.journal.folding import Folding
 from ..db.journal.format import Position
 from ..db.journal.reader import JournalReader
-from ..db.journal.recovery import deliver, left_overs
+from ..db.journal.recovery import left_overs
 from ..db.journal.writer import JournalWriter
 from ..db.model import Batch
 from ..db.store import Store
 from ..errors import DatabaseError
+from .background import BackgroundThread, pause
 from .guard import Warnings
 
 _INTERVAL = 0.5
@@ -30,6 +32,7 @@ _LONGEST_WAIT = 120.0
 class Delivery:
     def __init__(self, store: Store, journal: JournalWriter, warnings: Warnings) -> None:
         self.listeners: list[Callable[[Batch], object]] = []
+        self.keep_journal = False  # also once it is delivered
         self._store = store
         self._journal = journal
         self._warnings = warnings
@@ -42,45 +45,41 @@ class Delivery:
         self._seen_revision: object = None
         self._last_visit = -_HEARTBEAT
         self._recovered = False
-        self._requested = self._served = self._waiters = 0
-        self._stopping = False
-        self._wake = threading.Event()
-        self._progress = threading.Condition()
-        self._thread = threading.Thread(target=self._loop, name="gradwatch-delivery", daemon=True)
+        self._tickets = itertools.count(1)
+        self._requested = self._served = 0
+        self._waited_at = -_INTERVAL
+        self._stopping = self._complete = False
+        self._thread = BackgroundThread("delivery", self._loop)
 
     def start(self) -> None:
         self._thread.start()
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Wait until all that was logged so far is in the database. By default, as long as it progresses."""
-        if threading.current_thread() is self._thread:
+        """Wait until all that was logged so far is in the database. By default, as long as it progresses.
+
+        It takes no lock, since a signal handler may call it while its own thread is in here.
+        """
+        if self._thread.is_current:
             return False  # a listener's callback: the journal is delivered once it returns
-        began = time.monotonic()
-        with self._progress:
-            self._requested = ticket = self._requested + 1
-            self._waiters += 1
-            self._wake.set()
-            try:
-                while self._served < ticket:
-                    left = (self._deadline(began) if timeout is None else began + timeout) - time.monotonic()
-                    if left <= 0:
-                        return False
-                    self._progress.wait(min(0.5, left))
-            finally:
-                self._waiters -= 1
-        return True
+        began, ticket = time.monotonic(), next(self._tickets)
+        while self._served < ticket and self._thread.is_running:
+            now = self._waited_at = time.monotonic()
+            if self._requested < ticket:
+                self._requested = ticket
+                self._thread.wake()
+            if now >= (self._deadline(began) if timeout is None else began + timeout):
+                return False
+            pause(began)
+        return self._served >= ticket or self._complete
 
     def stop(self, timeout: float | None = None) -> bool:
         """Deliver the closed journal and delete it, or else say where it is."""
         delivered = self.wait(timeout)
-        is_listener = threading.current_thread() is self._thread
-        if not delivered and not is_listener:
+        if not (delivered or self._thread.is_current or self._stopping):
             self._journal.hand_over()
             self._warnings.once("undelivered", self._say_where())
         self._stopping = True
-        self._wake.set()
-        if not is_listener:
-            self._thread.join(2)
+        self._thread.wait_for_end(5 if delivered else 2)
         return delivered
 
     def _deadline(self, began: float) -> float:
@@ -103,21 +102,21 @@ class Delivery:
         while not last_round:
             # Under a lock, runs that are waiting to finish go before those that can wait.
             interval = _INTERVAL * (1 + costly) if self._locked_since is None else _INTERVAL_IN_A_CROWD
-            self._wake.wait(_INTERVAL_WHEN_ASKED if self._waiters else interval)
-            self._wake.clear()
+            awaited = self._requested > self._served and time.monotonic() - self._waited_at < _INTERVAL
+            self._thread.sleep(_INTERVAL_WHEN_ASKED if awaited else interval)
             ticket, last_round = self._requested, self._stopping
             if not (last_round and delivered and self._served == ticket > 0 and self._is_caught_up()):
                 began = time.thread_time()
                 delivered = self._round(asked=ticket > self._served)
                 costly = time.thread_time() - began > _COSTLY_ROUND
             if delivered:
-                with self._progress:
-                    self._served = ticket
-                    self._progress.notify_all()
+                self._served = ticket
+        self._complete = delivered
         if delivered:
-            self._journal.release()
+            if not self.keep_journal:
+                self._journal.release()
             with suppress(DatabaseError):
-                self._store.connector.give_space_back()  # that of the tails
+                give_space_back(self._store.connector)  # that of the tails
         self._journal.close()
         self._store.close()
 
@@ -176,7 +175,7 @@ class Delivery:
 
     def _visit_other_journals(self) -> None:
         for journal in left_overs([self._journal.folder], f"{self._journal.header.attempt}-"):
-            deliver(self._store.connector, journal)
+            self._store.deliver(journal)
         self._last_visit = time.monotonic()
         if not self._recovered:
             self._recovered = True

@@ -3,6 +3,8 @@
 import logging
 from types import TracebackType
 
+from ..db.log import warn
+
 _log = logging.getLogger("gradwatch")
 
 
@@ -15,7 +17,7 @@ class Warnings:
     def once(self, key: str, message: str) -> None:
         if key not in self._said:
             self._said.add(key)
-            _log.warning("gradwatch: %s", message.removeprefix("gradwatch: "))
+            warn(message.removeprefix("gradwatch: "))
 
     def guard(self, doing: str) -> "Guard":
         return Guard(self, doing)

@@ -14,9 +14,11 @@ import psutil
 from ..analysis.findings import Finding
 from ..analysis.findings.engine import MUTED_FACT, check_kinds, examine
 from ..analysis.findings.finding import SEVERITIES
+from ..db.log import warn
 from ..db.model import Batch, Series
 from ..db.store import Store
 from ..errors import GradwatchError
+from .background import BackgroundThread
 from .live_history import LiveHistory
 from .recorder import Recorder
 
@@ -28,8 +30,6 @@ _CALLBACK_WAIT = 5.0
 _EARLIER_POINTS = 100_000
 # These happen at one step, which the reduction of a long series may blur later.
 _EVENTS = ("loss_spike", "resume_jump")
-
-_log = logging.getLogger("gradwatch")
 
 OnFinding = Callable[[Finding], object]
 
@@ -64,10 +64,9 @@ class LiveFindings:
         self._said: set[str] = set()
         self._closed = False
         self._pid = os.getpid()
-        self._wake = threading.Event()
         self._calls: queue.SimpleQueue[Finding | None] = queue.SimpleQueue()
-        self._checker = threading.Thread(target=self._loop, name="gradwatch-findings", daemon=True)
-        self._caller: threading.Thread | None = None
+        self._checker = BackgroundThread("findings", self._loop)
+        self._caller: BackgroundThread | None = None
         if not recorder.enabled:
             return
         if self._mute or self._resumed:
@@ -76,28 +75,25 @@ class LiveFindings:
         recorder.on_closed(self._close)
         self._checker.start()
         if on_finding is not None:
-            self._caller = threading.Thread(
-                target=self._call, args=(on_finding,), name="gradwatch-on-finding", daemon=True
-            )
+            self._caller = BackgroundThread("on-finding", partial(self._call, on_finding))
             self._caller.start()
 
     def findings(self) -> list[Finding]:
         """Check all that has been logged so far."""
         if self._recorder.enabled and not self._closed and os.getpid() == self._pid:
-            if threading.current_thread() is not self._caller:
+            if not (self._caller and self._caller.is_current):
                 self._recorder.flush(_CATCH_UP_WAIT)
             self._check()
         return list(self._latest)
 
     def _hear(self, batch: Batch) -> None:
         self._heard.put(batch)
-        self._wake.set()
+        self._checker.wake()
 
     def _loop(self) -> None:
         due, accounted = time.monotonic() + _SOONEST, _FREE_SECONDS
         while not self._closed:
-            self._wake.wait(max(due - time.monotonic(), 0))
-            self._wake.clear()
+            self._checker.sleep(due - time.monotonic())
             if self._take_in() or time.monotonic() >= due:
                 began = time.thread_time()
                 self._check()
@@ -133,9 +129,7 @@ class LiveFindings:
             for finding in news if self._caller else ():
                 self._calls.put(finding)
         for finding in news:
-            _log.log(
-                logging.ERROR if finding.severity == "error" else logging.WARNING, "gradwatch: %s", finding
-            )
+            warn(str(finding), logging.ERROR if finding.severity == "error" else logging.WARNING)
 
     def _is_news(self, finding: Finding) -> bool:
         if finding.severity == "info" or finding.kind in self._said:
@@ -165,11 +159,10 @@ class LiveFindings:
             return  # a forked child has none of the threads, and the lock may be held
         self._check(last=True)
         self._history = LiveHistory(None)  # a finished run may be kept for long
-        self._wake.set()
         self._calls.put(None)
         for thread in (self._checker, self._caller):
-            if thread and thread is not threading.current_thread():
-                thread.join(_CALLBACK_WAIT)  # an alert should leave before the process does
+            if thread:
+                thread.wait_for_end(_CALLBACK_WAIT)  # an alert should leave before the process does
 
 
 @cache

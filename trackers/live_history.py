@@ -14,6 +14,7 @@ from ..analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, Histor
 from ..analysis.findings.roles import hints_at_reinforcement, role_of
 from ..analysis.names import LAYER_SECTIONS
 from ..db.model import Batch, Ending, Points, Record, Series
+from . import clock
 from .live_series import LayerSamples, Trace
 
 _IGNORED, _TRACED, _LAYER = 0, 1, 2
@@ -35,7 +36,7 @@ class LiveHistory:
         """`earlier` reads a series as the earlier attempts of a resumed run left it."""
         self.first_step: int | None = None
         self._earlier = earlier
-        self._started = time.time()
+        self._started = clock.now()
         self._names: list[str] = []
         self._numbers: dict[str, int] = {}
         self._batch_names: Sequence[str] = ()
@@ -84,7 +85,7 @@ class LiveHistory:
                 else self._layers.curve(name, self._numbers[name])
             ),
             status=self._ending.status if self._ending else "running",
-            now=time.time(),
+            now=clock.now(),
             last_step=self._last_step,
             error=self._ending.error if self._ending else None,
             meta=self._meta,

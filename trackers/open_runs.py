@@ -1,121 +1,148 @@
-"""Closes the runs that are still open when the process ends, each with the status that fits."""
+"""Closes each open run when its task or its process ends, with the status that fits."""
 
 import atexit
-import inspect
 import os
 import signal
 import sys
 import threading
-import time
-import traceback
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from types import FrameType
-from typing import Any, Protocol
 
-from ..db.limits import storable
 from ..db.model import Ending
-from .exit_calls import ExitCalls, stack
+from . import clock, crash_reports
+from .endings import ending_by, fingerprint
+from .exit_calls import ExitCalls, Wrapped
+from .frames import stack
+from .recorder import Recorder
+from .signals import SigtermHandler, shows_a_handler
+from .tasks import current_task, is_between_tasks, is_cut_off
 
 _SIGTERM_WAIT = 5.0  # schedulers send SIGKILL soon after
-_MAX_ERROR_LENGTH = 2**16
+_SIGTERM_DEADLINE = 10.0
+_TASK_POLL = 0.1
+_UNKNOWN = "The program left by a SystemExit, and Python does not tell with which status."
 
 
-class OpenRun(Protocol):
-    run_id: str
-    enabled: bool
+class _OpenRun:
+    def __init__(self, recorder: Recorder, handle: object) -> None:
+        self.recorder = recorder
+        self.handle = weakref.ref(handle)  # the user's `Run`
+        self.thread = threading.current_thread()
+        self.task = current_task() if recorder.enabled else None
+        self.task_ending: Ending | None = None
+        self.signalled = False
+        # Errors from before the run: the last one that nothing caught, and the one being handled.
+        self.old_uncaught = fingerprint(getattr(sys, "last_value", None))
+        self.old_handled = fingerprint(sys.exception())
 
-    def finish(self, ending: Ending, timeout: float | None = None) -> bool: ...
+    def finish(self, ending: Ending, timeout: float | None = None) -> bool:
+        if self.signalled:
+            ending = Ending("interrupted", ending.time)
+        result = self.recorder.finish(ending, timeout)
+        _remove(self.recorder)
+        return result
 
-    def become_worker(self) -> None: ...
-
-
-class _State:
-    def __init__(self) -> None:
-        # Each with the marks of the last uncaught error before it, and of the one being handled at its start.
-        self.runs: dict[OpenRun, tuple[object, object]] = {}
-        self.terminated: set[OpenRun] = set()
-        self.previous_handler: Any = None  # not None while ours is in the chain
-        self.exit_hooked = False
-
-
-def _note_handler() -> None:
-    """A SIGTERM handler that has replaced ours shows only by being on the stack."""
-    code = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
-    if code and any(frame.f_code is code and signal.SIGTERM in _arguments(frame) for frame in stack()):
-        _state.terminated.update(_state.runs)
-
-
-def _arguments(frame: FrameType) -> list[int]:
-    """The whole numbers that a function was called with: one handler may serve several signals."""
-    names, rest, _, values = inspect.getargvalues(frame)
-    given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
-    return [value for value in given if isinstance(value, int)]
+    def follow_task(self) -> None:
+        """A task that has returned may have handed its run on, so that ends only once nothing holds it."""
+        # Acting one look late lets a hook that has the exception itself come first.
+        ending, self.task_ending = self.task_ending, self.task.ending() if self.task else None
+        in_use = self.handle() is not None or self.recorder.watching
+        if ending and (ending.status != "finished" or not in_use):
+            self.finish(ending)
 
 
-_state = _State()
-_exit_calls = ExitCalls(_note_handler)
+_runs: dict[Recorder, _OpenRun] = {}
+_exit_hooked = False
 
 
-def add(run: OpenRun) -> None:
-    _state.runs[run] = (_mark(getattr(sys, "last_value", None)), _mark(sys.exception()))
-    if not _state.exit_hooked:
-        _state.exit_hooked = True
+def add(recorder: Recorder, handle: object) -> None:
+    global _exit_hooked
+    run = _runs[recorder] = _OpenRun(recorder, handle)
+    if not _exit_hooked:
+        _exit_hooked = True
         _hook_exit()
-    if not run.enabled:
-        return  # no status to store, and with a handler a rank that hangs in a collective outlives SIGTERM
-    _exit_calls.watch()
-    # An ignored SIGTERM stays ignored, and a handler that was set from C (None) cannot be chained.
-    handler = signal.getsignal(signal.SIGTERM)
-    if _state.previous_handler is None and handler not in (signal.SIG_IGN, None, _on_sigterm):
-        with suppress(ValueError):  # only the main thread may set handlers
-            signal.signal(signal.SIGTERM, _on_sigterm)
-            _state.previous_handler = handler
+    # With nothing to store there is no handler, so that a rank that hangs in a collective dies of SIGTERM.
+    if recorder.enabled:
+        _sigterm.install()
+        _exit_calls.watch()
+        _thread_errors.install()
+    if run.task:
+        recorder.every(_TASK_POLL, run.follow_task)
 
 
-def remove(run: OpenRun) -> None:
-    _state.runs.pop(run, None)
-    _state.terminated.discard(run)
-    if not _state.runs:
-        _exit_calls.stop()
-        _restore_handler()
+def any_open() -> bool:
+    return bool(_runs)
 
 
-def finish_run(run_id: str) -> None:
-    for run in list(_state.runs):
-        if run.run_id == run_id:
-            run.finish(ending_of(run, None))
+def leave_to_with(recorder: Recorder) -> None:
+    """The block will end the run, so its task need not be followed."""
+    if run := _runs.get(recorder):
+        run.task = None
 
 
-def ending_of(run: OpenRun, error: BaseException | None) -> Ending:
-    """How a run ends that is left by `error`, or by none."""
-    now = time.time()
-    _note_handler()
-    if isinstance(error, SystemExit) and run not in _state.terminated:
-        if error.code in (0, None):
-            return Ending("finished", now)
-        if isinstance(error.__context__, KeyboardInterrupt):  # Lightning's answer to Ctrl-C
-            return Ending("interrupted", now)
-        if type(error).__name__ == "SIGTERMException" or error.code == 128 + signal.SIGTERM:
-            return Ending("interrupted", now)
-    if isinstance(error, KeyboardInterrupt) or run in _state.terminated:
-        return Ending("interrupted", now)
-    if error is None or isinstance(error, GeneratorExit):
-        return Ending("finished", now)
-    return Ending("failed", now, storable("".join(traceback.format_exception(error))[-_MAX_ERROR_LENGTH:]))
+def finish(recorder: Recorder, error: BaseException | None, timeout: float | None = None) -> bool:
+    """End a run that is left by `error`, or by none."""
+    _look_for_handler()
+    return (_runs.get(recorder) or recorder).finish(ending_by(error), timeout)
 
 
-def own_error(run: OpenRun, error: BaseException | None) -> BaseException | None:
+def finish_by_id(run_id: str) -> None:
+    for recorder in list(_runs):
+        if recorder.run_id == run_id:
+            finish(recorder, None)
+
+
+def own_error(recorder: Recorder, error: BaseException | None) -> BaseException | None:
     """`error`, unless it came before the run, or only says that the data has run out."""
-    foreign = _mark(error) in _state.runs.get(run, ()) or isinstance(error, StopIteration)
-    return None if foreign else error
+    run = _runs.get(recorder)
+    old = run is not None and fingerprint(error) in (run.old_uncaught, run.old_handled)
+    return None if old or isinstance(error, StopIteration) else error
 
 
-def _mark(error: BaseException | None) -> object:
-    """Tells an error from later ones. Keeping the error would keep its frames, and their GPU memory."""
-    trace = error.__traceback__ if error else None
-    while trace and trace.tb_next:
-        trace = trace.tb_next
-    return id(error), type(error), trace and (id(trace), trace.tb_frame.f_code, trace.tb_lasti)
+def _remove(recorder: Recorder) -> None:
+    _runs.pop(recorder, None)
+    if not _runs:
+        _remove_hooks()
+
+
+def _remove_hooks() -> None:
+    _exit_calls.stop()
+    _thread_errors.remove()
+    _sigterm.remove()
+
+
+def _mark_signalled() -> None:
+    for run in list(_runs.values()):
+        run.signalled = True
+
+
+def _look_for_handler() -> None:
+    """A handler of the program's own shows only by being on the stack."""
+    if shows_a_handler(stack()):
+        _mark_signalled()
+
+
+def _before_sigterm_kills(frame: FrameType | None) -> None:
+    # Whatever the interrupted code holds, the process dies, and the note then says of what.
+    crash_reports.note_signal(signal.SIGTERM)
+    deadline = threading.Timer(_SIGTERM_DEADLINE, os.kill, (os.getpid(), signal.SIGTERM))
+    deadline.daemon = True
+    deadline.start()
+    for run in list(_runs.values()):
+        # A pool sends SIGTERM to all its workers when it is left, also to those whose work is done.
+        ended = run.task.ending() if run.task else None
+        if ended and (run.handle() is None or is_between_tasks(frame)):
+            run.signalled = False
+        run.finish(ended or ending_by(None), _SIGTERM_WAIT)
+
+
+def _on_thread_error(original: Callable[..., object], failure: threading.ExceptHookArgs) -> None:
+    for run in list(_runs.values()):
+        if run.task and run.thread is failure.thread:
+            run.finish(ending_by(failure.exc_value))
+    original(failure)
 
 
 def _hook_exit() -> None:
@@ -126,15 +153,31 @@ def _hook_exit() -> None:
         # A child of multiprocessing leaves without running `atexit`.
         from multiprocessing.util import Finalize
 
-        Finalize(None, lambda: _at_exit(sys.exception()), exitpriority=100)
+        Finalize(None, lambda: _at_exit(sys.exception(), in_child=True), exitpriority=100)
 
 
-def _at_exit(error: BaseException | None = None) -> None:
+def _at_exit(error: BaseException | None = None, *, in_child: bool = False) -> None:
     # The interpreter leaves an uncaught exception here. At a prompt, one does not end the program.
-    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    exit_call = _exit_calls.final()
-    for run, (earlier, _) in list(_state.runs.items()):
-        run.finish(ending_of(run, error or (None if _mark(uncaught) == earlier else uncaught) or exit_call))
+    interactive = hasattr(sys, "ps1")
+    uncaught = None if interactive else getattr(sys, "last_value", None)
+    was_left = not (in_child or interactive) and _exit_calls.program_was_left()
+    exit_call, certain = _exit_calls.latest()
+    for run in list(_runs.values()):
+        cause = error or (None if fingerprint(uncaught) == run.old_uncaught else uncaught)
+        task = run.task.ending() if run.task else None
+        if task and task.status != "finished":
+            # In this thread, the task's exception has gone on to end the process.
+            ending = ending_by(cause) if cause and run.thread is threading.current_thread() else task
+        elif task and run.handle() is None:
+            ending = task
+        elif cause or not was_left:
+            cut_off = not cause and not task and is_cut_off(run.thread)
+            ending = Ending("interrupted", clock.now()) if cut_off else ending_by(cause)
+        else:
+            ending = ending_by(exit_call) if exit_call else Ending("unknown", clock.now(), _UNKNOWN)
+            if not certain:
+                crash_reports.doubt_exit()
+        run.finish(ending)
     if type(uncaught) is KeyboardInterrupt:
         # CPython exits by SIGINT only if the last source text that it ran ended in this exception, and
         # SQLAlchemy compiles and runs text of its own. This puts the exit status back.
@@ -142,41 +185,17 @@ def _at_exit(error: BaseException | None = None) -> None:
             exec("raise KeyboardInterrupt")
 
 
-def _on_sigterm(number: int, frame: FrameType | None) -> None:
-    _state.terminated.update(_state.runs)
-    previous = _state.previous_handler
-    if callable(previous):
-        previous(number, frame)
-    elif signal.getsignal(number) is _on_sigterm:
-        # Only now is it for us to end the process. A handler that chains to this one, as
-        # Lightning's does, still has a checkpoint to write.
-        try:
-            for run in list(_state.runs):
-                run.finish(ending_of(run, None), _SIGTERM_WAIT)
-        finally:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-
-def _restore_handler() -> None:
-    if _state.previous_handler is None or threading.current_thread() is not threading.main_thread():
-        return
-    current = signal.getsignal(signal.SIGTERM)
-    if current is _on_sigterm:
-        signal.signal(signal.SIGTERM, _state.previous_handler)
-    if current is _on_sigterm or not callable(current):
-        _state.previous_handler = None
-
-
 def _after_fork_in_child() -> None:
     """The runs stay the parent's: a worker's exit must not close them."""
-    runs, _state.runs, _state.exit_hooked = _state.runs, {}, False
-    _state.terminated.clear()
-    for run in runs:
-        run.become_worker()
-    _exit_calls.stop()
-    _restore_handler()
+    global _exit_hooked
+    _exit_hooked = False
+    while _runs:
+        _runs.popitem()[0].become_worker()
+    _remove_hooks()
 
 
+_exit_calls = ExitCalls(_look_for_handler)
+_thread_errors = Wrapped(threading, "excepthook", _on_thread_error)
+_sigterm = SigtermHandler(_mark_signalled, _before_sigterm_kills)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork_in_child)

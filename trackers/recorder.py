@@ -1,65 +1,61 @@
 """What every tracker writes through: it gives values their step, and puts them in the journal."""
 
 import struct
-import threading
-import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..db.limits import MAX_SERIES, MAX_STEP, check_name
 from ..db.model import Batch, Ending, Stepping
+from ..db.secrets import mask_text, secrets_of_process
 from ..errors import LimitError
-from . import open_runs
+from .clock import now as _now
 from .guard import Guard, Warnings
-from .outlet import Outlet, WorkerAddress
+from .lifecycle import Lifecycle
 from .resuming import Earlier, Rewind
 from .steps import StepCounter
-from .ticker import Ticker
 from .timing import StepTimer
 from .values import PLAIN_TYPES, Pending, as_step, convert
+from .writers import WorkerAddress, Writer
 
-_DEVICE_WAIT = 10.0
 _are_plain = PLAIN_TYPES.issuperset
-_now = time.time
 
 
 class Recorder:
-    """Safe to use from any thread. With no outlet nothing is stored, and all else works the same."""
+    """Safe to use from any thread. With no writer nothing is stored, and all else works the same."""
 
     def __init__(
         self,
         run_id: str = "",
-        outlet: Outlet | None = None,
+        writer: Writer | None = None,
         earlier: Earlier | None = None,
         *,
         auto_step: bool = True,
+        warnings: Warnings | None = None,
     ) -> None:
         self.run_id = run_id
-        self.enabled = outlet is not None
-        self.finished = False
         self.watching = False
-        self._outlet = outlet
-        self._warnings = outlet.warnings if outlet else Warnings()
-        self._lock = outlet.lock if outlet else threading.RLock()
-        self._ticker = Ticker(self._warnings)
+        self.begun = False  # whether this attempt has had its first step
+        self.secrets: set[str] = set()  # the values that were masked in the config
+        self._warnings = warnings or Warnings()
         self._steps = StepCounter(earlier.next_step if earlier else 0, automatic=auto_step)
-        self._timer = StepTimer(partial(self.write, stepping=Stepping.SAMPLED))
         self._names: set[str] = set()
         self._latest_names: tuple[Any, ...] = (object(),)  # those of the last `log`
         self._meta: dict[str, dict[str, Any]] = {}
-        self._flush_hooks: list[Callable[[], object]] = []
-        self._finish_hooks: list[Callable[[], object]] = []
-        self._closed_hooks: list[Callable[[], object]] = []
+        self._build(writer or Writer(), earlier, StepTimer(partial(self.write, stepping=Stepping.SAMPLED)))
+
+    def _build(self, writer: Writer, earlier: Earlier | None, timer: StepTimer) -> None:
+        """Make all that belongs to one process."""
+        self.enabled = writer.address is not None
+        self._writer, self._lock = writer, writer.lock
+        self._life = Lifecycle(writer, self._warnings, self._release_held)
+        self._timer = timer
         self._step_hooks: list[Callable[[], object]] = []
-        self._finishing = threading.RLock()
-        self._ending: Ending | None = None
-        self._result: bool | None = None
-        self._earlier = earlier
-        self.begun = False  # whether this attempt has had its first step
-        self._rewind = Rewind()
+        self._earlier, self._rewind = earlier, Rewind()
         self._early_sample: dict[str, float] = {}
+        self._configured = False
 
     # Steps
 
@@ -157,12 +153,11 @@ class Recorder:
                 self._timer.latest = (at, at + 1, now)
             else:
                 self._stepped(before, at, now)
-            if outlet := self._outlet:
-                try:
-                    outlet.points(names, step is not None, at, time or now, numbers)
-                except struct.error:  # an integer past the range of a float, which `convert` names
-                    steps.step = before
-                    convert(values)
+            try:
+                self._writer.points(names, step is not None, at, time or now, numbers)
+            except struct.error:  # an integer past the range of a float, which `convert` names
+                steps.step = before
+                convert(values)
         return None
 
     def write(
@@ -173,20 +168,20 @@ class Recorder:
         time: float | None = None,
     ) -> None:
         """Store floats at `step`, with no effect on the current step."""
-        if not values or self._outlet is None:
+        if not values or not self.enabled:
             return
         with self._lock:
             self._admit(values)
             if not self.begun and stepping != Stepping.SAMPLED:
                 self._begin(step)
-            self._outlet.points(
+            self._writer.points(
                 tuple(values), stepping, step, _now() if time is None else time, values.values()
             )
 
     def write_later(self, pending: Pending, step: int, stepping: Stepping = Stepping.AUTOMATIC) -> None:
         """Store values that are still on a device, once they arrive."""
         if self.enabled:
-            self._ticker.later(pending, partial(self.write, step=step, stepping=stepping, time=_now()))
+            self._life.ticker.later(pending, partial(self.write, step=step, stepping=stepping, time=_now()))
 
     def sample(self, values: Mapping[str, float]) -> None:
         """Store hardware readings at the step of this moment."""
@@ -208,6 +203,8 @@ class Recorder:
         time: float | None = None,
     ) -> None:
         """Store anything that is not one number, with no effect on the current step."""
+        if kind == "text":
+            data = {**data, "text": self._mask(data["text"])}
         with self._lock:
             step = self.step if step is None else step
             if self._earlier and not self.begun:
@@ -251,8 +248,14 @@ class Recorder:
         """What this attempt and earlier ones have defined for a series."""
         return {**(self._earlier.meta.get(name, {}) if self._earlier else {}), **self._meta.get(name, {})}
 
-    def configure(self, config: Mapping[str, Any]) -> None:
-        self._send({"type": "config", "config": config}, standing="config")
+    def configure(self, config: Mapping[str, Any], changed: Mapping[str, Any] | None = None) -> None:
+        """Store the config. Where only the settings in `changed` are new, only those are written."""
+        if changed is None or not self._configured:
+            self._configured = True
+            self._send({"type": "config", "config": config}, standing="config")
+        else:
+            for key, value in changed.items():
+                self._send({"type": "setting", "key": key, "value": value}, standing=("config", key))
 
     # Time
 
@@ -290,83 +293,53 @@ class Recorder:
         self._warnings.once(key, message)
 
     def on_flush(self, hook: Callable[[], object]) -> None:
-        """Have `hook` called in the caller's thread before each flush, and before the run finishes."""
-        self._flush_hooks.append(hook)
+        self._life.on_flush(hook)
 
     def on_finish(self, hook: Callable[[], object]) -> None:
-        """Hooks run last in, first out, and may still write."""
-        self._finish_hooks.append(hook)
+        self._life.on_finish(hook)
+
+    def on_closed(self, hook: Callable[[], object]) -> None:
+        self._life.on_closed(hook)
 
     def every(self, seconds: float, task: Callable[[], object]) -> None:
-        self._ticker.every(seconds, task)
+        self._life.ticker.every(seconds, task)
 
     def listen(self, listener: Callable[[Batch], object]) -> None:
         """Have `listener` called in the background with each new stretch of what was logged."""
-        if self._outlet:
-            self._outlet.listen(listener)
-
-    def on_closed(self, hook: Callable[[], object]) -> None:
-        """Have `hook` called once the listeners have heard the whole attempt."""
-        self._closed_hooks.append(hook)
+        self._writer.listen(listener)
 
     # The end
 
+    @property
+    def finished(self) -> bool:
+        return self._life.finished
+
     def flush(self, timeout: float | None = None) -> bool:
-        complete = self._gather(timeout)
-        return (self._outlet is None or self._outlet.flush(timeout)) and complete
+        return self._life.flush(timeout)
 
     def finish(self, ending: Ending, timeout: float | None = None) -> bool:
-        with self._finishing:
-            if self.finished:
-                if self._result is None and self._outlet and self._ending:
-                    # A signal's handler has interrupted this very method, and the process may not return.
-                    self._ticker.stop()
-                    return self._outlet.close(self._ending, timeout)
-                return bool(self._result)
-            complete = self._gather(timeout)
-            self._ending, self.finished = self._ending or ending, True
-            try:
-                while self._finish_hooks:
-                    with self.guard("detaching from the training"):
-                        self._finish_hooks.pop()()
-                self._flush_hooks, self._step_hooks = [], []
-                self._ticker.stop()
-                complete &= self._ticker.collect(_DEVICE_WAIT if complete else 0)
-                self.write(self._early_sample, self._steps.step, Stepping.SAMPLED)
-            finally:
-                self._result = (self._outlet is None or self._outlet.close(ending, timeout)) and complete
-                open_runs.remove(self)
-        while self._closed_hooks:  # outside the lock, since a user's callback may call `finish` again
-            with self.guard("closing a listener"):
-                self._closed_hooks.pop()()
-        return self._result
+        return self._life.finish(replace(ending, error=ending.error and self._mask(ending.error)), timeout)
 
     def worker_address(self) -> WorkerAddress | None:
-        return self._outlet.address if self._outlet else None
+        return self._writer.address
 
-    def become_worker(self, outlet: Outlet | None = None) -> None:
+    def become_worker(self, writer: Writer | None = None) -> None:
         """Go on in a child process, which has none of the threads and must not share the parent's file."""
-        self._outlet = outlet or (self._outlet and self._outlet.for_forked_child())
-        self.enabled = self._outlet is not None
-        self._lock = self._outlet.lock if self._outlet else threading.RLock()
-        self._finishing = threading.RLock()
-        self._ticker = Ticker(self._warnings)
-        self._flush_hooks, self._finish_hooks, self._closed_hooks, self._step_hooks = [], [], [], []
-        self._timer = StepTimer(lambda values, step, time: None)  # timing is the parent's
-        self._earlier, self._rewind = None, Rewind()
-        self._early_sample = {}
+        untimed = StepTimer(lambda values, step, time: None)  # timing is the parent's
+        self._build(writer or self._writer.for_forked_child(), None, untimed)
 
-    def _gather(self, timeout: float | None) -> bool:
-        """Bring everything that trackers still hold into the journal."""
-        for hook in list(self._flush_hooks):
-            with self.guard("collecting the latest values"):
-                hook()
-        complete = self._ticker.collect(_DEVICE_WAIT if timeout is None else timeout)
+    def _release_held(self) -> None:
         with self._lock:
             if self._rewind.step is not None and not self.begun:
                 self._begin(self._steps.step)
             self._timer.flush(self._steps.step, _now())
-        return complete
+            if self.finished:
+                self._step_hooks = []
+                early, self._early_sample = self._early_sample, {}
+                self.write(early, self._steps.step, Stepping.SAMPLED)
+
+    def _mask(self, text: str) -> str:
+        return mask_text(text, self.secrets | secrets_of_process())
 
     def _log_any(self, values: Mapping[str, Any], step: int | None, time: float | None) -> None:
         if not isinstance(values, Mapping):
@@ -424,6 +397,5 @@ class Recorder:
                 )
 
     def _send(self, message: Mapping[str, Any], blob: bytes = b"", standing: Hashable = None) -> None:
-        if self._outlet:
-            with self._lock:
-                self._outlet.message(message, blob, standing=standing)
+        with self._lock:
+            self._writer.message(message, blob, standing=standing)

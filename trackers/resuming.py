@@ -1,7 +1,7 @@
 """Finds the run that `start(resume=...)` continues, and what the new attempt needs to know of it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 from ..db.model import RunInfo, Series
 from ..db.store import Store
 from ..errors import DatabaseUnavailableError, ResumeError, RunLookupError
-from . import open_runs
 
 _WAIT_FOR_DATABASE = 30.0
 
@@ -74,12 +73,17 @@ class Rewind:
         return earlier.samples_before(earlier.next_step if self._counted_from is None else self._counted_from)
 
 
-def find_earlier(store: Store, project: str, name: str | None, resume: bool | str) -> Earlier | None:
-    """None where `resume=True` finds no run of that name, and one is to be started."""
+def find_earlier(
+    store: Store, project: str, name: str | None, resume: bool | str, finish_own: Callable[[str], None]
+) -> Earlier | None:
+    """None where `resume=True` finds no run of that name, and one is to be started.
+
+    `finish_own` ends the run of an id if this process has it open, as when a notebook's cell is run again.
+    """
     deadline = time.monotonic() + _WAIT_FOR_DATABASE
     while True:
         try:
-            return _find(store, project, name, resume)
+            return _find(store, project, name, resume, finish_own)
         except DatabaseUnavailableError as error:
             if time.monotonic() > deadline:
                 raise DatabaseUnavailableError(
@@ -89,11 +93,13 @@ def find_earlier(store: Store, project: str, name: str | None, resume: bool | st
             time.sleep(0.5)
 
 
-def _find(store: Store, project: str, name: str | None, resume: bool | str) -> Earlier | None:
+def _find(
+    store: Store, project: str, name: str | None, resume: bool | str, finish_own: Callable[[str], None]
+) -> Earlier | None:
     with suppress(DatabaseUnavailableError):
         store.deliver_journals()  # also those of another machine, whose job may have been requeued here
     store.recover()
-    found = store.runs(id=resume) if isinstance(resume, str) else store.runs(project=project, name=name)
+    found = store.runs(id=resume) if isinstance(resume, str) else store.started_as(project, name or "")
     if not found:
         if isinstance(resume, str):
             raise RunLookupError(
@@ -102,7 +108,7 @@ def _find(store: Store, project: str, name: str | None, resume: bool | str) -> E
             )
         return None
     run = found[-1]
-    open_runs.finish_run(run.id)  # a notebook's cell that is run again
+    finish_own(run.id)
     if writer := store.live_writer(run.id):
         raise ResumeError(
             f"Run {run.name!r} ({run.id}) is still being written by process {writer['pid']} on "

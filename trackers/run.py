@@ -11,11 +11,11 @@ from ..db.limits import MAX_TEXT_LENGTH
 from ..errors import LimitError
 from . import open_runs
 from .batches import Batches
-from .config import Config, as_stored
+from .config import Config
 from .gradients import DEFAULT_EVERY, Watches
-from .outlet import Outlet, WorkerAddress
 from .recorder import Recorder
 from .values import as_step
+from .writers import WorkerAddress, WorkerWriter
 
 if TYPE_CHECKING:
     from ..analysis.findings import Finding
@@ -44,7 +44,7 @@ class Run:
         self._live = live
         vars(self)["log"] = recorder.log  # what the method below does, with one call less
         self._watches = Watches(recorder)
-        self._config = Config(config, recorder.configure)
+        self._config = Config(config, recorder)
 
     @property
     def id(self) -> str:
@@ -212,15 +212,16 @@ class Run:
         Called from an `except` or `finally` block, it takes its status from the exception being handled.
         """
         error = open_runs.own_error(self._recorder, sys.exception())
-        return self._recorder.finish(open_runs.ending_of(self._recorder, error), timeout)
+        return open_runs.finish(self._recorder, error, timeout)
 
     def __enter__(self) -> Self:
+        open_runs.leave_to_with(self._recorder)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._recorder.finish(open_runs.ending_of(self._recorder, error))
+        open_runs.finish(self._recorder, error)
 
     def __repr__(self) -> str:
         return f"<gradwatch.Run {self._name!r} at step {self.step}>"
@@ -230,7 +231,7 @@ class Run:
 
     def __reduce__(self) -> tuple[Any, ...]:
         identity = (self._recorder.run_id, self._name)
-        return _in_worker, (*identity, self._recorder.worker_address(), self.step, as_stored(self._config))
+        return _in_worker, (*identity, self._recorder.worker_address(), self.step, self._config.stored)
 
     def _identity(self) -> tuple[str, str]:
         if self._peers is not None and self._peers.rank:
@@ -245,5 +246,5 @@ def _in_worker(
     recorder = Recorder(run_id)
     run = Run(recorder, name, config)
     recorder.step = step
-    recorder.become_worker(Outlet(address) if address else None)
+    recorder.become_worker(WorkerWriter(address) if address else None)
     return run

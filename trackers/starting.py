@@ -1,32 +1,31 @@
 """`start`: checks its arguments, opens the database and puts a run together."""
 
 import os
-import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from typing import Any
 
 from ..analysis.findings import Finding
+from ..db.engine.location import Address
 from ..db.journal.format import Header
 from ..db.limits import check_name
 from ..db.liveness import this_process
-from ..db.location import Address
 from ..db.model import NewRun, new_id
 from ..db.store import Store
 from ..errors import DatabaseUnavailableError
-from . import open_runs
+from . import clock, open_runs
 from .config import as_stored, flatten
 from .distributed import find_peers
 from .guard import Warnings
 from .hardware import start_sampling
 from .live_findings import LiveFindings, check_arguments
-from .outlet import MainOutlet
 from .provenance import describe_environment
 from .recorder import Recorder
 from .resuming import Earlier, find_earlier
 from .run import Run
+from .writers import MainWriter
 
-_LOCK_PATIENCE = 0.25  # short, since the delivery thread tries again and a fork has to wait for it
+_LOCK_TIMEOUT = 0.25  # short, since the delivery thread tries again and a fork has to wait for it
 
 
 def start(
@@ -61,6 +60,8 @@ def start(
         on_finding: Called in the background with each new finding, to send an alert or ask the loop to stop.
         mute: Kinds of finding to leave out, here and in the dashboard.
     """
+    if not open_runs.any_open():
+        clock.set_by_wall_clock()
     new = _describe_run(project, name, tags, group)
     settings = flatten({} if config is None else config)
     as_stored(settings)  # refuses an oversized config before anything is created
@@ -75,26 +76,32 @@ def start(
     muted = check_arguments(on_finding, mute)
 
     peers = find_peers(project)
-    store = outlet = earlier = None
+    store = writer = earlier = None
+    warnings = Warnings()
     if enabled and (peers is None or peers.rank == 0):
-        store = Store(db, create=True, patience=_LOCK_PATIENCE)
+        store = Store(db, create=True, timeout=_LOCK_TIMEOUT, keep_open=True)
         with suppress(DatabaseUnavailableError):  # the journal holds the run until the database is back
             store.check()
-        if earlier := find_earlier(store, project, name, resume) if resume else None:
+        try:
+            earlier = find_earlier(store, project, name, resume, open_runs.finish_by_id) if resume else None
+        except BaseException:
+            store.close()
+            raise
+        if earlier:
             new, settings = _carry_over(store, earlier, new), {**earlier.info.config, **settings}
-        outlet = MainOutlet(store, _header(new))
+        writer = MainWriter(store, _header(new), warnings)
 
-    recorder = Recorder(new.id, outlet, earlier, auto_step=auto_step)
+    recorder = Recorder(new.id, writer, earlier, auto_step=auto_step, warnings=warnings)
     live = LiveFindings(recorder, on_finding=on_finding, mute=muted, earlier=store if earlier else None)
     run = Run(recorder, new.name, settings, peers, live)
-    if outlet and tensorboard is not None:
+    if writer and tensorboard is not None:
         _mirror(recorder, tensorboard)
-    open_runs.add(recorder)
-    if outlet:
-        outlet.start()
+    open_runs.add(recorder, run)
+    if writer:
+        writer.start()
     if peers:
         peers.attach(recorder, new.id, new.name)
-    if outlet or peers:
+    if writer or peers:
         with recorder.guard("starting to sample the hardware"):
             start_sampling(recorder, peers)
     return run
@@ -106,7 +113,7 @@ def _describe_run(project: str, name: str | None, tags: Iterable[str], group: st
         id=run_id,
         project=check_name(project, "project"),
         name=f"run-{run_id[:6]}" if name is None else check_name(name, "name"),
-        created=time.time(),
+        created=clock.now(),
         group=None if group is None else check_name(group, "group"),
         tags=list(
             dict.fromkeys(check_name(tag, "A tag") for tag in ([tags] if isinstance(tags, str) else tags))
@@ -132,7 +139,7 @@ def _header(run: NewRun) -> Header:
     with Warnings().guard("describing the environment"):
         environment = describe_environment()
     token = new_id()
-    return Header(run, token, token, time.time(), this_process(), environment)
+    return Header(run, token, token, clock.now(), this_process(), environment)
 
 
 def _mirror(recorder: Recorder, folder: str | os.PathLike[str]) -> None:

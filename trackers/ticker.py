@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from .background import BackgroundThread
 from .guard import Warnings
 from .values import Pending
 
@@ -30,20 +31,18 @@ class Ticker:
         self._tasks: list[_Task] = []
         self._waiting: deque[tuple[Pending, Store]] = deque()
         self._collecting = threading.RLock()
-        self._starting = threading.Lock()
-        self._wake = threading.Event()
+        self._starting = threading.RLock()
         self._stopped = False
         self._polling = False
-        self._thread: threading.Thread | None = None
+        self._thread = BackgroundThread("ticker", self._loop)
 
     def every(self, seconds: float, run: Callable[[], object]) -> None:
         """Call `run` as soon as possible, and then at that interval."""
         self._tasks.append(_Task(seconds, run, time.monotonic()))
         with self._starting:
-            if self._thread is None and not self._stopped:
-                self._thread = threading.Thread(target=self._loop, name="gradwatch-ticker", daemon=True)
+            if not (self._thread.is_running or self._stopped):
                 self._thread.start()
-        self._wake.set()
+        self._thread.wake()
 
     def later(self, pending: Pending, store: Store) -> None:
         """Hand the values to `store` once they are there, in the order of these calls."""
@@ -77,17 +76,14 @@ class Ticker:
 
     def stop(self) -> None:
         self._stopped = True
-        self._wake.set()
-        if self._thread and self._thread is not threading.current_thread():
-            self._thread.join(2)
+        self._thread.wait_for_end(2)
 
     def _loop(self) -> None:
         while not self._stopped:
-            self._wake.clear()
             for task in list(self._tasks):
                 if time.monotonic() >= task.due and not self._stopped:
                     with self._warnings.guard("sampling in the background"):
                         task.run()
                     task.due = time.monotonic() + task.seconds
             if not self._stopped:
-                self._wake.wait(min(task.due for task in self._tasks) - time.monotonic())
+                self._thread.sleep(min(task.due for task in self._tasks) - time.monotonic())

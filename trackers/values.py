@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..db.limits import MAX_STEP
+from ..errors import LimitError
 
 # These go to the journal as they are.
 PLAIN_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
@@ -96,7 +97,7 @@ def as_step(step: Any) -> int:
             raise TypeError(f"step must be a whole number, but got {_describe(step)}.") from None
         whole = int(number)
     if abs(whole) > MAX_STEP:
-        raise ValueError(f"step must be within ±2**53, but got {whole}.")
+        raise LimitError(f"step must be within ±2**53, but got {whole}.")
     return int(whole)
 
 

@@ -1,6 +1,5 @@
 """Journals as they lie on disk, for a process that did not write them."""
 
-import logging
 import os
 import re
 import struct
@@ -9,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..log import warn
+from .crash_report import CrashReport, read_crash_report
 from .format import CLOSED, ENTRY, Header, crash_path, segment_path, unpack_message
 
 _SEGMENT_NAME = re.compile(r"([0-9a-f-]+)\.(\d+)\.journal")
-
-_log = logging.getLogger("gradwatch")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class JournalFiles:
                 continue
             except (ValueError, KeyError, TypeError) as error:
                 path = segment_path(self.folder, self.token, number)
-                _log.warning("gradwatch: the journal %s cannot be read, and is left alone: %s.", path, error)
+                warn(f"the journal {path} cannot be read, and is left alone: {error}.")
                 return None
         return None
 
@@ -58,16 +57,21 @@ class JournalFiles:
             return self.read(number, max(0, size - len(CLOSED)), len(CLOSED)) == CLOSED
         return False
 
-    def crash_report(self) -> str:
-        with suppress(OSError):
-            return crash_path(self.folder, self.token).read_text(errors="replace").strip()
-        return ""
+    def crash_report(self) -> CrashReport:
+        return read_crash_report(crash_path(self.folder, self.token))
 
     def delete(self) -> None:
         paths = [segment_path(self.folder, self.token, number) for number in self.segments]
         for path in (*paths, crash_path(self.folder, self.token)):
             with suppress(OSError):
                 path.unlink()
+
+    def delete_before(self, segment: int) -> None:
+        """Delete the segments of a live writer that have been folded."""
+        for number in self.segments:
+            if number < segment:
+                with suppress(OSError):
+                    segment_path(self.folder, self.token, number).unlink()
 
 
 def find_journals(folders: Iterable[Path], prefix: str = "") -> list[JournalFiles]:

@@ -4,12 +4,12 @@ The position reached is stored in the same transaction as the data, so that any 
 journal at any time, and each entry still arrives exactly once.
 """
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
-from ..connection import Connector, MemoryConnector
+from ..engine.connection import Connector, MemoryConnector
 from ..model import Ending
 from ..run_writer import RunState, RunWriter
-from ..schema import attempts, journals
+from ..schema import GAP, attempts, journals
 from .format import Header, Position
 from .reader import JournalReader
 
@@ -33,12 +33,14 @@ class Folding:
 
     def fold(self, heartbeat: float) -> bool:
         """Store the next stretch, and return whether more is waiting."""
-        with self._connector.writing() as connection:
+        with self._connector.writing(fold=True) as connection:
             writer = RunWriter(connection, self._header.run, self._state)
             position = self.position if writer.is_unchanged else None
             position = position or self._find_position(writer)
             attempt = self._attempt
             stretch = self._reader.read(position)
+            if stretch and stretch.skipped:
+                self._note_gap(connection, stretch.end.segment)
             if stretch:
                 writer.append(attempt, stretch.batch)
                 position = stretch.end
@@ -50,23 +52,41 @@ class Folding:
         self.position, self._state.revision = position, revision
         return bool(stretch and stretch.more)
 
-    def end(self, ending: Ending) -> None:
-        """End the attempt on its writer's behalf, unless the journal has said how it ended."""
-        with self._connector.writing() as connection:
+    def has_reached(self, end: Position) -> bool:
+        """Whether the database has the journal up to `end`. This writes nothing."""
+        with self._connector.reading() as connection:
+            stored = connection.execute(_READ_POSITION, self._key).first()
+        if stored is None:
+            return False
+        position = Position(stored.segment, stored.folded_bytes)
+        return position >= end or self._reader.read(position) is None  # its last entry may be torn
+
+    def end(self, ending: Ending, *, certain: bool) -> None:
+        """End the attempt on its writer's behalf, unless the journal has said how it ended.
+
+        An ending that is `certain`, being the exit status, also corrects what the writer could only guess.
+        """
+        this = (attempts.c.run_id == self._header.run.id, attempts.c.token == self._header.attempt)
+        with self._connector.writing(fold=True) as connection:
             writer = RunWriter(connection, self._header.run)
-            attempt = self._running_attempt(connection)
-            if attempt is not None and not self._header.is_worker:
-                writer.end_attempt(attempt, ending)
-            elif attempt is None:
+            stored = connection.execute(select(attempts.c.number, attempts.c.status).where(*this)).first()
+            if stored is None:
+                return connection.rollback()  # the run was deleted meanwhile
+            wrong = certain and stored.status not in ("interrupted", ending.status)
+            if not self._header.is_worker and (stored.status == "running" or wrong):
+                writer.end_attempt(stored.number, ending)
+            elif stored.status != "running":
                 writer.seal()  # a worker's points that came after the end
             writer.close()
+        return None
 
-    def _running_attempt(self, connection: Connection) -> int | None:
-        this = (attempts.c.run_id == self._header.run.id, attempts.c.token == self._header.attempt)
-        number: int | None = connection.scalar(
-            select(attempts.c.number).where(*this, attempts.c.status == "running")
+    def _note_gap(self, connection: Connection, segment: int) -> None:
+        """The files before `segment` went to another database, from which `sync` can bring what they held."""
+        gap = {"run_id": self._header.run.id, "token": self._header.token + GAP}
+        connection.execute(delete(journals).filter_by(**gap))
+        connection.execute(
+            journals.insert(), {**gap, "attempt": self._attempt, "segment": segment, "folded_bytes": 0}
         )
-        return number
 
     def _find_position(self, writer: RunWriter) -> Position:
         if stored := writer.connection.execute(_READ_POSITION, self._key).first():

@@ -1,19 +1,17 @@
 """Decodes a journal into batches, a bounded stretch at a time."""
 
-import logging
 import struct
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..log import warn
 from ..model import Batch, Ending, Points, Record, Stepping
 from .format import ENTRY, MESSAGE, POINTS_WORDS, Position, Segments, unpack_message
 
 _READ_BYTES = 2 * 2**20
 _MAX_ENTRY_BYTES = 2**28
-
-_log = logging.getLogger("gradwatch")
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Stretch:
     end: Position
     batch: Batch
     more: bool
+    skipped: bool = False  # the files that lay between the two are gone
 
 
 class JournalReader:
@@ -44,7 +43,7 @@ class JournalReader:
         if not numbers:
             return None
         if numbers[0] > start.segment:
-            return Stretch(start, Position(numbers[0], 0), Batch(), more=True)
+            return Stretch(start, Position(numbers[0], 0), Batch(), more=True, skipped=True)
         if self._known_to.segment != start.segment:
             self._forget_layouts()
             self._known_to = Position(start.segment, 0)
@@ -57,6 +56,7 @@ class JournalReader:
         return self._latest
 
     def _forget_layouts(self) -> None:
+        self._config: dict[str, Any] = {}  # as of `_known_to`
         self._names: dict[str, int] = {}
         self._name_list: tuple[str, ...] = ()  # one object while it does not change, which saves look-ups
         self._layouts: dict[int, tuple[Any, int]] = {}  # number -> (indices into the names, stepping)
@@ -78,15 +78,20 @@ class JournalReader:
         parts: dict[str, Any] = {"records": [], "definitions": {}, "facts": {}}
         for position in positions[kinds == MESSAGE].tolist():
             try:
-                self._take_message(parts, *unpack_message(data, position * 8))
+                is_new = start.offset + position * 8 >= self._known_to.offset
+                self._take_message(parts, *unpack_message(data, position * 8), is_new)
             except (ValueError, KeyError, TypeError, struct.error):
-                _log.warning("gradwatch: a damaged entry of a journal is left out.")
+                warn("a damaged entry of a journal is left out.")
+        if "config" in parts:
+            parts["config"] = dict(self._config)
         points = self._points(words, positions[kinds != MESSAGE], kinds[kinds != MESSAGE])
         reached = Position(start.segment, start.offset + end)
         self._known_to = max(self._known_to, reached)
         return Stretch(start, reached, Batch(points, **parts), more=len(data) >= limit)
 
-    def _take_message(self, parts: dict[str, Any], message: dict[str, Any], blob: bytes) -> None:
+    def _take_message(
+        self, parts: dict[str, Any], message: dict[str, Any], blob: bytes, is_new: bool
+    ) -> None:
         match message.pop("type"):
             case "layout":
                 indices = [self._names.setdefault(name, len(self._names)) for name in message["names"]]
@@ -99,7 +104,11 @@ class JournalReader:
             case "fact":
                 parts["facts"][message["name"]] = message["value"]
             case "config":
-                parts["config"] = message["config"]
+                parts["config"] = self._config = message["config"] if is_new else self._config
+            case "setting":
+                parts["config"] = self._config
+                if is_new:
+                    self._config[message["key"]] = message["value"]
             case "rewind":
                 parts["rewind"] = message["step"]
             case "dropped":
@@ -115,7 +124,7 @@ class JournalReader:
         widths = np.array([len(indices) for indices, _ in layouts], np.int64)
         counts = (words[positions] & 0xFFFFFFFF).astype(np.int64) // 8 - POINTS_WORDS
         if not (sound := (counts == widths[which]) & (counts > 0)).all():
-            _log.warning("gradwatch: %d damaged entries of a journal are left out.", np.count_nonzero(~sound))
+            warn(f"{np.count_nonzero(~sound)} damaged entries of a journal are left out.")
             positions, which, counts = positions[sound], which[sound], counts[sound]
         if not len(positions):
             return Batch().points

@@ -5,17 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..connection import Connector, MemoryConnector
-from ..liveness import STALE_AFTER, is_alive
-from ..model import Ending
+from ..engine.connection import Connector, MemoryConnector
+from ..liveness import STALE_AFTER, is_alive, was_replaced
 from .files import JournalFiles, find_journals
 from .folding import Folding
-from .format import Header
+from .format import Header, Position
 from .reader import JournalReader
-
-KILLED = (
-    "The process ended without closing the run: it was killed (kill -9, or for lack of memory) or crashed."
-)
 
 
 @dataclass(frozen=True)
@@ -29,10 +24,12 @@ class LeftOver:
     def last_written(self) -> float:
         return self.state[2]
 
+    def is_silent(self) -> bool:
+        return self.alive is None and time.time() - self.last_written > STALE_AFTER
+
     def is_abandoned(self) -> bool:
         """Whether its writer is gone, has long been silent, has given up, or (a worker) never delivers."""
-        silent = self.alive is None and time.time() - self.last_written > STALE_AFTER
-        return self.alive is False or silent or self.header.is_worker or self.files.is_closed()
+        return self.alive is False or self.is_silent() or self.header.is_worker or self.files.is_closed()
 
 
 def left_overs(folders: Iterable[Path], prefix: str = "") -> Iterator[LeftOver]:
@@ -40,6 +37,8 @@ def left_overs(folders: Iterable[Path], prefix: str = "") -> Iterator[LeftOver]:
     headers = [(header, files) for files in find_journals(folders, prefix) if (header := files.header())]
     for header, files in sorted(headers, key=lambda pair: (pair[0].started, pair[0].token)):
         alive = is_alive(header.process)
+        if alive is None and files.crash_report().proves_death:
+            alive = False
         # Listed again, now that a dead writer is known to have stopped adding segments.
         for current in [files] if alive else find_journals([files.folder], f"{files.token}."):
             try:
@@ -51,15 +50,20 @@ def left_overs(folders: Iterable[Path], prefix: str = "") -> Iterator[LeftOver]:
 
 def deliver(connector: Connector | MemoryConnector, journal: LeftOver, *, delete: bool = True) -> None:
     """Fold a whole journal. Its files are kept as long as their writer might come back."""
-    final = journal.alive is False or journal.files.is_closed()
-    folding = Folding(connector, journal.header, JournalReader(journal.files))
+    files, header = journal.files, journal.header
+    report = files.crash_report()
+    final = journal.alive is False or files.is_closed() or (journal.is_silent() and bool(report.stop))
+    folding = Folding(connector, header, JournalReader(files))
     try:
-        while folding.fold(heartbeat=journal.last_written):
-            pass
+        if not folding.has_reached(Position(*journal.state[:2])):
+            while folding.fold(heartbeat=journal.last_written):
+                pass
     except FileNotFoundError:
         return  # another process has just delivered it
     if final:
-        crash = journal.files.crash_report()
-        folding.end(Ending("killed", journal.last_written, crash or KILLED))
-        if delete:
-            journal.files.delete()
+        ending = report.ending(journal.last_written, replaced=was_replaced(header.process))
+        folding.end(ending, certain=report.exit_status is not None)
+    if delete and final:
+        files.delete()
+    elif delete and header.is_worker and folding.position:
+        files.delete_before(folding.position.segment)

@@ -1,6 +1,5 @@
 """Appends to a journal. A plain `write` hands each entry to the kernel, so it outlives the process."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -8,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..descriptors import reserve_standard_streams
+from ..log import warn
 from .format import CLOSED, Header, pack_message, points_entry, segment_path
 
 SEGMENT_BYTES = 32 * 2**20
@@ -16,8 +17,6 @@ _MAX_LAYOUT_NAMES = 2**19  # in one segment, so that ever new combinations of na
 
 # Names, stepping, the function that packs an entry, the entry's size, and the layout's number.
 _Layout = tuple[tuple[str, ...], int, Callable[..., bytes], int, int]
-
-_log = logging.getLogger("gradwatch")
 
 
 class _Segment:
@@ -32,6 +31,7 @@ class _Segment:
 
     def create(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
+        reserve_standard_streams()
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
         descriptor = os.open(path, flags, 0o666)
         try:
@@ -97,15 +97,26 @@ class JournalWriter:
             self.dropped += len(names)
 
     def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
-        """A `standing` message is repeated in each later segment, until one with the same key replaces it."""
+        """A `standing` message is repeated in each later segment, until one with the same key replaces it.
+
+        A key such as `("config", name)` is part of the key `"config"`, which replaces it too.
+        """
         entry = pack_message(message, blob)
         if self._room <= 0:
             self.begin_segment()
         if standing is None:
             self.dropped += not self._append(entry)
-        elif self._standing.get(standing) != entry:
+        elif self._forget_parts(standing) or self._standing.get(standing) != entry:
             self._standing[standing] = entry
             self._append(entry, essential=standing in ("ending", "rewind", "dropped"))
+
+    def _forget_parts(self, standing: Hashable) -> bool:
+        if isinstance(standing, tuple):
+            return False
+        parts = [key for key in self._standing if isinstance(key, tuple) and key[0] == standing]
+        for key in parts:
+            del self._standing[key]
+        return bool(parts)
 
     def begin_segment(self) -> None:
         segment = _Segment(self._segments[-1].number + 1 if self._segments else 0)
@@ -159,12 +170,21 @@ class JournalWriter:
 
     def release(self, before: int | None = None) -> None:
         """Delete the segments before that number, or all of them, once they are in the database."""
-        while self._segments and (before is None or self._segments[0].number < before):
-            segment = self._segments.pop(0)
+        for segment in [each for each in self._segments if before is None or each.number < before]:
+            if (
+                segment is not self._segments[-1]
+            ):  # a signal handler may have finished the run inside `points`
+                self._segments.remove(segment)
             segment.close()
             if segment.path:
                 with suppress(OSError):
                     segment.path.unlink()
+
+    def close_full_segments(self) -> None:
+        """For a journal that others deliver: let go of the earlier files, and retry what the disk refused."""
+        self._write_out(self._segments[0])
+        if len(self._segments) > 1 and not self._segments[0].unwritten:
+            self._segments.pop(0).close()
 
     def is_on_disk(self) -> bool:
         return not any(segment.unwritten for segment in self._segments)
@@ -234,12 +254,10 @@ class JournalWriter:
     def _warn(self, error: OSError) -> None:
         if not self._warned:
             self._warned = True
-            _log.warning(
-                "gradwatch: the journal in %s cannot be written (%s). Training goes on. Values wait in "
-                "memory, up to %d MB; any beyond that are dropped, and counted on the run.",
-                self.folder,
-                error.strerror or error,
-                MAX_UNWRITTEN_BYTES // 2**20,
+            warn(
+                f"the journal in {self.folder} cannot be written ({error.strerror or error}). Training goes "
+                f"on. Values wait in memory, up to {MAX_UNWRITTEN_BYTES // 2**20} MB; any beyond that are "
+                "dropped, and counted on the run."
             )
 
 

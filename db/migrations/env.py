@@ -1,4 +1,4 @@
-"""Alembic runs this file to migrate, inside the transaction that `db.upgrading` hands it."""
+"""Alembic runs this file to migrate, inside the transaction that `db.engine.upgrading` hands it."""
 
 from alembic import context
 

@@ -106,7 +106,8 @@ def read_attempts(run: Mapping[str, Any]) -> list[Attempt]:
         first, last, rewound_to = steps
         ended = None if stored["ended"] is None else _time(stored["ended"])
         error = None if stored["error"] is None else _expect(stored["error"], str)
-        rest = (error, _step(stored["dropped"]), read_mapping(stored["environment"]))
+        config = None if stored.get("config") is None else read_mapping(stored["config"])
+        rest = (error, _step(stored["dropped"]), read_mapping(stored["environment"]), config)
         attempts.append(
             Attempt(number, stored["status"], _time(stored["started"]), ended, first, last, rewound_to, *rest)
         )

@@ -1,5 +1,6 @@
 """Runs as a TensorBoard log folder, a sub-folder a run."""
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import closing
@@ -15,21 +16,20 @@ _POINTS_AN_ATTACHMENT = 100_000
 
 
 def write(runs: Iterable[Snapshot], out: Path) -> None:
-    used: set[str] = set()
     for run in runs:
-        name = _folder_name(run.info.name)
-        if name.lower() in used:  # some file systems ignore case
-            name = f"{name}-{run.info.id}"
-        used.add(name.lower())
-        earlier = _earlier_export(out / name)
-        with closing(EventWriter(out / name, run.info.created)) as writer:
+        folder = out / _folder_name(run.info.name)
+        earlier = _earlier_export(folder)
+        if set(earlier.values()) - {run.info.id} or folder.with_name(f"{folder.name}-{run.info.id}").exists():
+            folder = folder.with_name(f"{folder.name}-{run.info.id}")  # another run has this name
+            earlier = _earlier_export(folder)
+        with closing(EventWriter(folder, run.info.created)) as writer:
             try:
                 _write_run(run, writer)
                 writer.flush()
             except BaseException:
                 writer.path.unlink()
                 raise
-        for path in earlier:
+        for path in [path for path, run_id in earlier.items() if run_id == run.info.id]:
             path.unlink()
 
 
@@ -54,16 +54,21 @@ def _write_run(run: Snapshot, writer: EventWriter) -> None:
             attach(record=document.describe_record(attempt, record))
 
 
-def _earlier_export(folder: Path) -> list[Path]:
-    """The files to replace. Beside any other event file, TensorBoard would join two runs into one."""
-    files = sorted(folder.glob("*tfevents*"))
-    for path in files:
+def _earlier_export(folder: Path) -> dict[Path, str]:
+    """The folder's event files, each with its run's id. TensorBoard would join two runs there into one."""
+    found = {}
+    for path in sorted(folder.glob("*tfevents*")):
         reader = EventReader(path)
-        if not any(stretch.attachments for stretch in reader.read() if reader.position.own):
+        attachments = (
+            each for stretch in reader.read() if reader.position.own for each in stretch.attachments
+        )
+        try:
+            found[path] = json.loads(next(attachments))["run"]["id"]
+        except (StopIteration, ValueError, LookupError, TypeError):
             raise GradwatchError(
                 f"{folder} holds event files that no export wrote. Export to another folder."
-            )
-    return files
+            ) from None
+    return found
 
 
 def _folder_name(name: str) -> str:

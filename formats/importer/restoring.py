@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...db import catalog
-from ...db.connection import MemoryConnector
 from ...db.copying import copy_run
+from ...db.engine.connection import MemoryConnector
 from ...db.limits import check_name
 from ...db.model import Attempt, Batch, Ending, NewRun, Status
 from ...db.run_writer import RunWriter
@@ -50,12 +50,8 @@ def describe(writer: RunWriter, stored: Mapping[str, Any]) -> None:
     }
     facts = document.read_mapping(stored["facts"])
     facts.pop(document.PROGRESS_FACT, None)
-    writer.append(
-        0,
-        Batch(config=document.read_mapping(stored["config"]), definitions=meta, facts=facts),
-        supersede=False,
-    )
-    writer.edit(notes=str(stored["notes"]))
+    writer.append(0, Batch(definitions=meta, facts=facts), supersede=False)
+    writer.edit(config=document.read_mapping(stored["config"]), notes=str(stored["notes"]))
 
 
 def add_curves(writer: RunWriter, curves: Mapping[str, Any], attempts: int, *, superseded: bool) -> int:
@@ -78,8 +74,9 @@ def set_history(writer: RunWriter, attempts: Sequence[Attempt]) -> None:
         # No process stands behind the copy of a live run.
         status: Status = "imported" if attempt.status == "running" else attempt.status
         writer.end_attempt(attempt.number, Ending(status, attempt.ended or attempt.started, attempt.error))
-        kept = ("ended", "first_step", "last_step", "rewound_to", "dropped", "environment")
+        kept = ("ended", "first_step", "last_step", "rewound_to", "dropped")
         writer.update_attempt(attempt.number, **{key: getattr(attempt, key) for key in kept})
+        writer.update_attempt(attempt.number, environment={**attempt.environment, "config": attempt.config})
 
 
 def _restore(scan: Scan, stored: Mapping[str, Any]) -> None:

@@ -20,7 +20,11 @@ def db():
         (lambda db: db.restore(db.runs()), TypeError, "Unpack a list"),
         (lambda db: db.restore("a"), gradwatch.RunLookupError, "No deleted run has"),
         (lambda db: db.runs(where="nam = 1"), ValueError, r"Did you mean name\?"),
-        (lambda db: gradwatch.export_runs(["a"], "csv", f"{db.location}.csv"), TypeError, "but one is 'a'"),
+        (
+            lambda db: gradwatch.export_runs(["a"], "csv", f"{db.location}.csv"),
+            TypeError,
+            "but one is 'a'",
+        ),
     ],
 )
 def test_a_mistaken_argument_is_explained(db, call, error, words):

@@ -94,7 +94,7 @@ def test_a_stall_and_a_kill_show_with_no_new_revision(monkeypatch, checks):
         process.kill()
         process.communicate()
     wait_until(lambda: db.runs()[0].status == "killed")
-    assert health_of(db.runs())[run.id] == Health("error", 1, 0, "The process was killed")
+    assert health_of(db.runs())[run.id] == Health("error", 1, 0, "The process vanished")
 
 
 def test_kinds_muted_at_the_start_stay_muted():

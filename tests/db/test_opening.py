@@ -15,8 +15,9 @@ from support.postgres import PASSWORD
 from support.programs import run_program
 
 import gradwatch
-from gradwatch.db import schema, upgrading
-from gradwatch.db.location import locate
+from gradwatch.db import schema
+from gradwatch.db.engine import upgrading
+from gradwatch.db.engine.location import locate
 from gradwatch.db.model import NewRun
 from gradwatch.db.store import Store
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...db.location import Address
+from ...db.engine.location import Address
 from ...formats.events import hparams
 from ...formats.events.summaries import records_of
 from ...formats.events.tensors import scalar_of

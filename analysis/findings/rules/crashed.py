@@ -8,7 +8,7 @@ from ..history import History
 from ..phrases import size
 from ..rule import Rule
 
-KILLED = "The process was killed"
+KILLED = "The process vanished"
 _EXCEPTION = re.compile(r"^(?:Fatal Python error|[\w.<>]+(?=: |:?$)).*", re.MULTILINE)
 _GROUP_FRAME = re.compile(r"^ *\| ?", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -23,6 +23,8 @@ _TITLE_LENGTH = 120
 def check(history: History) -> Iterator[Finding]:
     if history.status == "imported":
         raise NotChecked("An imported log does not say how its run ended.")
+    if history.status == "unknown":
+        raise NotChecked("It is not known how the program ended.")
     if history.status not in ("failed", "killed"):
         return
     step = history.last_step
@@ -40,8 +42,8 @@ def check(history: History) -> Iterator[Finding]:
     else:
         title = KILLED
         message = (
-            f"The process vanished {when}, and raised no exception. "
-            "Look in the system's or the scheduler's log for an out-of-memory kill or a time limit."
+            f"The process vanished {when}. It raised no exception and left no sign of why, so the cause is "
+            "not known. The system's or the scheduler's log may have it."
         )
     yield Finding("crashed", "error", step, None, message, title, ("system/memory",))
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +10,16 @@ import psutil
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from ..errors import DatabaseError
+from ...errors import DatabaseError
 
 Address = str | os.PathLike[str] | None
 
-_NETWORK_FILE_SYSTEMS = re.compile(
-    r"nfs|cifs|smb|afs|afp|webdav|lustre|gpfs|beegfs|ceph|panfs|wekafs|9p|drvfs|virtiofs"
-    r"|fuse\.(sshfs|glusterfs|gcsfuse|s3fs|rclone|juicefs|ceph|drive|blobfuse|mountpoint)"
-)
+# Only these are known to be used by one machine alone.
+_LOCAL_FILE_SYSTEMS = frozenset({
+    "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "reiserfs", "nilfs2", "tmpfs",
+    "ramfs", "rootfs", "overlay", "aufs", "fuse.fuse-overlayfs", "ecryptfs", "apfs", "hfs", "ufs", "ntfs",
+    "ntfs3", "refs", "vfat", "exfat", "fat32",
+})  # fmt: skip
 _SECRET_OPTIONS = ("password", "sslpassword")
 
 
@@ -45,28 +46,44 @@ class Location:
                 text = text.replace(secret, "***")
         return text
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the file is known to be on a disk of this machine."""
+        return self.file_system.lower() in _LOCAL_FILE_SYSTEMS
+
     @cached_property
-    def network_file_system(self) -> str | None:
-        """The kind of network file system that holds the file, if it is on one."""
+    def file_system(self) -> str:
+        """The kind of file system that holds the file, as the mount table names it."""
         if self.path is None:
-            return None
+            return "none"
         if self.path.drive.startswith("\\\\"):
             return "smb"
         mounts = [m for m in psutil.disk_partitions(all=True) if self.path.is_relative_to(m.mountpoint)]
         # Of two mounts on one point the later is on top, and `max` takes the first that it meets.
         nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
-        return str(nearest.fstype) if nearest and _NETWORK_FILE_SYSTEMS.match(nearest.fstype) else None
+        return str(nearest.fstype) if nearest else "unknown"
+
+    @cached_property
+    def state_folder(self) -> Path:
+        """This user's own folder for this database, on this machine."""
+        identity = self.path or f"{self.url.host}:{self.url.port or 5432}/{self.url.database}"
+        options = sorted(self.url.difference_update_query(_SECRET_OPTIONS).query.items())
+        return _state_folder() / hashlib.sha256(os.fsencode(f"{identity}{options}")).hexdigest()[:16]
 
     @cached_property
     def journal_folders(self) -> tuple[Path, ...]:
         """The folders that may hold this database's journals, the preferred one first."""
-        identity = self.path or f"{self.url.host}:{self.url.port or 5432}/{self.url.database}"
-        options = sorted(self.url.difference_update_query(_SECRET_OPTIONS).query.items())
-        local = _state_folder() / hashlib.sha256(os.fsencode(f"{identity}{options}")).hexdigest()[:16]
+        local = self.state_folder
         if self.path is None:
             return (local,)
         beside = self.path.with_name(f"{self.path.name}-journals")
-        return (local, beside) if self.network_file_system else (beside, local)
+        foreign = self.path.exists() and not may_write(self.path)
+        return (beside, local) if self.is_local and not foreign else (local, beside)
+
+
+def may_write(path: Path) -> bool:
+    """SQLite needs to write the folder too, for its log."""
+    return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
 
 
 def locate(db: Address) -> Location:

@@ -16,11 +16,11 @@ from sqlalchemy import (
     select,
 )
 
-from ..errors import DatabaseError
-from . import schema
+from ...errors import DatabaseError
+from .. import schema
 from .location import Location
 
-MIGRATIONS = Path(__file__).parent / "migrations"
+MIGRATIONS = Path(__file__).parent.parent / "migrations"
 _ADVISORY_LOCK = 0x67726164
 
 _version = Table(

@@ -1,0 +1,1 @@
+"""Reaches a database: where it is, its connections, its locks and its format."""

@@ -1,0 +1,94 @@
+"""The signals by which a person or a scheduler stops a job, and gradwatch's handler for SIGTERM."""
+
+import ctypes
+import inspect
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from types import CodeType, FrameType
+from typing import Any
+
+STOP_SIGNALS: tuple[int, ...] = tuple(
+    getattr(signal, name)
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+    if hasattr(signal, name)
+)
+
+# `signal.getsignal` does not know of handlers that were set from C, as by MPI or `faulthandler`.
+_installed_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+
+
+def is_unhandled(number: int) -> bool:
+    """Whether the signal has its default effect."""
+    return not _installed_handler(number)
+
+
+def shows_a_handler(frames: Iterable[FrameType]) -> bool:
+    """Whether one of these frames is the program's own handler, at work on one of the stop signals."""
+    codes = {_code_of(signal.getsignal(number)) for number in STOP_SIGNALS}
+    return any(frame.f_code in codes and not _numbers(frame).isdisjoint(STOP_SIGNALS) for frame in frames)
+
+
+def _code_of(handler: Any) -> CodeType | None:
+    if isinstance(handler, partial):
+        return _code_of(handler.func)
+    function = handler if inspect.isroutine(handler) or not callable(handler) else type(handler).__call__
+    return getattr(function, "__code__", None)
+
+
+def _numbers(frame: FrameType) -> set[int]:
+    """The whole numbers that a function was called with: one handler may serve several signals."""
+    names, rest, _, values = inspect.getargvalues(frame)
+    given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
+    return {value for value in given if isinstance(value, int)}
+
+
+class SigtermHandler:
+    """Stands before the program's own handler. Where there is none, it closes the runs before the end."""
+
+    def __init__(
+        self, on_signal: Callable[[], None], before_death: Callable[[FrameType | None], None]
+    ) -> None:
+        self._on_signal = on_signal
+        self._before_death = before_death
+        self._previous: Any = None  # not None while this handler is in the chain
+
+    def install(self) -> None:
+        previous = signal.getsignal(signal.SIGTERM)
+        # The first process of a container survives a SIGTERM that it does not handle.
+        deadly = is_unhandled(signal.SIGTERM) and os.getpid() != 1
+        if (
+            self._previous is None
+            and _in_main_thread()
+            and (deadly or (callable(previous) and previous != self._handle))
+        ):
+            self._previous = previous
+            signal.signal(signal.SIGTERM, self._handle)
+
+    def remove(self) -> None:
+        if self._previous is None or not _in_main_thread():
+            return
+        current = signal.getsignal(signal.SIGTERM)
+        if current == self._handle:
+            signal.signal(signal.SIGTERM, self._previous)
+        if current == self._handle or not callable(current):
+            self._previous = None
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self._on_signal()
+        if callable(self._previous):
+            self._previous(number, frame)
+        elif signal.getsignal(number) == self._handle:
+            # Only now is it for us to end the process. A handler that chains to this one, as
+            # Lightning's does, still has a checkpoint to write.
+            try:
+                signal.signal(number, signal.SIG_DFL)
+                self._before_death(frame)
+            finally:
+                signal.raise_signal(number)
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
