@@ -76,7 +76,7 @@ def test_tensorflow_tensors_and_variables():
     np.testing.assert_allclose(pixels(tf.cast(RGB / 255, tf.bfloat16)).astype(int), RGB, atol=1)
 
 
-@pytest.mark.parametrize("shape", [(9,), (8, 3, 5, 5), (5, 6, 7), (0, 4), ()])
+@pytest.mark.parametrize("shape", [(9,), (8, 5, 5, 5), (0, 3, 5, 5), (5, 6, 7), (0, 4), ()])
 def test_a_wrong_shape_is_named(shape):
     with pytest.raises(ValueError, match="image must be shaped") as raised:
         encode_image(np.zeros(shape))
@@ -92,3 +92,34 @@ def test_a_wrong_type_is_named(image):
 def test_a_huge_picture_is_refused():
     with pytest.raises(LimitError, match="5000 by 4000"):
         encode_image(np.broadcast_to(np.uint8(0), (4000, 5000)))
+
+
+BATCH = np.random.default_rng(0).integers(0, 256, (5, 8, 9, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (BATCH, BATCH),
+        (BATCH.transpose(0, 3, 1, 2) / 255, BATCH),
+        (BATCH[..., 0], BATCH[..., 0]),
+        (BATCH[:, None, ..., 0], BATCH[..., 0]),
+        (list(BATCH), BATCH),
+        ([Image.fromarray(picture) for picture in BATCH], BATCH),
+    ],
+    ids=["last", "first", "grey", "one-channel", "list", "pil"],
+)
+def test_a_batch_is_tiled_row_by_row(given, expected):
+    cells = [*expected, np.zeros_like(expected[0])]
+    np.testing.assert_array_equal(pixels(given), np.vstack([np.hstack(cells[:3]), np.hstack(cells[3:])]))
+
+
+def test_unlike_pictures_share_a_grid():
+    grid = pixels([BATCH[0], BATCH[1, :6, :5, 0]])
+    np.testing.assert_array_equal(grid[:, :9], BATCH[0])
+    np.testing.assert_array_equal(grid[:6, 9:14], np.dstack([BATCH[1, :6, :5, 0]] * 3))
+
+
+def test_a_batch_past_the_limit_is_thinned_to_fit():
+    data, _ = encode_image(np.broadcast_to(np.uint8(7), (25, 1, 1024, 1024)))
+    assert (data["width"], data["height"]) == (2560, 2560)
