@@ -200,7 +200,9 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 settings.add(self._run, scope, optimizers.get(optimizer, {}))
             batch_size = training.batch_size if training else None
             settings.add(
-                self._run, self._name, {"loss": settings.of_loss(model.loss), "batch_size": batch_size}
+                self._run,
+                self._name,
+                {"loss": settings.of_loss(model.loss) or None, "batch_size": batch_size},
             )
 
     def _first_step(self) -> int:

@@ -12,6 +12,7 @@ from ..guard import Guard
 from ..recorder import Recorder
 from . import replicas, versions
 from .forward import TrainingModes
+from .lineage import is_batchs_own
 from .observing import Observed, batch_size, observing
 from .passes import Head, Pass
 from .step_function import StepFunction, samples_in
@@ -54,6 +55,7 @@ class Evaluation:
                 name: Head(**head, activated=self._activated[name]) for name, head in part["heads"].items()
             }
             self.current.update(heads, part.get("loss"), int(part["samples"]))
+            self.current.add_returned(part["returned"], int(part["samples"]))
 
     def _step(self, test_step: Callable[[Any], Any], data: Any) -> Any:
         if not (self._supported and self.function.takes_batches):
@@ -86,13 +88,14 @@ class Evaluation:
                 if _is_numeric(own := weights.get(name, weights.get(""))):
                     heads[name]["weights"] = own
                 self._activated[name] = hasattr(outputs, "_keras_logits")
-        if observed.loss is None and not heads:
-            return None
-        loss = {} if observed.loss is None else {"loss": observed.loss}
-        # As in training: a step may report more than `compute_loss` gives, such as a term of its own.
-        if replicas.count() == 1 and (reported := observed.shares_of(logs).get("loss")):
-            loss = {"loss": reported[0] / reported[1]}
-        return {"heads": heads, "samples": observed.samples, **loss}
+        returned = {name: value for name, value in logs.items() if is_batchs_own(value)}
+        extra = {"heads": heads, "samples": observed.samples, "returned": returned}
+        if observed.loss is not None:
+            extra["loss"] = observed.loss
+            # As in training: a step may report more than `compute_loss` gives, such as a term of its own.
+            if replicas.count() == 1 and (reported := observed.shares_of(logs).get("loss")):
+                extra["loss"] = reported[0] / reported[1]
+        return extra if heads or returned or "loss" in extra else None
 
     def _receive(self, skeleton: Any, *arrays: Any) -> list[Any]:
         self._from_replicas.append(tf.nest.pack_sequence_as(skeleton, [array.copy() for array in arrays]))

@@ -79,11 +79,12 @@ class Pass:
         self._recorder = run._recorder
         self._validations: dict[str, Validation] = {}
         self._inferred: dict[str, Inferred] = {}
+        self._returned: dict[str, tuple[float, int]] = {}  # a total and its samples
         self._updated = self._failed = False
 
     def update(self, heads: Mapping[str, Head], loss: Any, samples: int) -> None:
         """Add one replica's part of a batch."""
-        if self._failed or not samples:
+        if self._failed or not samples or (loss is None and not heads):
             return
         self._updated = True
         try:
@@ -95,6 +96,12 @@ class Pass:
                 self._validation("", None).update(loss=loss, count=samples)
         except Exception as error:  # noqa: BLE001  # a pass that lacks one batch would give wrong figures
             self._fail(error)
+
+    def add_returned(self, values: Mapping[str, Any], samples: int) -> None:
+        """Add numbers that the step returns for its batch alone. Keras would keep only the last batch's."""
+        for name, value in values.items() if samples else ():
+            total, count = self._returned.get(name, (0.0, 0))
+            self._returned[name] = total + float(value) * samples, count + samples
 
     def finish(self, logs: Mapping[str, Any] | None) -> PassResults:
         """End the pass, and record Keras's own results. The caller releases the rest."""
@@ -112,7 +119,8 @@ class Pass:
                 "tf.function, so only the metrics that it returns are recorded. For the rest, call "
                 "compute_metrics(x, y, y_pred) in a plain test_step.",
             )
-        theirs = numbers(logs) | ({"count": self.samples} if self.samples else {})
+        means = {name: total / count for name, (total, count) in self._returned.items()}
+        theirs = numbers(logs) | means | ({"count": self.samples} if self.samples else {})
         return PassResults(self._recorder, self.scope, reports, theirs)
 
     def abandon(self) -> None:

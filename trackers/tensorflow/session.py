@@ -13,6 +13,7 @@ from ..gradients.measurement import Measurement, Parameter
 from ..gradients.schedule import Due
 from ..run import Run
 from . import tensors
+from .lineage import norm_before_clipping
 from .names import is_variable, paths_without_model
 from .ring import HOST, Place
 from .summaries import log_summary
@@ -60,6 +61,9 @@ class SessionHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
             self._global_step = tf.compat.v1.train.get_global_step()
             values = [tensors.values_of(each, Place(HOST, False)) for each in self._gradients.values()]
             self._fetches["squares"] = tensors.exact_squares(values)
+            norms = {norm_before_clipping(each) for each in self._gradients.values()}
+            if len(norms) == 1 and (norm := norms.pop()) is not None:
+                self._fetches["unclipped"] = norm
             self._samples = {
                 path: tensors.strided_sample(tensors.real(gradient), self._count(path), HISTOGRAM_VALUES)
                 for path, gradient in self._gradients.items()
@@ -102,13 +106,16 @@ class SessionHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
         reporter, before, sample = self._reporter, self._before, self._due.sample
         after = session.run(self._variables) if sample else {}
         if sample:
-            reporter.describe(framework="tensorflow", clipping="unknown")
+            reporter.describe(
+                framework="tensorflow", clipping="after" if "unclipped" in results else "unknown"
+            )
             reporter.parameters(step, [_row(path, each) for path, each in self._variables.items()])
             reporter.missing(step, [path for path in self._variables if path not in self._gradients])
         measured = Measurement(
             gradient_norms=dict(zip(self._gradients, np.sqrt(results["squares"]).tolist(), strict=True)),
             weight_norms={path: array_norm(values) for path, values in before.items()},
             update_norms={path: array_norm(after[path] - values) for path, values in before.items()},
+            unclipped=float(results["unclipped"]) if "unclipped" in results else None,
         )
         reporter.report(step, measured, sample)
         for path, values in results["samples"].items():

@@ -8,9 +8,10 @@ import functools
 import inspect
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +81,7 @@ class Criteria:
     def __init__(self, keeps_inputs: Callable[[], bool]) -> None:
         self._keeps_inputs = keeps_inputs
         self._calls: deque[Call] = deque(maxlen=_CALLS_KEPT)
+        self._logits: Callable[[], Any] = lambda: None  # the memory of what a loss last took for logits
         self._thread: int | None = None
 
     @contextmanager
@@ -109,10 +111,21 @@ class Criteria:
         self._calls.clear()
         return calls
 
-    def note(self, call: Call) -> None:
-        if threading.get_ident() == self._thread:
-            kept = {k: v for k, v in call.arguments.items() if k != "input" or self._keeps_inputs()}
-            self._calls.append(Call(call.function, kept, call.result))
+    def took_for_logits(self, outputs: Any) -> bool:
+        """Whether a binary loss of logits was given these very outputs, or a view of them."""
+        memory = self._logits()
+        return (
+            memory is not None and hasattr(outputs, "untyped_storage") and outputs.untyped_storage() is memory
+        )
+
+    def note(self, function: Callable[..., Any], arguments: dict[str, Any], result: Any) -> None:
+        if threading.get_ident() != self._thread:
+            return
+        if function.__name__ == _BINARY[0]:
+            self._logits = weakref.ref(arguments["input"].untyped_storage())
+        if arguments.get("reduction", "mean") == "mean" and not result.ndim:
+            kept = {k: v for k, v in arguments.items() if k != "input" or self._keeps_inputs()}
+            self._calls.append(Call(function, kept, result.detach().clone()))  # `loss += ...` may follow
 
 
 def usual_calls(task: str | None, outputs: Any, targets: Any) -> Iterator[Call]:
@@ -157,13 +170,10 @@ def _noting(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def noted(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        if not torch.compiler.is_compiling() and type(result) is torch.Tensor and not result.ndim:
-            arguments = dict(zip(names, args, strict=False)) | kwargs
-            if arguments.get("reduction", "mean") == "mean" and "target" in arguments:
+        if not torch.compiler.is_compiling() and type(result) is torch.Tensor:
+            with suppress(Exception):  # as under `vmap`, where a tensor has no memory of its own
                 for listener in list(_listeners):
-                    listener.note(
-                        Call(function, arguments, result.detach().clone())
-                    )  # `loss += ...` may follow
+                    listener.note(function, dict(zip(names, args, strict=False)) | kwargs, result)
         return result
 
     noted.__prepare_scriptable__ = lambda: function  # type: ignore[attr-defined]  # for `torch.jit.script`

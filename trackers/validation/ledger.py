@@ -51,6 +51,10 @@ class Ledger:
             with self._contained():
                 readings.feed(ops, table)
 
+    def rule_out_probabilities(self) -> None:
+        if self._readings:
+            self._readings.keep([each for each in self._readings.pipelines if not each.probabilities])
+
     def settle(self) -> None:
         """Wait for the device. After this everything is on the host."""
         with self._contained():

@@ -113,6 +113,8 @@ class Validation:
         with self._lock, np.errstate(all="ignore"):
             if batch := self._intake.read(outputs, targets, supplied, count, weights, calls):
                 ledger.add(*batch)
+                if self._criteria.took_for_logits(outputs):
+                    ledger.rule_out_probabilities()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -134,16 +134,21 @@ def test_targets_that_are_no_labels_leave_keras_own_results_and_one_warning(said
 
 
 class Silent(keras.Model):
+    highest = tf.Variable(0.0)
+
     def test_step(self, batch):
-        return {"score": tf.reduce_mean(self(batch[0]))}
+        self.highest.assign(tf.maximum(self.highest, tf.reduce_max(batch[0])))
+        return {"score": tf.reduce_mean(self(batch[0])), "highest": 2 * self.highest}
 
 
-def test_a_test_step_that_hides_its_outputs_leaves_its_logs_and_one_warning(said):
-    run, logs = evaluate(compiled(mlp(kind=Silent)), X, Y)
+def test_a_test_step_that_hides_its_outputs_leaves_its_logs_over_the_whole_set_and_one_warning(said):
+    model = compiled(mlp(kind=Silent))
+    run, _ = evaluate(model, X, Y)
 
     [warning] = said()
     assert "compute_metrics" in warning
-    assert (last(run, "test/score"), last(run, "test/count")) == (logs["score"], 53)
+    assert last(run, "test/score") == pytest.approx(np.mean(model(X)), rel=1e-5)
+    assert (last(run, "test/highest"), last(run, "test/count")) == (2 * X.max(), 53)
 
 
 class AlwaysTraining(keras.Model):

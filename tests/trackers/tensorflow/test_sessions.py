@@ -109,3 +109,22 @@ def test_what_has_no_value_yet_or_is_no_summary_is_refused():
             run.log_summary(0.5)
         with pytest.raises(ValueError, match="no serialized Summary"):
             run.log_summary(b"\xff\xff\xff")
+
+
+def test_a_second_graph_goes_on_after_the_first_and_gives_its_norm_before_clipping():
+    with gradwatch.start() as run:
+        for _ in range(2):
+            with tf.Graph().as_default():
+                graph = Regression()
+                pairs = [(tf.clip_by_global_norm([graph.pairs[0][0]], 0.01)[0][0], graph.weights)]
+                hook = gradwatch.SessionHook(
+                    run, graph.train, values={"train/loss": graph.loss}, gradients=pairs
+                )
+                with v1.train.MonitoredSession(hooks=[hook]) as session:
+                    for _ in range(3):
+                        session.run(graph.train, {graph.x: X})
+
+    losses, gradients, _ = np.tile(by_hand(3), 2)
+    assert_series(stored(run), "train/loss", losses)
+    assert_series(stored(run), "grad_norm/unclipped", gradients)
+    assert_series(stored(run), "grad_norm/total", [0.01] * 6)

@@ -28,11 +28,25 @@ def test_one_logit_anywhere_in_the_pass_makes_all_of_them_logits(at):
     assert_matches(validate("binary", logits, targets, batch=500).result, oracle("binary", logits, targets))
 
 
-def test_small_logits_are_told_from_probabilities_by_their_loss():
-    logits, targets = torch.linspace(0.05, 0.3, 40), (torch.arange(40) % 4 > 0).float()
-    with open_pass("binary") as val:
-        val.update(logits, targets, loss=functional.binary_cross_entropy_with_logits(logits, targets))
+@pytest.mark.parametrize("framework", ["numpy", "torch"])
+def test_small_logits_are_told_from_probabilities_by_their_loss(framework):
+    logits, targets = np.linspace(0.05, 0.3, 40), (np.arange(40) % 4 > 0) * 1.0
+    with torch.inference_mode(), open_pass("binary") as val:
+        loss = sk.log_loss(targets, expit(logits))
+        if framework == "torch":  # with a further term, as a segmentation has
+            logits, targets = torch.tensor(logits)[:, None], torch.tensor(targets)
+            loss = functional.binary_cross_entropy_with_logits(logits.squeeze(1), targets) + 0.5
+        val.update(logits, targets, loss=loss)
     assert val.result["accuracy"] == 0.75
+
+
+def test_the_sigmoid_of_what_the_loss_was_given_is_probabilities():
+    logits, targets = (torch.tensor(each).float() for each in make_set("binary"))
+    with open_pass("binary") as val:
+        val.update(
+            logits.sigmoid(), targets, loss=functional.binary_cross_entropy_with_logits(logits, targets)
+        )
+    assert val.result["accuracy"] == sk.accuracy_score(targets, logits > 0)
 
 
 def test_a_softmax_that_goes_into_a_loss_of_logits_is_still_probabilities():

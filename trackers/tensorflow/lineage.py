@@ -1,0 +1,51 @@
+"""Reads from a graph how a tensor was computed."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape")
+_CLIPPING_DEPTH = 8  # operations between a clipped gradient and the norm that it was divided by
+
+
+def is_batchs_own(value: Any) -> bool:
+    """Whether a number of a traced step is sure to be no running total: nothing that it reads is written."""
+    if not tf.is_symbolic_tensor(value) or value.shape.rank != 0 or not value.dtype.is_floating:
+        return False
+    operations = [operation for operation, _ in _ancestors(value)]
+    if any("PyFunc" in operation.type for operation in operations):
+        return False
+    handles = (each for operation in operations for each in operation.inputs if each.dtype == tf.resource)
+    return all(user.type in _READS or _moves_seed(user) for handle in handles for user in handle.consumers())
+
+
+def norm_before_clipping(gradient: Any) -> Any:
+    """The norm that `tf.clip_by_global_norm` took, if the gradient is one of its results."""
+    gradient = gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+    if "clip_by_global_norm" not in gradient.name:
+        return None
+    for operation, depth in _ancestors(gradient):
+        if depth > _CLIPPING_DEPTH:
+            break
+        if operation.type == "Sqrt" and operation.name.endswith("/global_norm"):
+            return operation.outputs[0]
+    return None
+
+
+def _moves_seed(operation: Any) -> bool:
+    """Keras's random layers keep two whole numbers, which they write at each call."""
+    value = operation.inputs[-1]
+    return bool(operation.type == "AssignVariableOp" and value.dtype.is_integer and value.shape == (2,))
+
+
+def _ancestors(tensor: Any) -> Iterator[tuple[Any, int]]:
+    """Each operation that a tensor depends on, nearest first, with its distance."""
+    seen, queue = {tensor.op}, deque([(tensor.op, 0)])
+    while queue:
+        operation, depth = queue.popleft()
+        yield operation, depth
+        for source in {each.op for each in operation.inputs} - seen:
+            seen.add(source)
+            queue.append((source, depth + 1))
