@@ -185,8 +185,9 @@ def _label(runs: Sequence[RunView], keys: Sequence[str], code: str | None) -> st
     if len(runs) == 1:
         return first.name
     parts = [first.group, _settings(first, keys) if len(keys) <= _KEYS_IN_A_LABEL else None]
-    label = ", ".join(filter(None, parts)) or f"{first.name} and {len(runs) - 1} more"
-    return f"{label}, code {code}" if code else label
+    if not any(parts):
+        return f"{first.name} and {len(runs) - 1} more"
+    return ", ".join(filter(None, [*parts, code and f"code {code}"]))
 
 
 def _settings(run: RunView, keys: Sequence[str]) -> str:

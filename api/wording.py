@@ -65,8 +65,17 @@ def duration(seconds: float) -> str:
     return f"{number(seconds * 1000, 3)} ms"
 
 
+def counted(count: float) -> str:
+    """A count, which is a fraction where examples have weights.
+
+    >>> counted(2000), counted(2000.0), counted(12.25)
+    ('2,000', '2,000', '12.25')
+    """
+    return f"{count:,.0f}" if count % 1 == 0 else number(count)
+
+
 def plural(count: float, noun: str) -> str:
-    return f"{number(count, 6)} {noun}{'' if count == 1 else 's'}"
+    return f"{counted(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(items: Sequence[str], most: int = 3) -> str:

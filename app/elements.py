@@ -14,7 +14,7 @@ from .assets import STATIC
 from .markup import Content, join
 
 REFRESH_SECONDS = 2
-_LIVE_SHARE = 0.02  # of a core, for drawing a live page again
+_LIVE_SHARE = 0.015  # of a core, for drawing a live page again
 _LONGEST_PAUSE = 20.0  # seconds
 
 

@@ -62,5 +62,5 @@ def _spread(names: Sequence[str], count: int) -> list[str]:
     """One from each of `count` equal stretches. A fixed stride would beat against a repeating pattern."""
     if len(names) <= count:
         return list(names)
-    places = (np.arange(count) + np.random.default_rng(0).random(count)) * len(names) / count
-    return [names[int(place)] for place in places]
+    bounds = np.arange(count + 1) * len(names) // count
+    return [names[place] for place in np.random.default_rng(0).integers(bounds[:-1], bounds[1:])]

@@ -34,11 +34,15 @@ def short_names(names: Sequence[str], length: int) -> list[str]:
         short[name] = (
             _keep(own, telling, length) if len(name) > length and any(telling) else shorten(name, length)
         )
+    for label, count in Counter(short.values()).items():
+        if 1 < count < len(short):  # among themselves, they need fewer parts
+            twins = [name for name in short if short[name] == label]
+            short.update(zip(twins, short_names(twins, length), strict=True))
     return [short[name] for name in names]
 
 
 def _keep(parts: Sequence[str], telling: Sequence[int], length: int) -> str:
-    """As many of the `telling` parts as fit, and then what stands around them. An ellipsis is for the rest."""
+    """As many of the `telling` parts as fit, and then what stands around them."""
 
     def joined(kept: set[int]) -> str:
         text = "".join("…" * (index > 0 and index - 1 not in kept) + parts[index] for index in sorted(kept))

@@ -9,7 +9,7 @@ from ...comparison import Comparison
 from ...validation_pass import ValidationPass, validation_pass
 from ...views.confusion import OTHERS, Cells, cells_of, mistake_counts, share_changes, shown_classes
 from ...views.names import short_names
-from ...wording import listed, number, plural, shorten
+from ...wording import counted, listed, plural, shorten
 from .. import markup
 from ..badges import Legend
 from ..elements import chosen, figure, html, literal
@@ -80,7 +80,9 @@ def confusion_figure(key: str, title: str, found: ValidationPass, beside: Sequen
     """Right answers are shaded apart from mistakes, which would otherwise be too faint to see."""
     classes = shown_classes(beside, MOST_CLASSES)
     cells = cells_of(found, classes)
-    worst = max((count for each in beside for _, _, count in each.mistakes()[:1]), default=1)
+    # One shade is one share of the examples in each matrix, whatever the size of its set.
+    shares = (count / each.count for each in beside for _, _, count in each.mistakes()[:1])
+    worst = found.count * max(shares, default=1)
     most = max((count for (true, said), count in cells.items() if true == said), default=1)
     shades = {
         True: (("--gw-card", "--gw-shade-cool"), 0, most),
@@ -89,7 +91,7 @@ def confusion_figure(key: str, title: str, found: ValidationPass, beside: Sequen
     note = f"step {found.step:,}, {plural(found.count, 'example')}"
     if len(classes) < found.data["class_count"]:
         note += f"; the {len(classes)} most confused of {found.data['class_count']:,} classes"
-    _figure(key, title, note, found, classes, cells, shades, number)
+    _figure(key, title, note, found, classes, cells, shades, counted)
 
 
 def _difference_figure(name: str, passes: Sequence[ValidationPass]) -> None:
@@ -114,7 +116,7 @@ def mistakes_table(passes: Sequence[ValidationPass], titles: Sequence[Content]) 
     top = [cell for cell, _ in totals.most_common(MOST_MISTAKES)]
     names = iter(short_names([passes[0].class_name(index) for cell in top for index in cell], 30))
     cells = [each.confusion for each in passes]
-    rows = ([next(names), next(names), *(number(own.get(cell, 0)) for own in cells)] for cell in top)
+    rows = ([next(names), next(names), *(counted(own.get(cell, 0)) for own in cells)] for cell in top)
     table = markup.table(["True class", "Taken for", *titles], rows, ("", "", "number"), name="Most confused")
     notes = [markup.first_of(MOST_MISTAKES, len(totals), "kinds of mistake")]
     notes += ["counts, from sets of different sizes"] * (len({each.count for each in passes}) > 1)

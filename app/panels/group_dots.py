@@ -94,7 +94,8 @@ def group_dots(found: Standings, drawn: Sequence[GroupResult], groups: GroupLege
     symbols = [
         symbol for trace in data if trace["meta"]["role"] == "runs" for symbol in trace["marker"]["symbol"]
     ]
-    notes = ["■ mean and 95% interval"] * any(trace["meta"]["role"] == "mean" for trace in data)
+    bounded = " and 95% interval" * any(each.testable for each in drawn)
+    notes = [f"■ mean{bounded}"] * any(len(each.values) > 1 for each in drawn)
     notes += ["✖ broke"] * ("x" in symbols) + ["◇ off the axis"] * ("diamond-open" in symbols)
     notes += [f"{len(drawn)} of {len(found.groups):,} groups"] * (len(drawn) < len(found.groups))
     height = 56 + max(110, len(drawn) * (40 if len(drawn) <= 5 else 20))

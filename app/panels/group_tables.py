@@ -103,7 +103,7 @@ def metric_table(comparison: Comparison, found: Standings, at: At, groups: Group
         cells = [
             [
                 unit.value(mean),
-                tag("small", f" {unit.change(mean - means[0])}")
+                tag("small", f" {unit.change(mean - means[0])}" if mean != means[0] else " =")
                 if index and mean is not None and means[0] is not None
                 else None,
                 tag("small", f" n={len(own)}") if 0 < len(own) < len(each.group.runs) else None,
@@ -131,4 +131,4 @@ def metric_table(comparison: Comparison, found: Standings, at: At, groups: Group
     ]
     notes += [f"{len(shown)} of {len(found.groups):,} groups"] * (len(shown) < len(found.groups))
     table = markup.table(header, rows, ("frozen", ""), name="Metrics")
-    return markup.join(heading("Every metric", "; ".join(filter(None, notes))), table)
+    return markup.join(heading("Every metric", "; ".join(filter(None, notes))), tag("div.few-rows", table))

@@ -116,6 +116,7 @@ def _figure(key: str, name: str, shown: Sequence[Ridge], total: int, colour: str
         "x": 1,
         "xanchor": "right",
         "showarrow": False,
+        "bgcolor": "--gw-card",
         "font": {"color": "--gw-error", "size": 10},
     }
     shares = [

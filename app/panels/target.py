@@ -10,7 +10,7 @@ from markupsafe import Markup
 from ...comparison import Comparison
 from ...run_view import RunView
 from ...timeline import time_to_reach
-from ...wording import ABSENT, duration, shorten
+from ...wording import ABSENT, Unit, duration, shorten
 from .. import markup
 from ..badges import Legend
 
@@ -24,7 +24,7 @@ def common_target(bests: Sequence[float], goal: str) -> float:
 
 
 def time_to_target(
-    comparison: Comparison, runs: Sequence[RunView], metric: str, legend: Legend
+    comparison: Comparison, runs: Sequence[RunView], metric: str, unit: Unit, legend: Legend
 ) -> Markup | None:
     """None for a metric that has no best: a per-batch series would reach any target by luck."""
     goal, results, broken = comparison.goal(metric), comparison.results(metric), comparison.broken(metric)
@@ -61,4 +61,6 @@ def time_to_target(
         markup.tag("small", f"{len(shown)} of {len(results):,} runs") if len(shown) < len(results) else None
     )
     table = markup.table(("Run", "Step", "Elapsed"), rows, ("", "number"), name="Time to target")
-    return markup.join(markup.controls(title, field, note), table)
+    return markup.join(
+        markup.controls(title, field, unit.value(target) if unit.percent else None, note), table
+    )

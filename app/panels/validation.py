@@ -10,7 +10,7 @@ from ...run_view import RunView
 from ...validation_pass import ValidationPass
 from ...views.names import short_names
 from ...views.passes import find_pass, pass_choices
-from ...wording import ABSENT, interval, measured, number, plural
+from ...wording import ABSENT, counted, interval, measured, number, plural
 from .. import markup
 from ..elements import chosen, figure, html, literal
 from ..markup import tag
@@ -84,7 +84,7 @@ def _headline(found: ValidationPass) -> Markup:
     if found.accuracy_interval:
         details["accuracy"] = f"95% interval {interval(found.accuracy_interval)}"
     metrics = sorted(found.metrics.items(), key=lambda item: item[0] not in ("accuracy", "loss"))
-    items = [("count", number(found.count, 6), f"at step {found.step:,}")]
+    items = [("count", counted(found.count), f"at step {found.step:,}")]
     items += [(name, measured(value), details.get(name, "")) for name, value in metrics if name != "count"]
     rest = (tag("span", name, " ", tag("b", value), " ", detail) for name, value, detail in items[HEADLINES:])
     broken = found.data.get("nonfinite")
@@ -117,7 +117,7 @@ def _curves(found: ValidationPass, kind: str, title: str, x: tuple[str, str], y:
 
 def _cell(column: str, value: float) -> str:
     """A figure that is not defined for a class, as the AUROC of a binary task's negative one, is no fault."""
-    return ABSENT if value != value else number(value, 6) if column == "support" else measured(value)
+    return ABSENT if value != value else counted(value) if column == "support" else measured(value)
 
 
 def _per_class(found: ValidationPass, columns: Mapping[str, Sequence[Any]]) -> Markup:

@@ -42,30 +42,24 @@ def overview(comparison: Comparison, legend: Legend, project: Sequence[RunView])
     groups = group_legend([each.group for each in found.groups], project)
     for group, own in group_legend([each.group for each in drawn], project).items():
         groups[group]["colour"] = own["colour"]
-    left, right = st.columns(2)
+    runs = [run for each in drawn for run in each.group.runs]
+    repeats = len(runs) > len(drawn)
+    left, right = st.columns(2, gap="xsmall")
     with left:
         html(_verdicts(found, groups), key="verdict")
+        html(group_table(comparison, found, groups, legend), key="groups")
     with right:
         group_dots(found, drawn, groups, comparison.goal(metric))
-    left, right = st.columns(2)
-    with left:
-        html(group_table(comparison, found, groups, legend), key="groups")
-    runs = [run for each in drawn for run in each.group.runs]
-    with right:
-        repeats = len(runs) > len(drawn)
-        shown = [groups[each.group] for each in drawn] if repeats else None
-        grid("metric", runs[:MAX_RUNS], series=[metric], groups=shown)
-        if (charted := len(runs[:MAX_RUNS])) < len(comparison.runs):
-            html(tag("small", f"The curves are of {charted} of the {len(comparison.runs):,} runs."))
-    left, right = st.columns(2) if len(found.groups) <= 3 else (st.container(), st.container())
-    with left:
-        html(metric_table(comparison, found, at, groups), key="metrics")
-    with right:
-        config = None if repeats else tag("div", config_table(comparison, legend))
-        html(
-            tag("div.stack", config, tag("div", time_to_target(comparison, runs, metric, legend))),
-            key="target",
-        )
+        if any(run.last_step for run in runs):  # or there is no curve
+            shown = [groups[each.group] for each in drawn] if repeats else None
+            unit = "share" if found.unit.percent else None
+            grid("metric", runs[:MAX_RUNS], series=[metric], groups=shown, unit=unit)
+            if (charted := len(runs[:MAX_RUNS])) < len(comparison.runs):
+                html(tag("small", f"The curves are of {charted} of the {len(comparison.runs):,} runs."))
+        html(time_to_target(comparison, runs, metric, found.unit, legend), key="target")
+    with left if len(found.groups) <= 3 else st.container():
+        config = None if repeats else config_table(comparison, legend)
+        html(tag("div", metric_table(comparison, found, at, groups), config), key="metrics")
 
 
 def _verdicts(found: Standings, groups: GroupLegend) -> Markup:
@@ -92,7 +86,7 @@ def _panel(verdict: Verdict, is_lead: bool, groups: GroupLegend) -> Markup:
         tone = "error" if verdict.candidate.broken or verdict.baseline.broken else "warning"
     sides = [
         group_label(groups[verdict.candidate.group]),
-        tag("span.muted.between", "has the best mean, against the next," if is_lead else "against"),
+        tag("span.muted.between", "is first, against the second," if is_lead else "against"),
         group_label(groups[verdict.baseline.group]),
         tag("span.muted.between", f"on {verdict.metric}"),
     ]

@@ -37,6 +37,7 @@ export function scaleFor(unit, size) {
       [2 ** 10, 2 ** 10, " KiB"],
       [0, 1, " B"],
     ],
+    share: [[0, 0.01, "%"]],
     s: [
       [10800, 3600, " h"],
       [300, 60, " min"],

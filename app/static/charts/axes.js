@@ -90,6 +90,14 @@ function withoutDiverged(cores) {
   return cores.filter((core) => core.size <= 30 * standard(core));
 }
 
+/**
+ * Units that would crowd the axis are in the chart's title instead.
+ * @param {string} unit
+ */
+export function isOnTicks(unit) {
+  return unit.length <= 2 || unit === "bytes" || unit === "share";
+}
+
 const CLOCK_STRIDES = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 
 /** @param {number} rough */
@@ -137,8 +145,7 @@ export function ticks({ lo, hi, log }, most, unit) {
     const values = multiples(lo - zone, hi - zone, stride).map((value) => value + zone);
     return [values, values.map((value) => clock(value, hi - lo))];
   }
-  // Units that would crowd the axis are in the chart's title.
-  const short = unit !== "step" && (unit === "bytes" || unit.length <= 2) ? unit : "";
+  const short = unit !== "step" && isOnTicks(unit) ? unit : "";
   const [divisor, suffix] = scaleFor(short, Math.max(Math.abs(lo), Math.abs(hi)));
   const [from, to] = [lo / divisor, hi / divisor];
   if (log && to / from >= 8) {

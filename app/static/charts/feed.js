@@ -39,6 +39,8 @@ import { post } from "../base/server.js";
 /** @typedef {{level: string, label: string, findings: Finding[]}} Health */
 
 const POLL_MS = 500;
+const LONGEST_POLL_MS = 4000;
+const MS_FOR_EACH_SERIES = 0.5;
 const HEALTH_MS = 3000;
 const MOST_FOLLOWED = 20;
 export const MOST_CHARTED = 100;
@@ -96,6 +98,13 @@ export class Feed extends EventTarget {
     return this.fixed ? { runs: this.fixed, group } : { project, find, group, runs: show, list: true };
   }
 
+  /** News of a run costs the server more, the more series it has, so a wide live run is asked after less often. */
+  #pause() {
+    const live = this.runs.some((run) => run.status === "running");
+    const series = live ? this.charts.reduce((sum, chart) => sum + chart.series.length, 0) : 0;
+    return Math.min(LONGEST_POLL_MS, Math.max(POLL_MS, series * MS_FOR_EACH_SERIES));
+  }
+
   #onView = () => {
     if (!this.#busy && JSON.stringify(this.#question()) !== this.#asked) this.#poll();
   };
@@ -117,7 +126,7 @@ export class Feed extends EventTarget {
     }
     this.#busy = false;
     const stale = JSON.stringify(this.#question()) !== this.#asked;
-    this.#timer = setTimeout(() => this.#poll(), stale ? 0 : POLL_MS);
+    this.#timer = setTimeout(() => this.#poll(), stale ? 0 : this.#pause());
     if (!stale && !document.hidden && performance.now() > this.#healthDue) this.#checkHealth();
   }
 

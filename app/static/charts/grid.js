@@ -17,6 +17,7 @@ import { forgetPage, pageView, View } from "./view.js";
  * @property {string[] | null} runs null follows the run list
  * @property {string[]} [sections] show these alone
  * @property {string[]} [series] show these alone, as evidence: with no toolbar, and apart from the URL
+ * @property {string} [unit] of those series; "share" is shown in percent
  * @property {Record<string, any>} [view] where the evidence starts
  * @property {import("./feed.js").Group[]} [groups] to show in place of their runs
  * @property {boolean} [histograms] the page shows those of the layer that is clicked
@@ -148,7 +149,7 @@ export class Grid {
   #layOut() {
     const { feed, view, props } = this;
     const all = props.series
-      ? [{ name: "", charts: chartsOf(feed.charts, props.series) }]
+      ? [{ name: "", charts: chartsOf(feed.charts, props.series, props.unit) }]
       : sectionsFor(feed.charts, /** @type {any} */ (view.state), props.sections);
     const sections = all.slice(0, this.#limits.get(null) ?? PAGE);
     /** @type {Set<string>} */

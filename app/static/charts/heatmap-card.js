@@ -11,7 +11,7 @@ import { Card } from "./card.js";
 import { lowerBound } from "./points.js";
 
 const LIVE_MS = 2000;
-const LIVE_SHARE = 0.01; // of one of the server's cores, for each map
+const LIVE_SHARE = 0.005; // of one of the server's cores, for each map
 const [NO_GRADIENT, SUPERSEDED] = [2, 3]; // what a cell may hold, as api/views/layer_map.py numbers it
 const DOUBLE_CLICK_MS = 300;
 

@@ -3,7 +3,7 @@
 import { el, fill } from "../base/dom.js";
 import { distinction, listed } from "../base/format.js";
 import { currentTheme } from "../base/theme.js";
-import { valueAt, xAxis } from "./axes.js";
+import { isOnTicks, valueAt, xAxis } from "./axes.js";
 import { Card } from "./card.js";
 import { chartControls } from "./controls.js";
 import { stepsWithin } from "./curves.js";
@@ -55,7 +55,7 @@ export class LineCard extends Card {
     const { quantiles, groups } = this.grid;
     const band = groups.length > 0 && `mean and ${quantiles ? "95% interval" : "range"} of the runs`;
     const notes = [
-      this.spec.unit,
+      !isOnTicks(this.spec.unit) && this.spec.unit,
       this.spec.note,
       band,
       ...[...this.notes.children].map((n) => n.textContent),
@@ -168,7 +168,7 @@ export class LineCard extends Card {
     fill(
       this.heading,
       el("h3", { title: [...series, ...aliases].join("\n") }, title),
-      unit.length > 2 && unit !== "bytes" && el("span.gw-unit", {}, unit),
+      !isOnTicks(unit) && el("span.gw-unit", {}, unit),
       series.length > 1 && series.map(key),
       note && el("span.gw-unit", { title: note }, note),
     );

@@ -57,11 +57,12 @@ function chosenCharts(charts, keys) {
  * Charts of these series and no others.
  * @param {ChartSpec[]} charts
  * @param {string[]} names
+ * @param {string} [unit] in place of their own
  */
-export function chartsOf(charts, names) {
+export function chartsOf(charts, names, unit) {
   return chosenCharts(charts, names).map((chart) => {
     const series = chart.series.filter((name) => names.includes(name));
-    return { ...chart, series, title: series.length > 1 ? chart.title : series[0] };
+    return { ...chart, series, unit: unit ?? chart.unit, title: series.length > 1 ? chart.title : series[0] };
   });
 }
 

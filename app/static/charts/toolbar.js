@@ -20,8 +20,8 @@ export function toolbar(grid) {
   });
   const group = choice(binding, "group", "Group", () => [
     ["", "None"],
-    ["auto", "Repeats of one setting"],
-    ["group", "The runs' group"],
+    ["auto", "Repeats"],
+    ["group", "Group name"],
     ...feed.keys.map((key) => /** @type {[string, string]} */ ([`config:${key}`, shorten(key, 60)])),
   ]);
   const band = choice(binding, "band", "Band", () => [

@@ -35,3 +35,17 @@ def test_the_timings_of_many_validation_sets_do_not_make_the_step_time_a_heat_ma
 
 def test_a_scope_may_be_named_like_a_section():
     assert titles(f"{RESULTS}/loss", "train/loss") == {RESULTS: ["train/loss"], OTHER: [f"{RESULTS}/loss"]}
+
+
+def test_a_loss_among_a_crowd_of_shares_keeps_its_own_chart():
+    for shares in (
+        [f"iou_{n}" for n in range(CROWD)],
+        [f"iou/{'abcdefg'[n % 7] * (n // 7 + 1)}" for n in range(CROWD)],
+    ):
+        names = [f"metrics/{name}" for name in (*shares, "loss", "perplexity")]
+        assert titles(*names) == {"metrics": ["metrics/loss", "metrics/perplexity", "metrics, every series"]}
+
+
+def test_a_weight_norm_that_is_pinned_from_its_map_is_not_smoothed():
+    names = {f"{section}/fc/weight": {} for section in ("grad_norm", "weight_norm")}
+    assert [spec.noisy for spec in chart_specs({"run": Contents(names, None)})] == [True, False]
