@@ -30,6 +30,11 @@ _VOCABULARY_TOKENS = frozenset({
     "initializer", "prefix", "sep", "separator", "sos", "special", "start", "stop", "suffix", "unk",
     "unknown", "video", "n", "num", "d", "dim",
 })  # fmt: skip
+# A number under any other name that ends in "token" is a count or an id, such as `max_new_token`.
+_CREDENTIAL_TOKENS = _SECRET_KEYS | {
+    "", "bearer", "bot", "github", "gitlab", "hub", "huggingface", "otp", "refresh", "session", "slack",
+}  # fmt: skip
+_VOCABULARY_VALUE = re.compile(r"""["']?(-?\d{1,9}(\.\d+)?|<[^\s<>]{1,30}>|\[[A-Z_]{1,20}\])["']?[,)}]*""")
 _SECRET_SECTIONS = frozenset({"secrets", "credentials", "passwords"})
 
 _SHORTEST_KNOWN = 8  # characters; a shorter secret would be found inside ordinary words
@@ -58,23 +63,26 @@ _ISSUED_TOKEN = re.compile(
 
 def mask_secrets(flat_config: Mapping[str, Any]) -> dict[str, Any]:
     """Copy a config, masking values under secret-looking keys and passwords inside any text."""
-    return {key: _mask(value, _names_a_secret(str(key))) for key, value in flat_config.items()}
+    return {
+        key: _mask(value, names_a_secret(str(key)) and not _is_vocabulary(str(key), value))
+        for key, value in flat_config.items()
+    }
 
 
 def mask_arguments(arguments: Sequence[str]) -> list[str]:
     """Copy a command line, masking `--token x`, `--token=x`, `db.password=x` and passwords in URLs."""
     masked = []
-    follows_secret_flag = False
+    flag = ""  # the argument before, if it is a flag that names a secret
     for argument in arguments:
-        name, equals, _ = argument.partition("=")
-        secret = re.fullmatch(r"[\w.+-]+", name) is not None and _names_a_secret(name)
-        if follows_secret_flag and not argument.startswith("--"):
+        name, equals, value = argument.partition("=")
+        secret = re.fullmatch(r"[\w.+-]+", name) is not None and names_a_secret(name)
+        if flag and not argument.startswith("--") and not _is_vocabulary(flag, argument):
             masked.append(MASK)
-        elif secret and equals:
+        elif secret and equals and not _is_vocabulary(name, value):
             masked.append(f"{name}={MASK}")
         else:
             masked.append(mask_text(argument))
-        follows_secret_flag = secret and not equals and name.startswith("-")
+        flag = name if secret and not equals and name.startswith("-") else ""
     return masked
 
 
@@ -90,8 +98,8 @@ def mask_text(text: str, known: Iterable[str] = ()) -> str:
     pieces, done = [], 0
     for found in _NAME.finditer(text):
         name = found[1] or found[2]
-        secret = found.start() >= done and (_names_a_secret(name) or name.lower() in _SIGNATURES)
-        if secret and (value := _VALUE.match(text, found.end())):
+        secret = found.start() >= done and (names_a_secret(name) or name.lower() in _SIGNATURES)
+        if secret and (value := _VALUE.match(text, found.end())) and not _is_vocabulary(name, value[0]):
             pieces += [text[done : value.start()], MASK]
             done = value.end()
     return "".join([*pieces, text[done:]])
@@ -105,7 +113,8 @@ def secrets_in(settings: Mapping[str, Any]) -> Iterator[str]:
             isinstance(value, str)
             and len(value) >= _SHORTEST_KNOWN
             and value[0] != "/"
-            and _names_a_secret(key)
+            and names_a_secret(key)
+            and not _is_vocabulary(key, value)
         ):
             yield value
 
@@ -118,7 +127,8 @@ def secrets_of_process() -> set[str]:
 
 
 @lru_cache(4096)
-def _names_a_secret(name: str) -> bool:
+def names_a_secret(name: str) -> bool:
+    """Whether a key, flag or variable of this name would hold a credential."""
     words = [word.lower() for word in _WORD.findall(name)]
     if not words:
         return False
@@ -134,6 +144,16 @@ def _names_a_secret(name: str) -> bool:
         or (before, last) == ("webhook", "url")
         or not _SECRET_SECTIONS.isdisjoint(name.lower().split(".")[:-1])
     )
+
+
+def _is_vocabulary(name: str, value: Any) -> bool:
+    """Whether a value under a name that ends in "token" is a number or a word of a model's, like `<sep>`."""
+    before, last = ["", "", *(word.lower() for word in _WORD.findall(name))][-2:]
+    in_section = not _SECRET_SECTIONS.isdisjoint(name.lower().split("."))
+    if last != "token" or before in _CREDENTIAL_TOKENS or in_section:
+        return False
+    values = value if isinstance(value, list | tuple) else [value]
+    return all(_VOCABULARY_VALUE.fullmatch(str(each)) for each in values)
 
 
 def _mask(value: Any, secret: bool) -> Any:

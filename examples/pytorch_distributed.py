@@ -51,11 +51,10 @@ def main() -> None:
                 run.log({"train/loss": loss})
 
             model.eval()
-            # `loader=` leaves out the example that the sampler repeats to even out the shards.
-            with torch.no_grad(), run.validation("multiclass", loader=val_loader) as val:
+            with torch.no_grad(), run.validation("multiclass") as val:
                 for x, y in val_loader:
                     logits = model(x)
-                    val.update(logits, y, loss=cross_entropy(logits, y, reduction="none"))
+                    val.update(logits, y, loss=cross_entropy(logits, y))
             if dist.get_rank() == 0:
                 print(f"epoch {epoch}: accuracy {val.result['accuracy']:.3f} on {val.result['count']} digits")
 

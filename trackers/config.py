@@ -1,22 +1,21 @@
 """A run's settings: flattened, and stored as soon as they change."""
 
-import dataclasses
 import json
 import math
 import os
 import re
-from argparse import Namespace
-from collections import Counter
+import sys
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from enum import Enum
 from functools import wraps
-from types import SimpleNamespace
 from typing import Any, Self
 
 from ..db.limits import MAX_CONFIG_BYTES
-from ..db.secrets import mask_secrets, secrets_in
+from ..db.secrets import MASK, mask_secrets, secrets_in
 from ..errors import LimitError
+from .config_objects import Secret, fields_of, items_of
 from .recorder import Recorder
 
 _MAX_DEPTH = 32
@@ -25,14 +24,14 @@ _MAX_ARRAY_VALUES = 1024
 
 def flatten(config: object) -> dict[str, Any]:
     """Join nested keys with dots."""
-    settings = _as_mapping(config)
+    settings = fields_of(config, is_config=True)
     if settings is None:
         raise TypeError(
-            f"config must be a mapping, an argparse.Namespace or a dataclass, but got "
-            f"{type(config).__name__}."
+            "config must be a mapping or an object with named fields, such as a dataclass or an "
+            f"argparse.Namespace, but got {type(config).__name__}."
         )
     flat: dict[str, Any] = {}
-    _flatten(settings, "", flat, 0)
+    _flatten(settings, "", flat, [config])
     return flat
 
 
@@ -104,8 +103,8 @@ class Config(dict[str, Any]):
         dict.update(self, flat)
 
     def update(self, settings: Any = (), /, **more: Any) -> None:
-        """As for a dictionary; a Namespace or a dataclass is taken too. Its cost is that of what changes."""
-        mapping = _as_mapping(settings)
+        """As for a dictionary; any config object is taken too. Its cost is that of what changes."""
+        mapping = fields_of(settings, is_config=True)
         flat = flatten({**(dict(settings) if mapping is None else mapping), **more})
         changed = as_stored(flat)
         size = self._size + _size_of(changed, changed) - _size_of(self.stored, changed)
@@ -117,7 +116,7 @@ class Config(dict[str, Any]):
         dict.update(self, flat)
 
     def __setitem__(self, key: str, value: Any) -> None:
-        if key in self and _as_mapping(value):  # its parts take the place of the setting
+        if key in self and fields_of(value):  # its parts take the place of the setting
             self.replace({**self, key: value})
         else:
             self.update({key: value})
@@ -137,7 +136,20 @@ class Config(dict[str, Any]):
     popitem = _storing(dict.popitem)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)  # a copy, as in a checkpoint, is a plain dictionary
+        """A copy is a plain dictionary."""
+        if sys._getframe(1).f_globals.get("__name__") != "torch.serialization":
+            return dict, (dict(self),)
+        # By default `torch.load` refuses a whole checkpoint over one path, enum or call of `dict`.
+        return OrderedDict, (), None, None, ((key, _loadable(value)) for key, value in self.items())
+
+
+def _loadable(value: Any) -> Any:
+    """The value in Python's own types, with its secrets."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_loadable, value))
+    if isinstance(value, Secret):
+        return str(value)
+    return json.loads(json.dumps(_plain(value, 0, _Room())))
 
 
 def _size_of(stored: Mapping[str, Any], keys: Iterable[str]) -> int:
@@ -145,26 +157,18 @@ def _size_of(stored: Mapping[str, Any], keys: Iterable[str]) -> int:
     return sum(len(json.dumps({key: stored[key]})) for key in keys if key in stored)
 
 
-def _as_mapping(value: object) -> Mapping[Any, Any] | None:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, Namespace | SimpleNamespace):
-        return vars(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return None
-
-
 def _check_depth(depth: int) -> None:
     if depth > _MAX_DEPTH:
         raise LimitError(f"config is nested over {_MAX_DEPTH} deep. Does it contain itself?")
 
 
-def _flatten(settings: Mapping[Any, Any], prefix: str, flat: dict[str, Any], depth: int) -> None:
-    _check_depth(depth)
+def _flatten(settings: Mapping[Any, Any], prefix: str, flat: dict[str, Any], parents: list[object]) -> None:
+    _check_depth(len(parents) - 1)
     for key, value in settings.items():
-        if nested := _as_mapping(value):
-            _flatten(nested, f"{prefix}{key}.", flat, depth + 1)
+        if any(value is parent for parent in parents) and not isinstance(value, Mapping):
+            continue  # an object's link back to its owner is no setting
+        if nested := fields_of(value):
+            _flatten(nested, f"{prefix}{key}.", flat, [*parents, value])
         else:
             flat[f"{prefix}{key}"] = value
 
@@ -172,16 +176,18 @@ def _flatten(settings: Mapping[Any, Any], prefix: str, flat: dict[str, Any], dep
 def _plain(value: Any, depth: int, room: _Room) -> Any:
     _check_depth(depth)
     room.take(value)
+    if isinstance(value, Secret):
+        return MASK
     if isinstance(value, Enum):
         return value.value if isinstance(value.value, str) else value.name
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if (mapping := _as_mapping(value)) is not None:
+    if (mapping := fields_of(value)) is not None:
         return {str(key): _plain(item, depth + 1, room) for key, item in mapping.items()}
     if isinstance(value, Set):
         return sorted((_plain(item, depth + 1, room) for item in value), key=str)
     if isinstance(value, Sequence) and not isinstance(value, bytes | range):
-        return [_plain(item, depth + 1, room) for item in value]
+        return [_plain(item, depth + 1, room) for item in items_of(value)]
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     with suppress(Exception):  # any other object of the user's, which may only look like these

@@ -15,7 +15,7 @@ from ..db.store import Store
 from ..errors import DatabaseUnavailableError
 from . import clock, open_runs
 from .config import as_stored, flatten
-from .distributed import find_peers
+from .distributed import find_job, find_peers
 from .guard import Warnings
 from .hardware import start_sampling
 from .live_findings import LiveFindings, check_arguments
@@ -23,6 +23,7 @@ from .provenance import describe_environment
 from .recorder import Recorder
 from .resuming import Earlier, find_earlier
 from .run import Run
+from .spawning import ParentsRun, parents_run, tell_children
 from .writers import MainWriter
 
 _LOCK_TIMEOUT = 0.25  # short, since the delivery thread tries again and a fork has to wait for it
@@ -48,7 +49,7 @@ def start(
     Args:
         project: Runs of one project are shown together.
         name: Need not be unique. By default it is made from the run's id.
-        config: A mapping, an `argparse.Namespace` or a dataclass. Nested keys join with dots.
+        config: A mapping, or an object with named fields, such as a dataclass. Nested keys join with dots.
         tags: Labels to filter by.
         group: Marks repeats of one setting, such as its seeds.
         db: A path or a PostgreSQL URL. By default `$GRADWATCH_DB`, or else `./gradwatch.db`.
@@ -75,6 +76,9 @@ def start(
         raise TypeError(f"tensorboard must be a folder's path, but got {tensorboard!r:.60}.")
     muted = check_arguments(on_finding, mute)
 
+    if parents := parents_run(project, name):
+        return _join(parents, project, settings, auto_step=auto_step)
+
     peers = find_peers(project)
     store = writer = earlier = None
     warnings = Warnings()
@@ -97,6 +101,7 @@ def start(
     if writer and tensorboard is not None:
         _mirror(recorder, tensorboard)
     open_runs.add(recorder, run)
+    tell_children(project, name, new, writer.address if writer else None)
     if writer:
         writer.start()
     if peers:
@@ -104,6 +109,18 @@ def start(
     if writer or peers:
         with recorder.guard("starting to sample the hardware"):
             start_sampling(recorder, peers)
+    return run
+
+
+def _join(parents: ParentsRun, project: str, settings: dict[str, Any], *, auto_step: bool) -> Run:
+    """Give a spawned process its parent's run: it can log, and cannot end the run."""
+    # A rank's loader workers inherit its variables, and must not speak for it.
+    peers = None if find_job() else find_peers(project)
+    recorder = Recorder(parents.id, auto_step=auto_step)
+    run = Run(recorder, parents.name, settings, peers)
+    recorder.become_worker(parents.writer)
+    if peers:
+        peers.attach(recorder, parents.id, parents.name)
     return run
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -112,10 +113,21 @@ def locate(db: Address) -> Location:
 def _locate_file(address: str) -> Location:
     if address == ":memory:":
         raise DatabaseError("An in-memory database would lose the run. Give a file, or use enabled=False.")
-    path = Path(address).expanduser().resolve()
+    path = (_launch_folder() / Path(address).expanduser()).resolve()
     if path.is_dir():
         raise DatabaseError(f"{path} is a folder. Give a database file, such as {path / 'gradwatch.db'}.")
     return Location(URL.create("sqlite", database=str(path)), path)
+
+
+def _launch_folder() -> Path:
+    """Where a relative path starts. Hydra may have moved each job of a sweep into a folder of its own."""
+    hydra = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
+    if hydra is not None and hydra.initialized():
+        runtime = hydra.get().runtime
+        # Before Hydra 1.2 it always moved, and did not say where to.
+        if Path(getattr(runtime, "output_dir", ".")).resolve() == Path.cwd():
+            return Path(runtime.cwd)
+    return Path()
 
 
 def _state_folder() -> Path:

@@ -76,3 +76,12 @@ def test_secret_flags_are_masked_in_each_spelling():
     ]
     masked = ["--hf-token", MASK, f"--api_key={MASK}", f"+db.password={MASK}", *given[4:]]
     assert mask_arguments(given) == masked
+
+
+@pytest.mark.parametrize("key", ["max_new_token", "generation.maxInputToken", "target_token"])
+def test_a_count_or_a_word_under_a_name_that_ends_in_token_is_kept(key):
+    for value in (256, 0.5, "<|end|>", "[SEP]", [3, 4]):
+        assert mask_secrets({key: value}) == {key: value}
+    assert mask_secrets({key: "s3cr3t"}) == {key: MASK}
+    arguments = [f"--{key}", "256", f"{key}=7", f"run({key}=9)"]
+    assert mask_arguments(arguments) == arguments

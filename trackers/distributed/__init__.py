@@ -1,5 +1,6 @@
 """Make one run of a distributed job: rank 0 writes, and the other ranks send it what they measure."""
 
+from .job import find_job, from_process_group
 from .loaders import Iteration
 from .meeting import Meeting, RankError
 from .peers import Peers, find_peers
@@ -12,6 +13,8 @@ __all__ = [
     "RankError",
     "Shard",
     "dispatched_last_batch",
+    "find_job",
     "find_peers",
+    "from_process_group",
     "shard_of",
 ]

@@ -22,7 +22,8 @@ class Board:
     """The keys of one run. `pin` and `read` are for a few bytes; `send` and `receive` take any size."""
 
     def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+        self._root = self._prefix = prefix
+        self._try: int | None = None
         self._lock = threading.Lock()
         self._client: Any = None
         self._lost = False
@@ -30,6 +31,22 @@ class Board:
     def reachable(self) -> bool:
         """Say whether the store can be used just now."""
         return self._store() is not None
+
+    def join_latest_try(self, rank: int) -> bool:
+        """Move to the keys of the job's present try, and say whether those are other keys than before.
+
+        torchrun's store outlives a restart, which the machines of a job count differently. So each rank takes
+        its place in the latest try, and a place that is taken already shows that a new try has begun.
+        """
+        if not _launcher_hosts_store():
+            return False
+        key, before = f"{self._root}try", self._try
+        while (latest := int(self._call("add", key, 0))) != self._try:
+            if self._call("add", f"{self._root}{latest}/place/{rank}", 1) == 1:
+                self._try, self._prefix = latest, f"{self._root}{latest}/"
+            else:
+                self._call("compare_set", key, str(latest), str(latest + 1))
+        return self._try != before
 
     def pin(self, key: str, value: bytes) -> None:
         self._call("set", self._prefix + key, value)

@@ -37,7 +37,7 @@ def find_peers(project: str = "") -> "Peers | None":
     if os.environ.get("GRADWATCH_RANKS") == "separate":
         return None
     _starts[project] += 1
-    # torchrun's store outlives a restart. Across machines the agents count restarts differently.
+    # On one machine torchrun's count of restarts is the same for all ranks. See `Board.join_latest_try`.
     one_machine = os.environ.get("GROUP_WORLD_SIZE") == "1"
     restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "") if one_machine else ""
     return Peers(Board(f"gradwatch/{restart}/{_starts[project]}/{project}/"))
@@ -134,7 +134,9 @@ class Peers:
         if self.job is None or not self._board.reachable():
             return False
         with self._lock, contextlib.suppress(BoardError):
-            if not self._announced and (job := self.job):
+            job = self.job
+            if job and (self._board.join_latest_try(job.rank) or not self._announced):
+                self._identity = None
                 self._board.pin(f"rank/{job.rank}", b"started")
                 if job.rank == 0:
                     self._board.pin("identity", json.dumps(self._own).encode())

@@ -73,6 +73,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._supports_tf_logs = True  # or Keras 2 would wait for each batch's logs
 
     def set_model(self, model: Any) -> None:
+        """Keras calls this before anything else."""
         super().set_model(model)
         self._traceable = versions.backend(model) == "tensorflow"
         if not self._traceable:

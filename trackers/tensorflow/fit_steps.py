@@ -1,10 +1,10 @@
 """The steps of `fit`: one for each batch, however many of them one call of the traced function runs."""
 
-import time
 from typing import Any
 
 import tensorflow as tf
 
+from ..clock import now
 from .clock import Clock, Moment, Moments
 from .feed import Feed
 from .ring import Place
@@ -41,7 +41,7 @@ class FitSteps:
 
     def running(self) -> Moment:
         """The moment of the eager step in progress."""
-        return Moment(self._step + len(self._eager_sizes) - 1, time.time())
+        return Moment(self._step + len(self._eager_sizes) - 1, now())
 
     def stamp(self) -> Any:
         """The tick of the traced step in progress, read afresh: a nested function outlives one trace."""
@@ -55,7 +55,7 @@ class FitSteps:
         if not sizes and (moments := self.traced):
             clock = moments.clock
             sizes = clock.notes(moments.position, clock.count()) if size is None else [size]
-            seconds = time.time() - began
+            seconds = now() - began
             for index in range(len(sizes)):
                 moments.add(Moment(self._step + index, began + seconds * (index + 1) / len(sizes)))
         self._step += len(sizes)

@@ -1,8 +1,8 @@
 """The steps of a custom loop. Those inside `tf.function` are counted late, but before anything is logged."""
 
-import time
 from typing import Any
 
+from ..clock import now
 from ..gradients.names import TOTAL, series_name
 from ..recorder import Recorder
 from .clock import Clock, Moment, Moments
@@ -17,7 +17,7 @@ class LoopSteps:
         self.moments: dict[Clock, Moments] = {}
         self.feeds: dict[int, Feed] = {}  # by their gauge's number
         self._recorder = recorder
-        self._caught_up = time.time()
+        self._caught_up = now()
 
     def follow(self, clock: Clock) -> None:
         if not self.moments:
@@ -29,7 +29,7 @@ class LoopSteps:
         return self._recorder.step
 
     def count_eager(self, feed: Feed) -> Moment:
-        return Moment(self._recorder.claim(_key(feed)), time.time())
+        return Moment(self._recorder.claim(_key(feed)), now())
 
     def count_traced(self, feed: Feed, place: Place) -> tuple[Clock, Any]:
         clock = next((each for each in self.moments if each.device == place.counters), None)
@@ -50,7 +50,7 @@ class LoopSteps:
             numbers = clock.notes(moments.position, end)
             feeds = [self.feeds.get(number) for number in numbers]
             steps = iter(self._recorder.claim_all([_key(feed) for feed in feeds if feed]))
-            since, self._caught_up = self._caught_up, time.time()
+            since, self._caught_up = self._caught_up, now()
             gap = (self._caught_up - since) / len(feeds)
             for index, feed in enumerate(feeds, 1):
                 moments.add(Moment(next(steps), since + index * gap) if feed else None)

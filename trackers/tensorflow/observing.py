@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..guard import Guard
-from ..patches import patched
+from ..patches import Around, patched
 from . import replicas, versions
 from .forward import current_graph
 
@@ -57,7 +57,10 @@ def observing(model: Any, observed: Observed) -> Iterator[None]:
     """Keras calls none of these methods once the step is traced, so the patches last no longer than that."""
     mean = versions.package_of(model).metrics.Mean
     # On the class, since compiled metrics are only made during the first step.
-    patches = [(mean, "update_state", _update_mean), (mean, "result", _mean_result)]
+    patches: list[tuple[Any, str, Around]] = [
+        (mean, "update_state", _update_mean),
+        (mean, "result", _mean_result),
+    ]
     patches += [(model, "compute_loss", _compute_loss), (model, "compute_metrics", _compute_metrics)]
     if versions.is_keras2(model):
         patches.append((type(model.compiled_loss), "__call__", _compiled_loss))

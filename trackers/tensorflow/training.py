@@ -1,6 +1,5 @@
 """Follows the training batches of one compiled model. It lasts from one `fit` to the next."""
 
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -8,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..clock import now
 from ..gradients.names import scoped
 from ..gradients.watches import Watches
 from ..guard import Guard
@@ -67,10 +67,10 @@ class Training:
 
     def _drive(self, iterator: Any) -> Any:
         """Run the batches of one call. A sole batch is fetched here, which shows how long that takes."""
-        began, wait, size = time.time(), None, None
+        began, wait, size = now(), None, None
         if self.function.takes_batches and versions.steps_per_execution(self._model) == 1:
             batch = next(iterator)
-            wait, size = time.time() - began, samples_in(self._model, batch)
+            wait, size = now() - began, samples_in(self._model, batch)
             iterator = iter([batch])
         if self._first_call:
             self._first_call, wait = False, None  # mostly the pipeline's start-up

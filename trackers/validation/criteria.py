@@ -26,6 +26,8 @@ _CALLS_KEPT = 2  # a loop may compute a second loss before it passes the first
 
 _lock = threading.Lock()
 _listeners: list["Criteria"] = []
+_replaced: list[tuple[dict[str, Any], str]] = []  # where a wrapper stands while any pass listens
+_originals: dict[Any, Any] = {}  # by their wrapper
 
 
 @dataclass(frozen=True)
@@ -85,25 +87,32 @@ class Criteria:
         self._thread: int | None = None
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self, program: dict[str, Any]) -> Iterator[None]:
+        """`program` has the globals of the code that runs the pass, which may hold a loss by its own name."""
         functional = sys.modules.get("torch.nn.functional")
         if functional is None:
             yield
             return
         self._thread = threading.get_ident()
-        names = (*_OVER_CLASSES, *_BINARY, *_REGRESSION)
         with _lock:
-            for name in () if _listeners else names:
-                setattr(functional, name, _noting(getattr(functional, name)))
             _listeners.append(self)
+            for names in (vars(functional), program):
+                for name in (*_OVER_CLASSES, *_BINARY, *_REGRESSION):
+                    found = names.get(name)
+                    is_torchs = (
+                        names is not program or getattr(found, "__module__", "") == functional.__name__
+                    )
+                    if is_torchs and found not in _originals:
+                        names[name] = _noting(found)
+                        _replaced.append((names, name))
         try:
             yield
         finally:
             with _lock:
                 _listeners.remove(self)
-                for name in () if _listeners else names:
-                    found = getattr(functional, name)
-                    setattr(functional, name, _originals.get(found, found))
+                while _replaced and not _listeners:
+                    names, name = _replaced.pop()
+                    names[name] = _originals.get(names[name], names[name])
             self._calls.clear()
 
     def take(self) -> list[Call]:
@@ -129,7 +138,7 @@ class Criteria:
 
 
 def usual_calls(task: str | None, outputs: Any, targets: Any) -> Iterator[Call]:
-    """Compute the task's plain losses. A function that was imported by its own name cannot be heard."""
+    """Compute the task's plain losses. The call itself is not heard if it was made in compiled code."""
     torch = sys.modules.get("torch")
     if torch is None or not (isinstance(outputs, torch.Tensor) and isinstance(targets, torch.Tensor)):
         return
@@ -157,9 +166,6 @@ def _are_labels(targets: Any, classes: int) -> bool:
     return targets.is_floating_point() or bool(
         (((targets >= 0) & (targets < classes)) | (targets == -100)).all()
     )
-
-
-_originals: dict[Any, Any] = {}
 
 
 @functools.cache  # the same wrapper in every pass, or `torch.compile` would compile again for each

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import TracebackType
@@ -79,7 +80,7 @@ class Validation:
                 self._meeting = self._peers.meet(self._options.scope)
         self._state, self._ledger = "open", Ledger(self._options, self._warn)
         self._paused.enter_context(self._recorder.paused())
-        self._paused.enter_context(self._criteria.listening())
+        self._paused.enter_context(self._criteria.listening(sys._getframe(1).f_globals))
         if self._probe_modes:  # one forward pass shows whether a layer was left in training mode
             self._paused.enter_context(self._until_first_batch).callback(
                 self._probe_modes(self._options.scope)

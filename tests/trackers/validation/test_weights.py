@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 from sklearn import metrics as sk
 from support.validating import RANKING, TASKS, assert_matches, make_set, open_pass, oracle
 from torch.nn import functional
+from torch.nn.functional import cross_entropy
 
 from gradwatch.trackers.validation.arrays import tensorflow_ops
 
@@ -127,6 +128,7 @@ CRITERIA = {
     "smoothed": torch.nn.CrossEntropyLoss(weight=CLASS_WEIGHTS, label_smoothing=0.1),
     "function": lambda x, y: functional.nll_loss(x.log_softmax(1), y, CLASS_WEIGHTS),
     "as a float": lambda x, y: functional.cross_entropy(x, y, weight=CLASS_WEIGHTS).item(),
+    "by its own name": lambda x, y: cross_entropy(x, y, CLASS_WEIGHTS),
     "ignoring": torch.nn.CrossEntropyLoss(ignore_index=0),
 }
 
