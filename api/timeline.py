@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .db.model import Attempt, Floats, Ints
+from .db.model import Attempt, Floats, Ints, Series
 
 if TYPE_CHECKING:
     from .run_view import RunView
+
+_WINDOW_POINTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -41,23 +43,38 @@ def elapsed(attempts: Sequence[Attempt], times: Floats) -> Floats:
     return seconds
 
 
+def windows(run: RunView, name: str, *, superseded: bool = False) -> Iterator[Series]:
+    """Every point of a series, a range of steps at a time, so that a long one is never in memory whole."""
+    outline = run.series(name, max_points=1000)
+    ends: list[int] = []
+    if outline.counts is not None:
+        full = np.diff(np.cumsum(outline.counts) // _WINDOW_POINTS, prepend=0) > 0
+        ends = np.unique(outline.steps[full]).tolist()
+    for start, end in zip([None, *(end + 1 for end in ends)], [*ends, None], strict=True):
+        if len(window := run.series(name, superseded=superseded, steps=(start, end))):
+            yield window
+
+
 def values_at(run: RunView, name: str, steps: Ints) -> Floats:
     """A series at other steps, for use as an x axis: interpolated between its points, NaN outside them."""
-    series = run.series(name)
-    finite = np.isfinite(series.values)
-    if not finite.any():
-        return np.full(len(steps), np.nan)
-    return np.interp(steps, series.steps[finite], series.values[finite], left=np.nan, right=np.nan)
+    found = np.full(len(steps), np.nan)
+    known = np.empty((2, 0))
+    for window in windows(run, name):
+        finite = np.isfinite(window.values)
+        known = np.hstack([known[:, -1:], [window.steps[finite], window.values[finite]]])
+        if known.size:
+            within = (steps >= known[0, 0]) & (steps <= known[0, -1])
+            found[within] = np.interp(steps[within], known[0], known[1])
+    return found
 
 
 def time_to_reach(run: RunView, name: str, target: float, goal: str) -> Arrival | None:
     """The first finite point that is at least as good as `target`, or None."""
-    series = run.series(name)
-    good = series.values >= target if goal == "max" else series.values <= target
-    hits = np.flatnonzero(good & np.isfinite(series.values))[:1]
-    if not len(hits):
-        return None
-    return Arrival(int(series.steps[hits[0]]), float(elapsed(run.attempts(), series.times[hits])[0]))
+    for window in windows(run, name):
+        good = window.values >= target if goal == "max" else window.values <= target
+        if len(hits := np.flatnonzero(good & np.isfinite(window.values))[:1]):
+            return Arrival(int(window.steps[hits[0]]), float(elapsed(run.attempts(), window.times[hits])[0]))
+    return None
 
 
 def mean(run: RunView, name: str) -> float | None:
@@ -75,19 +92,25 @@ def time_split(run: RunView) -> TimeSplit | None:
     names = run.names()
     if "time/step" not in names:
         return None
-    series = run.series("time/step")
-    # Quick steps share a point and a slow one has its own, so each point counts for the steps it covers.
-    # An attempt may start at any step, so its first point counts once.
-    attempt = np.searchsorted([each.started for each in run.attempts()], series.times, side="right")
-    gaps = np.diff(series.steps, prepend=series.steps[:1]) * (np.diff(attempt, prepend=attempt[:1]) == 0)
-    covered = np.maximum(gaps, 1) * np.isfinite(series.values)
-    waits = np.full(len(series), np.nan)
-    if "time/data_wait" in names and len(waited := run.series("time/data_wait")):
-        nearest = np.minimum(np.searchsorted(waited.steps, series.steps), len(waited) - 1)
-        waits = np.where(waited.steps[nearest] == series.steps, waited.values[nearest], np.nan)
-    timed = np.isfinite(waits) & (covered > 0)
-    used = timed if timed.any() else covered > 0
-    if not used.any() or not (step := float(np.average(series.values[used], weights=covered[used]))):
-        return None
-    wait = float(np.average(waits[used], weights=covered[used])) if timed.any() else None
-    return TimeSplit(step, wait, int(covered[used].sum()), int(covered.sum()))
+    starts = [each.started for each in run.attempts()]
+    before = np.array([[0], [-1]])  # the step and the attempt of the point before a window
+    steps = seconds = timed_steps = timed_seconds = waited = 0.0
+    for window in windows(run, "time/step"):
+        # Quick steps share a point and a slow one has its own, so each point counts for the steps it covers.
+        # An attempt may start at any step, so its first point counts once.
+        places = np.hstack([before, [window.steps, np.searchsorted(starts, window.times, side="right")]])
+        before, (gaps, restarts) = places[:, -1:], np.diff(places)
+        finite = np.isfinite(window.values)
+        covered, values = np.maximum(gaps * (restarts == 0), 1) * finite, np.where(finite, window.values, 0)
+        steps, seconds = steps + covered.sum(), seconds + covered @ values
+        span = (window.steps[0], window.steps[-1])
+        if "time/data_wait" in names and len(waits := run.series("time/data_wait", steps=span)):
+            own = np.minimum(np.searchsorted(waits.steps, window.steps), len(waits) - 1)
+            timed = (waits.steps[own] == window.steps) & np.isfinite(waits.values[own])
+            timed_steps += covered[timed].sum()
+            timed_seconds += covered[timed] @ values[timed]
+            waited += covered[timed] @ waits.values[own][timed]
+    if timed_seconds:
+        means = float(timed_seconds / timed_steps), float(waited / timed_steps)
+        return TimeSplit(*means, int(timed_steps), int(steps))
+    return TimeSplit(float(seconds / steps), None, int(steps), int(steps)) if seconds else None

@@ -7,7 +7,7 @@ import socket
 import threading
 import webbrowser
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from functools import partial
 from urllib.parse import quote
@@ -25,6 +25,7 @@ from .source import Source
 from .streamlit_options import configure
 
 DEFAULT_PORT = 8501
+_FIRST_IMPORT_SECONDS = 3.0
 
 
 def serve(
@@ -59,9 +60,10 @@ def serve(
         )
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        if logdir is not None:
-            _follow(logdir, db, stack)
+        imported = None if logdir is None else _follow(logdir, db, stack)
         source = Source(db, read_only=read_only, must_exist=db is not None)
+        if imported:
+            _open_on(imported, source)
         access = Access(
             host.lower(),
             listener.getsockname()[1],
@@ -116,14 +118,18 @@ def _streamlit_app(source: Source, access: Access, assets: Sequence[Route]) -> A
     return st.App(partial(render, source), routes=[*data_routes(source), *assets])
 
 
-def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> None:
+def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> Future[str]:
+    """Gives the project that the first of the logs went to."""
     from ..transfer import ImportReport, LogFollower  # it loads TensorBoard's readers, which takes a while
 
     follower = LogFollower(logdir, db=db)
     announced: set[str] = set()
+    project: Future[str] = Future()
 
     def announce(report: ImportReport) -> None:
         """A live run grows every second. Only a new run or a new remark is worth a line."""
+        if report.runs and not project.done():
+            project.set_result(report.runs[0].project)
         news = {run.id for run in report.runs} | {f"{note.path}{note.message}" for note in report.notes}
         if not news <= announced:
             announced.update(news)
@@ -131,6 +137,15 @@ def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) ->
 
     follower.start(announce)
     stack.callback(follower.stop)
+    return project
+
+
+def _open_on(imported: Future[str], source: Source) -> None:
+    """Have the pages open on the logs, and not on another project of the database that is more recent."""
+    source.first_project = "default"  # where logs go, unless they name their project
+    imported.add_done_callback(lambda done: setattr(source, "first_project", done.result()))
+    if source.projects()[:1] not in ([], ["default"]):
+        wait([imported], _FIRST_IMPORT_SECONDS)
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

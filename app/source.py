@@ -40,6 +40,7 @@ class Source:
     """Reads through to the database, which need not exist until the first run makes it."""
 
     def __init__(self, address: str | None, *, read_only: bool, must_exist: bool) -> None:
+        self.first_project: str | None = None
         self._address = address
         self._read_only = read_only
         self._database: database.Database | None = None
@@ -62,8 +63,8 @@ class Source:
         return self._database
 
     def projects(self) -> list[str]:
-        """The one with the latest activity comes first."""
-        return self._current().projects
+        """The one with the latest activity comes first, unless `first_project` is among them."""
+        return sorted(self._current().projects, key=lambda name: name != self.first_project)
 
     def runs(self, project: str) -> list[RunView]:
         """Newest first."""

@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 from starlette.responses import Response
 
 from ...run_view import RunView
@@ -41,8 +42,11 @@ def heatmap(source: Source, fields: Fields) -> Response:
         for name in rows
     ]
     found = layer_map(series, COLUMNS, gaps)
+    pooled = any(len(np.unique(row.steps)) > 1.5 * (len(found.edges) - 1) for row in series)
     # The browser asks again less often, the more a map costs.
-    return columns_response([({"rows": rows, **about, "cost": time.thread_time() - began}, vars(found))])
+    return columns_response(
+        [({"rows": rows, **about, "pooled": pooled, "cost": time.thread_time() - began}, vars(found))]
+    )
 
 
 def _rows(

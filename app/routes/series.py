@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 from ... import Series, Summary
 from ...errors import GradwatchError, LimitError
 from ...run_view import RunView
-from ...timeline import elapsed, values_at
+from ...timeline import elapsed, values_at, windows
 from ..source import Source
 from .endpoint import Fields
 from .packing import columns_response
@@ -95,9 +95,10 @@ def _after(run: RunView, name: str, summary: Summary, cursor: list[Any] | None, 
 
 def _superseded(run: RunView, name: str, budget: int) -> Series:
     """In the order logged, so that each attempt is one stretch. Long ones keep their extremes."""
-    found = run.series(name, superseded=True)
-    order = np.flatnonzero(found.superseded)
-    order = order[np.argsort(found.times[order], kind="stable")]
+    parts = [no_points(name), *(_take(each, each.superseded) for each in windows(run, name, superseded=True))]
+    columns = ("steps", "values", "times", "superseded")
+    found = Series(name, *(np.concatenate([getattr(part, column) for part in parts]) for column in columns))
+    order = np.argsort(found.times, kind="stable")
     if len(order) > budget:
         buckets = np.array_split(order, budget // 2)
         values = np.nan_to_num(found.values, nan=np.inf)

@@ -8,7 +8,7 @@ from support.dashboard_data import Writer
 import gradwatch
 from gradwatch import wording
 from gradwatch.db.model import Attempt
-from gradwatch.timeline import elapsed, time_split
+from gradwatch.timeline import elapsed, time_split, values_at
 
 
 @pytest.fixture
@@ -88,6 +88,22 @@ def test_elapsed_time_leaves_out_the_wait_between_attempts():
 def test_mean_step_time_counts_each_point_for_the_steps_it_covers(add):
     add("a", {"time/step": ([1, 10], [1.0, 0.001])})
     assert time_split(gradwatch.open().run("a")).step == pytest.approx((1 + 9 * 0.001) / 10)
+
+
+def test_a_long_series_that_is_read_in_windows_gives_what_the_whole_would(add):
+    steps, values = 2 * np.arange(350_000), np.random.default_rng(0).uniform(1, 2, 350_000)
+    values[300_001] = 0.5
+    a = add(
+        "a",
+        {"time/step": (steps, values), "time/data_wait": (steps, values / 4), "val/loss": (steps, values)},
+    )
+    run, wanted = gradwatch.open().run(a), np.arange(-1, 700_001)
+    expected = np.interp(wanted, steps, values, left=np.nan, right=np.nan)
+    np.testing.assert_allclose(values_at(run, "time/step", wanted), expected)
+    split = time_split(run)
+    assert (split.step, 4 * split.input_wait) == pytest.approx([values.mean()] * 2, rel=1e-5)
+    assert split.all_steps == 699_999
+    assert compare().time_to(0.6)[a].step == 600_002
 
 
 def test_the_input_wait_is_set_against_the_steps_that_were_timed_whatever_step_a_resume_starts_at():

@@ -16,7 +16,7 @@ const [NO_GRADIENT, SUPERSEDED] = [2, 3]; // what a cell may hold, as api/views/
 const DOUBLE_CLICK_MS = 300;
 
 export class HeatmapCard extends Card {
-  /** @type {{rows: string[], labels: string[], focus: number[], total: number, cost: number, columns: Record<string, Float64Array>} | null} */
+  /** @type {{rows: string[], labels: string[], focus: number[], total: number, pooled: boolean, cost: number, columns: Record<string, Float64Array>} | null} */
   #map = null;
   #asked = "";
   #revision = -1;
@@ -96,12 +96,13 @@ export class HeatmapCard extends Card {
     ]);
     if (!this.#map || !width || signature === this.#drawn) return;
     this.#drawn = signature;
-    const { rows, total, columns } = this.#map;
+    const { rows, total, pooled, columns } = this.#map;
     const hint =
       "Every kind of row is kept at every depth, as are those that stand out. Filter to see others.";
     fill(
       this.notes,
       total > rows.length && el("span.gw-chip", { title: hint }, `${rows.length} of ${count(total)} rows`),
+      pooled && el("span.gw-unit", { title: "Zoom in for single steps." }, "largest of several steps"),
       columns.present.includes(NO_GRADIENT) && el("span.gw-chip.gw-warning", {}, "orange: no gradient"),
       columns.present.includes(SUPERSEDED) && el("span.gw-chip", {}, "showing superseded values"),
     );

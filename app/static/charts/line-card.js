@@ -196,6 +196,11 @@ export class LineCard extends Card {
         "The bold lines are smoothed. The faint ones are as logged.",
       ),
       note(
+        some((line) => line.thinned),
+        "thinned",
+        "The lowest and highest of each few points are drawn. Zoom in for all.",
+      ),
+      note(
         some((line) => line.band?.averaged),
         "binned",
         "Each point is a mean over some steps. Zoom in for more.",

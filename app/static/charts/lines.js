@@ -15,6 +15,7 @@ import { finest } from "./points.js";
  * @property {Float64Array} steps
  * @property {Float64Array} [smoothed]
  * @property {Band} [band]
+ * @property {boolean} [thinned] only the lowest and the highest point of each bucket are there
  * @property {boolean} [superseded]
  */
 
@@ -68,6 +69,9 @@ export function runLines(spec, runs, points, settings) {
     }));
     return decayFor(spec, name, sizes, settings);
   });
+  const { zoom } = settings;
+  const inZoom = (/** @type {number} */ step) =>
+    zoom?.axis !== "step" || (step >= zoom.lo && step <= zoom.hi);
   const all = runs.flatMap((run) =>
     spec.series.flatMap((name, style) => {
       const held = points.get(run.id, name);
@@ -86,7 +90,11 @@ export function runLines(spec, runs, points, settings) {
       const columns = finest(held);
       /** @type {Line[]} */
       const lines = [
-        { ...line(columns), smoothed: decays[style] ? smooth(columns, decays[style]) : undefined },
+        {
+          ...line(columns),
+          thinned: columns.counts.some((count, i) => count > 1 && inZoom(columns.steps[i])),
+          smoothed: decays[style] ? smooth(columns, decays[style]) : undefined,
+        },
       ];
       if (settings.superseded && held.superseded) lines.push({ ...line(held.superseded), superseded: true });
       return lines;

@@ -49,7 +49,7 @@ export function toolbar(grid) {
     for (const item of [smooth, x, group, band, superseded, ...scales]) item.sync();
     if (filter.value !== view.state.filter) filter.value = view.state.filter;
     group.hidden = feed.runs.length < 2;
-    superseded.hidden = !feed.runs.some((run) => run.resumes.length);
+    superseded.hidden = grid.groups.length > 0 || !feed.runs.some((run) => run.resumes.length);
     reset.hidden = !view.state.zoom;
     const { groups } = grid;
     const entries = groups.map(({ name, label, runs, colour, note }) =>
