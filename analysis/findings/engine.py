@@ -11,7 +11,7 @@ from .finding import SEVERITIES, Finding, NotChecked, Report
 from .history import History
 from .rules import RULES
 
-VERSION = 2  # raise it when a rule changes, so that cached verdicts are worked out again
+VERSION = 3  # raise it when a rule changes, so that cached verdicts are worked out again
 KINDS = tuple(RULES)
 MUTED_FACT = "muted_findings"
 

@@ -13,6 +13,7 @@ from .watched import Watched, find_watched
 # The kinds of record that the rules read, each with how many of the latest they need of each name.
 RECORDS_READ = {"evidence": 300, "gradient_state": 200, "parameters": 16, "validation": 24}
 NAMES_READ = 24
+_MOST_UPDATES_A_POINT = 100  # assumed of a loss that is logged rarely, in a run with no watched model
 
 
 class Glance(NamedTuple):
@@ -76,6 +77,19 @@ class History:
     @cached_property
     def watched(self) -> list[Watched]:
         return find_watched(self.series, self.records)
+
+    @cached_property
+    def stride(self) -> float:
+        """The steps that one update takes, which are many where steps count tokens or an environment's."""
+        watched = [self.curve(model.series("grad_norm")) for model in self.watched[:2] if model.tables]
+        strides = [curve.span / (curve.total - 1) for curve in watched if curve.total > 1]
+        losses = [self.curve(name) for name in self.roles.losses[:1]]
+        strides = strides or [c.span / (c.total - 1) / _MOST_UPDATES_A_POINT for c in losses if c.total > 1]
+        return max(1.0, min(strides, default=1.0))
+
+    def updates(self, steps: float | None) -> float:
+        """A number of steps as optimizer updates, in which the rules' patience is measured."""
+        return (steps or 0) / self.stride
 
     def losses(self) -> list[Curve]:
         """The finite values of each training loss."""

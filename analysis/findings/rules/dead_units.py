@@ -77,7 +77,7 @@ def _describe(history: History, model: Watched, path: str, least: float) -> Find
         return None
     step, share, subject = shares.step(-samples), shares.values[-samples:].min(), model.subject(path)
     needed = 3 - (not history.running) * ((samples == len(shares)) + (share >= _NEARLY_ALL))
-    if samples < needed or (history.last_step or 0) - step < _STEPS:
+    if samples < needed or history.updates((history.last_step or 0) - step) < _STEPS:
         return None
     message = (
         f"{'All' if share == 1 else f'At least {share:.0%}'} of the units of `{subject}` got no gradient "

@@ -40,9 +40,13 @@ def _missing(history: History, model: Watched) -> Finding | None:
     steps = history.curve(model.series("grad_norm")).steps
     end = int(steps[-1]) if len(steps) and len(since) < len(model.trainable) else history.last_step
     never = [p for p in since if p in unbroken and not _sampled(history, model, p)]
-    if end - first < (_LIVE_STEPS if history.running else 2):
+    if history.updates(end - first) < (_LIVE_STEPS if history.running else 2):
         return None
-    late = [p for p in since if p not in never and end - since[p] >= max(_LIVE_STEPS, 0.25 * (end - first))]
+    late = [
+        p
+        for p in since
+        if p not in never and end - since[p] >= max(_LIVE_STEPS * history.stride, 0.25 * (end - first))
+    ]
     meant = set(model.unheld)
     graded: tuple[tuple[list[str], Severity], ...] = ((never, "error"), (late, "warning"))
     for paths, severity in graded:

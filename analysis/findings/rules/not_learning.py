@@ -29,7 +29,7 @@ def check(history: History) -> Iterator[Finding]:
     loss = losses[0]
     unit = "epochs" if history.meta.get(loss.name, {}).get("axis") == "epoch" else "steps"
     needed = _EPOCHS if unit == "epochs" else _LIVE_STEPS if history.running else _STEPS
-    if len(loss) < _EPOCHS or loss.span + 1 < needed:
+    if len(loss) < _EPOCHS or history.updates(loss.span) + 1 < needed:
         raise NotChecked(f"The loss covers fewer than {needed} {unit}, or has fewer than {_EPOCHS} points.")
     held = [history.curve(name).finite for name in history.roles.held_out_losses[:1]]
     flat = any(len(c) >= 4 and np.ptp(c.values) < _NO_FALL * abs(c.values[0]) for c in held)
@@ -55,7 +55,10 @@ def _generator_beaten(history: History, losses: list[Curve]) -> Finding | None:
     )
     if judge is None or maker is None or judge is maker or min(len(judge), len(maker)) < 20:
         return None
-    if judge.span < (2 * _LIVE_STEPS if history.running else _LIVE_STEPS) or judge.values.min() < 0:
+    if (
+        history.updates(judge.span) < (2 * _LIVE_STEPS if history.running else _LIVE_STEPS)
+        or judge.values.min() < 0
+    ):
         return None
     late, climb = judge.share(0.5, 1), [part.level() for part in maker.parts(4)]
     if quantile(late.means, 0.9) >= _NEVER_WRONG * judge.values[0] or climb != sorted(climb):

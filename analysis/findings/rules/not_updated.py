@@ -76,7 +76,11 @@ def _not_held(history: History, model: Watched) -> Finding | None:
     weights = history.curve(model.series("weight_norm", paths[0])).since(step).values[-3:]
     if (weights != weights[:1]).any():
         return None  # an optimizer that is not watched has them
-    if history.running and len(weights) < 2 and (history.last_step or 0) - step < _LIVE_STEPS:
+    if (
+        history.running
+        and len(weights) < 2
+        and history.updates((history.last_step or 0) - step) < _LIVE_STEPS
+    ):
         return None
     # An optimizer that never had the first layer trains a head or adapters on a fixed backbone.
     meant = model.trainable[0] in model.unheld and step == model.tables[0].step and not model.strays

@@ -27,10 +27,12 @@ def check(history: History) -> Iterator[Finding]:
     for scope, passes in by_scope.items():
         answers = [_only_answer(note.data["confusion"]) for note in passes]
         count = streak(np.array([answer is not None for answer in answers]))
-        last, trained = passes[-1], history.last_step or 0
+        last, trained = passes[-1], history.updates(history.last_step)
         if history.running and (count < _LIVE_PASSES or trained < _LIVE_STEPS):
             continue
-        if answers[-1] is None or (history.roles.losses and last.step < _STEPS and count < 5):
+        if answers[-1] is None or (
+            history.roles.losses and history.updates(last.step) < _STEPS and count < 5
+        ):
             continue
         confusion, classes = last.data["confusion"], last.data.get("classes")
         cells = zip(confusion["rows"], confusion["counts"], strict=True)

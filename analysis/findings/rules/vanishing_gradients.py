@@ -35,7 +35,9 @@ def _vanishing(history: History, model: Watched, paths: list[str]) -> Finding | 
     first, last = (history.curve(model.series("grad_norm", paths[at])).finite for at in (0, -1))
     if not len(first) or not len(last) or first.values.min() > 10 * _FAINT * last.values.max():
         return None
-    if (history.running and len(first) < 2) or (history.last_step or 0) - first.steps[0] < _STEPS:
+    if (history.running and len(first) < 2) or history.updates(
+        (history.last_step or 0) - first.step(0)
+    ) < _STEPS:
         return None
     picks = np.unique(np.linspace(0, len(paths) - 1, _MOST_READ).round().astype(int))
     curves = [history.curve(model.series("grad_norm", paths[at])).finite for at in picks]

@@ -177,3 +177,12 @@ def test_a_generator_that_has_lost_is_told_from_one_that_lags_or_recovers():
     assert kinds({"Loss/D": sunk + 0.2, "Loss/G": climbing}) == []
     assert kinds({"Loss/D": sunk, "Loss/G": climbing * np.linspace(1, 0.4, 1500)}) == []
     assert kinds({"Loss/D": sunk - 1, "Loss/G": climbing}) == []  # a Wasserstein critic
+
+
+def test_steps_that_count_tokens_do_not_use_up_a_rules_patience():
+    def found(count, unit):
+        series = {"loss": every(unit, flat(count)), "grad_norm/total": every(unit, flat(count))}
+        return kinds(series, [table("layer")], status="running")
+
+    assert found(40, 65536) == found(40, 1) == []
+    assert found(700, 65536) == found(700, 1) == ["not_learning"]
