@@ -12,11 +12,13 @@ from ..db.model import Batch, Ending, Stepping
 from ..db.secrets import mask_text, secrets_of_process
 from ..errors import LimitError
 from .clock import now as _now
+from .evaluations import Evaluations
 from .guard import Guard, Warnings
 from .lifecycle import Lifecycle
 from .resuming import Earlier, Rewind
-from .steps import StepCounter
+from .steps import BACKWARD, StepCounter
 from .timing import StepTimer
+from .update_steps import LONGEST_WAIT, UpdateStep, UpdateSteps
 from .values import PLAIN_TYPES, Pending, as_step, convert
 from .writers import WorkerAddress, Writer
 
@@ -42,9 +44,10 @@ class Recorder:
         self._warnings = warnings or Warnings()
         self._steps = StepCounter(earlier.next_step if earlier else 0, automatic=auto_step)
         self._names: set[str] = set()
+        self._logged_names: set[str] = set()  # those of `_names` that the user has logged
         self._latest_names: tuple[Any, ...] = (object(),)  # those of the last `log`
         self._meta: dict[str, dict[str, Any]] = {}
-        self._build(writer or Writer(), earlier, StepTimer(partial(self.write, stepping=Stepping.SAMPLED)))
+        self._build(writer or Writer(), earlier, StepTimer(self._write_timing))
 
     def _build(self, writer: Writer, earlier: Earlier | None, timer: StepTimer) -> None:
         """Make all that belongs to one process."""
@@ -54,6 +57,8 @@ class Recorder:
         self._timer = timer
         self._step_hooks: list[Callable[[], object]] = []
         self._earlier, self._rewind = earlier, Rewind()
+        self.evaluations = Evaluations(earlier)
+        self._updates: UpdateSteps | None = None
         self._early_sample: dict[str, float] = {}
         self._configured = False
 
@@ -70,32 +75,44 @@ class Recorder:
         with self._lock:
             old = self.step
             self._steps.assign(step)
+            if self._updates:
+                self._updates.assigned(step)
             if self.begun:
                 self._timer.assigned(old, step, _now())
             else:
                 self._rewind.assigned(step, self._timer.samples_seen)
 
-    def claim(self, key: Hashable) -> int:
-        """The step for something that counts as a name under the step rules, such as an optimizer's step."""
+    def follow_updates(self) -> None:
+        """From now on, an optimizer's steps go where the loop's `step=` puts their iteration."""
         with self._lock:
-            before = self.step
-            return self._stepped(before, self._steps.place((key,)), _now())
+            if self._updates is None:
+                self._updates = UpdateSteps(self._steps.step, counts_updates=self._steps.automatic)
+                if self._rewind.step is not None:
+                    self._updates.assigned(self._steps.step)
+                if self.enabled:
+                    self.every(1.0, self._release_late_updates)
+
+    def claim(self, key: Hashable) -> int:
+        """The step for something that counts as a name under the step rules, such as an optimizer's step.
+
+        Pass on the very object to `write` and `record`, since the step may yet change.
+        """
+        return self.claim_all((key,))[0]
 
     def claim_all(self, keys: Sequence[Hashable]) -> list[int]:
         """`claim` for steps that were noticed late and together, so that they share their time."""
         with self._lock:
-            before = self.step
-            steps = [self._steps.place((key,)) for key in keys]
+            before, now = self.step, _now()
+            steps = [self._claimed(key, self._steps.place((key,)), now) for key in keys]
             if steps:
-                self._stepped(before, steps[-1], _now())
+                self._trained(before, steps[-1], now)
             return steps
 
-    def claim_backward(self) -> int:
+    def claim_backward(self) -> None:
         with self._lock:
-            before = self.step
-            if self._timer.pauses:
-                return before  # an attack or a saliency map during validation is no iteration
-            return self._stepped(before, self._steps.place_backward(), _now())
+            before, now = self.step, _now()
+            if not self._timer.pauses:  # an attack or a saliency map during validation is no iteration
+                self._trained(before, self._claimed(BACKWARD, self._steps.place_backward(), now), now)
 
     def before_steps(self, hook: Callable[[], object]) -> None:
         """Have `hook` called before a step rule is applied, to claim steps that a compiled graph took."""
@@ -139,7 +156,7 @@ class Recorder:
             return self._log_any(values, step, time)
         names = self._latest_names
         if (given := tuple(values)) != names:
-            if not (given and self._names.issuperset(given)):
+            if not (given and self._logged_names.issuperset(given)) or self._is_evaluating():
                 return self._log_any(values, step, time)
             # From here on the same tuple stands for these names, and is recognised by identity.
             names = self._latest_names = given
@@ -148,6 +165,8 @@ class Recorder:
             if self._step_hooks:
                 self.catch_up()
             now, before = _now(), steps.step
+            if self._updates:
+                before = self._tell_updates(names, step, now)
             at = steps.place(names) if step is None else steps.place_at(names, step)
             if at > before and now < self._timer.due:
                 self._timer.latest = (at, at + 1, now)
@@ -169,14 +188,21 @@ class Recorder:
     ) -> None:
         """Store floats at `step`, with no effect on the current step."""
         if not values or not self.enabled:
-            return
+            return None
         with self._lock:
+            time = _now() if time is None else time
+            if isinstance(step, UpdateStep):
+                return step.then(partial(self.write, values, stepping=stepping, time=time))
+            if stepping != Stepping.SAMPLED and (self.evaluations.scopes or not self.begun):
+                if self.begun or (self._earlier and self.evaluations.precedes_training(values, step)):
+                    again = partial(self.write, step=step, stepping=stepping, time=time)
+                    values, step, moved = self.evaluations.place(values, step, again, resumed=not self.begun)
+                    stepping = Stepping.EXPLICIT if moved else stepping
+                else:
+                    self._begin(step)
             self._admit(values)
-            if not self.begun and stepping != Stepping.SAMPLED:
-                self._begin(step)
-            self._writer.points(
-                tuple(values), stepping, step, _now() if time is None else time, values.values()
-            )
+            self._writer.points(tuple(values), stepping, step, time, values.values())
+        return None
 
     def write_later(self, pending: Pending, step: int, stepping: Stepping = Stepping.AUTOMATIC) -> None:
         """Store values that are still on a device, once they arrive."""
@@ -189,7 +215,9 @@ class Recorder:
             if self._earlier and not self.begun:
                 self._early_sample.update(values)  # the step may yet be rewound
             else:
-                self.write(values, self._steps.step, Stepping.SAMPLED)
+                updates = self._updates
+                step = updates.origin if updates and not updates.count_holds else self._steps.step
+                self.write(values, step, Stepping.SAMPLED)
 
     def record(
         self,
@@ -207,10 +235,15 @@ class Recorder:
             data = {**data, "text": self._mask(data["text"])}
         with self._lock:
             step = self.step if step is None else step
-            if self._earlier and not self.begun:
-                self._begin(step)
-            where = {"step": step, "time": _now() if time is None else time, "stepping": int(stepping)}
-            self._send({"type": "record", "kind": kind, "name": name, "data": data, **where}, blob)
+            time = _now() if time is None else time
+            again = partial(self.record, kind, name, data, blob, stepping=stepping, time=time)
+            if isinstance(step, UpdateStep):
+                return step.then(again)
+            if self._is_evaluating():
+                moved = self.evaluations.place_record(kind, name, step, again, resumed=not self.begun)
+                name, stepping = moved, stepping if moved == name else Stepping.EXPLICIT
+            where = {"step": step, "time": time, "stepping": int(stepping)}
+            return self._send({"type": "record", "kind": kind, "name": name, "data": data, **where}, blob)
 
     def log_record(
         self, kind: str, name: str, data: Mapping[str, Any], blob: bytes, step: int | None
@@ -225,12 +258,25 @@ class Recorder:
         """Apply the step rules to names that get a point together, and return their step."""
         step = None if step is None else as_step(step)
         with self._lock:
-            before = self.step
+            before, now = self.step, _now()
+            evaluates = self._earlier and not self.begun and self.evaluations.precedes_training(names, step)
+            if self._updates:
+                before = self._tell_updates(names, step, now, may_go_back=not evaluates)
             at = self._steps.place(names) if step is None else self._steps.place_at(names, step)
-            self._stepped(before, at, _now())
-            if step is not None:
-                self._check_alignment(names, step)
+            if not evaluates:
+                self._stepped(before, at, now)
             return at
+
+    def validating(self, scope: str) -> None:
+        """A pass is about to be stored, which may be a checkpoint's."""
+        with self._lock:
+            if self.begun:
+                self.evaluations.validating(scope)
+                if self.evaluations.scopes:
+                    self._latest_names = (object(),)
+
+    def user_logs(self, name: str) -> bool:
+        return name in self._logged_names
 
     def has_logged(self, name: str) -> bool:
         return name in self._names
@@ -330,13 +376,22 @@ class Recorder:
 
     def _release_held(self) -> None:
         with self._lock:
-            if self._rewind.step is not None and not self.begun:
-                self._begin(self._steps.step)
-            self._timer.flush(self._steps.step, _now())
+            if self._updates:
+                self._updates.release()
+            # Until a resumed run trains, a point at its step would supersede those after a checkpoint.
+            untrained = self._earlier and not self.begun
+            if not untrained:
+                self._timer.flush(self._steps.step, _now())
             if self.finished:
                 self._step_hooks = []
                 early, self._early_sample = self._early_sample, {}
-                self.write(early, self._steps.step, Stepping.SAMPLED)
+                past_earlier = max(self.evaluations.earlier_steps.values(), default=0) + 1
+                self.write(early, past_earlier if untrained else self._steps.step, Stepping.SAMPLED)
+
+    def _release_late_updates(self) -> None:
+        with self._lock:
+            if self._updates:
+                self._updates.release(claimed_before=_now() - LONGEST_WAIT)
 
     def _mask(self, text: str) -> str:
         return mask_text(text, self.secrets | secrets_of_process())
@@ -347,13 +402,23 @@ class Recorder:
                 f'log() takes a mapping, as in {{"train/loss": loss}}, but got {type(values).__name__}.'
             )
         converted = convert(values)
-        if not converted.names:
+        texts = [("text", check_name(name, "A name")) for name in converted.texts]
+        if not (converted.names or texts):
             return
         stepping = Stepping(step is not None)
         with self._lock:
             self._admit(converted.names)
-            at = self.place(converted.names, step)
+            self._logged_names.update(converted.names)
+            at = self.place([*converted.names, *texts], step)
             self.write(converted.numbers, at, stepping, time)
+            for name, text in converted.texts.items():
+                self.record("text", name, {"text": text}, step=at, stepping=stepping, time=time)
+        if texts:
+            self.warn_once(
+                "text in log",
+                f"log() got text for {texts[0][1]!r}. Text is stored as log_text() stores it, and is on no "
+                "chart. For a number, use float().",
+            )
         for pending in converted.pending:
             self.write_later(pending, at, stepping)
 
@@ -366,6 +431,48 @@ class Recorder:
                     "Is a step or a counter part of the name?"
                 )
             self._names.update(new)
+
+    def _is_evaluating(self) -> bool:
+        """Whether what is logged now may be a checkpoint's."""
+        return bool(self.evaluations.scopes) if self.begun else self._earlier is not None
+
+    def _claimed(self, key: Hashable, counted: int, now: float) -> int:
+        return self._updates.claim(key, counted, now) if self._updates else counted
+
+    def _trained(self, before: int, step: int, now: float) -> None:
+        if self.evaluations.scopes:
+            self.evaluations.training()
+        if not (self.begun and self._updates) or self._updates.count_holds:
+            self._stepped(before, step, now)
+
+    def _tell_updates(self, names: Any, step: int | None, now: float, *, may_go_back: bool = True) -> int:
+        """Let waiting updates have the step of this call. Returns the step that the timer has reached."""
+        updates, steps = self._updates, self._steps
+        assert updates
+        if step is None:
+            updates.logged_without_step()
+            return steps.step
+        is_first, reached = not updates.has_given, steps.step if updates.count_holds else updates.origin
+        # A series that ended far below the run's last step is counted in something else, such as epochs.
+        ends = (self.evaluations.earlier_steps.get(name, -1) for name in names)
+        may_go_back &= (
+            is_first and self._earlier is not None and any(2 * end >= updates.origin for end in ends)
+        )
+        if not updates.logged(names, step, may_go_back=may_go_back):
+            return steps.step
+        if is_first and self.begun and step != steps.step:
+            self._timer.renumbered(step, now)
+            reached = step
+        steps.step = step
+        return reached
+
+    def _write_timing(self, values: dict[str, float], step: int, *, time: float) -> None:
+        def write(at: int) -> None:
+            # Times for one update are not times for one step, if steps turn out to be tokens.
+            kept = {name: values[name] for name in values if abs(at - step) <= 1 or "samples" in name}
+            self.write(kept, at, Stepping.SAMPLED, time)
+
+        step.then(write) if isinstance(step, UpdateStep) else write(step)
 
     def _stepped(self, before: int, step: int, now: float) -> int:
         if not self.begun:
@@ -380,21 +487,11 @@ class Recorder:
         if self._earlier and (samples := self._rewind.samples_before(self._earlier)) is not None:
             self._timer.restore(samples)
         self._timer.begin(max(step, self._steps.step), _now())
+        self.evaluations.training()
 
     def _send_rewind(self) -> None:
         if (step := self._rewind.settle()) is not None and self._earlier:
             self._send({"type": "rewind", "step": step}, standing="rewind")
-
-    def _check_alignment(self, names: list[Any], step: int) -> None:
-        if self._earlier and self._rewind.step is None and self.watching:
-            last_steps = self._earlier.last_steps
-            if name := next((name for name in names if last_steps.get(name, step - 1) >= step), None):
-                self.warn_once(
-                    "alignment",
-                    f"{name!r} goes on from step {step}, but the watched model's series go on from "
-                    f"step {self._earlier.next_step}, where the last attempt ended. To keep them aligned, "
-                    "assign run.step (or call run.load_state_dict) after restoring the checkpoint.",
-                )
 
     def _send(self, message: Mapping[str, Any], blob: bytes = b"", standing: Hashable = None) -> None:
         with self._lock:

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Hashable
 
-_BACKWARD = (object(),)
+BACKWARD = object()
+_BACKWARD = (BACKWARD,)
 
 
 class StepCounter:

@@ -86,6 +86,11 @@ class StepTimer:
             self.latest = (old, new, now)
             self._seen_when_assigned = (self.latest, self.samples_seen - early)
 
+    def renumbered(self, step: int, now: float) -> None:
+        """The step that has just been done turns out to have another number."""
+        self._mark_latest()
+        self._open(step + 1, now)
+
     def mark(self, step: int, boundary: int, now: float, early_samples: int = 0) -> None:
         """Close the window, with its points at `step`, and open the next."""
         if self._from is not None:

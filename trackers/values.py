@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..db.limits import MAX_STEP
+from ..db.limits import MAX_STEP, MAX_TEXT_LENGTH
 from ..errors import LimitError
 
 # These go to the journal as they are.
@@ -28,11 +28,12 @@ class Pending(Protocol):
 
 @dataclass
 class Converted:
-    """One call's values. `names` includes those that are pending."""
+    """One call's values. `names` has those of all numbers, pending or not."""
 
     names: list[str] = field(default_factory=list)
     numbers: dict[str, float] = field(default_factory=dict)
     pending: list[Pending] = field(default_factory=list)
+    texts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,12 @@ class _Immutable:
 
 
 def convert(values: Mapping[Any, Any]) -> Converted:
-    """Check and convert a whole call, so that nothing of it is stored if one value is no number."""
+    """Check and convert a whole call, so that nothing of it is stored if one value is of no use."""
     flat: dict[str, Any] = {}
     _flatten(values, "", flat, 0)
-    converted = Converted(list(flat))
+    texts = {name: str.__str__(flat[name])[:MAX_TEXT_LENGTH] for name in flat if isinstance(flat[name], str)}
+    flat = {name: value for name, value in flat.items() if name not in texts and not _is_absent(value)}
+    converted = Converted(list(flat), texts=texts)
     torch_tensors, other_tensors = {}, {}
     for name, value in flat.items():
         if isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
@@ -119,6 +122,10 @@ def _flatten(values: Mapping[Any, Any], prefix: str, flat: dict[str, Any], depth
             flat[name] = value
 
 
+def _is_absent(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType"  # pandas's
+
+
 def _to_float(name: str, value: Any) -> float:
     try:
         return float(value)
@@ -159,10 +166,6 @@ def _describe(value: object) -> str:
 
 
 def _advice(value: object) -> str:
-    if isinstance(value, str):
-        return "Use float() on it, run.log_text() for text, or run.config for a setting."
-    if value is None:
-        return "Leave the key out when there is no value."
     if callable(value):
         return "Did you mean to call it?"
     return "Log one number for each name."

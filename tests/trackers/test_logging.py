@@ -85,8 +85,6 @@ def test_all_kinds_of_number_and_nested_names(run):
 @pytest.mark.parametrize(
     ("value", "got"),
     [
-        ("0.5", "str '0.5'"),
-        (None, "None"),
         ([1.0], "list"),
         (1j, "complex"),
         (np.zeros(3), r"shape \(3,\)"),
@@ -133,6 +131,19 @@ def test_bad_input_is_named_and_leaves_the_run_whole(run, call, error, message):
         call(run)
     run.log({"x": 2})
     assert (steps(run, "x"), run.config, len(gradwatch.open().runs())) == ([0, 1], {}, 1)
+
+
+def test_none_gives_no_point_and_text_is_stored_as_text(run, caplog):
+    for step in range(3):
+        run.log({"loss": step, "reward": 7 if step == 1 else None, "phase": f"<b>{step}", "a": {"b": None}})
+    run.log({"reward": None}, step=99)
+    view = stored(run)
+    assert (steps(run, "loss"), steps(run, "reward"), run.step) == ([0, 1, 2], [1], 2)
+    assert [(r.step, r.data["text"]) for r in view.records("text", "phase")] == [
+        (n, f"<b>{n}") for n in range(3)
+    ]
+    assert not {"phase", "a/b"} & set(view.names())
+    assert caplog.text.count("got text for 'phase'") == 1
 
 
 def test_a_counter_in_the_name_meets_the_limit_on_series(run, monkeypatch):
@@ -210,7 +221,7 @@ def test_a_disabled_run_stores_nothing_and_still_counts_and_checks(tmp_path):
         run.log({"x": 1})
         run.log({"x": 2})
         with pytest.raises(TypeError):
-            run.log({"x": "three"})
+            run.log({"x": [3]})
         assert (run.step, run.flush(), pickle.loads(pickle.dumps(run)).config) == (1, True, {"a": 1})
     assert list(tmp_path.iterdir()) == []
 

@@ -162,15 +162,6 @@ def test_iterations_before_a_resumed_runs_first_log_count_their_samples_once():
         assert points("time/samples_seen")[-1] == (29, 300)
 
 
-def test_explicit_steps_that_leave_a_watched_model_behind_warn_once(caplog):
-    for _ in range(2):
-        with attempt() as run:
-            for step in range(3):
-                run.log_gradients({"w": np.ones(2)})
-                run.log({"loss": 1}, step=step)
-    assert caplog.text.count("To keep them aligned") == 1
-
-
 def test_a_notebook_cell_that_is_run_again_takes_over_its_open_run():
     attempt().log({"x": 0})
     with attempt() as run:

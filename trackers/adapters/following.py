@@ -17,7 +17,7 @@ from ..evaluations import STEP_SERIES, place_checkpoint
 from ..run import Run
 from ..torch.tree import Tree, weights_mark
 from ..values import convert
-from .names import SeriesNames, earlier_steps
+from .names import SeriesNames
 
 if TYPE_CHECKING:
     from ..torch.watcher import Watcher
@@ -150,7 +150,7 @@ class Follower:
         """Store an evaluation made outside training. `step` is the trainer's for its checkpoint."""
         progress, recorder = self._progress, self.recorder
         values = {name: value for name, value in values.items() if _is_number(value)}
-        earlier = earlier_steps(recorder)
+        earlier = recorder.evaluations.earlier_steps
         if progress.last_step is None and not (earlier or recorder.watching):
             return self._write(values, step or recorder.step, Stepping.AUTOMATIC)  # there is no training
         if step is None:
@@ -180,7 +180,7 @@ class Follower:
         if progress.last_step is not None:
             goes_on = restored and step + progress.offset > progress.last_step
             return progress.offset if goes_on else max(progress.last_step + 1 - step, 0)
-        if not earlier_steps(recorder):
+        if not recorder.evaluations.earlier_steps:
             return recorder.state()["step"] - step if recorder.begun and recorder.step > step else 0
         offset = int(recorder.meta(_OFFSET_SERIES).get("trainer_offset", 0))
         return offset if restored and step + offset <= recorder.state()["step"] else 0

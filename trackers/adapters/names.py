@@ -1,7 +1,6 @@
 """Gives what another library logs the series names that an import of its logs would give."""
 
 import threading
-from collections.abc import Mapping
 
 from ...formats.naming import Origin, assign_names
 from ..recorder import Recorder
@@ -35,15 +34,10 @@ class SeriesNames:
         if name != tag and (is_others or (watching and name in _WATCHED)):
             name = assign_names([tag], Origin(), {*taken, name})[tag]
         if (
-            tag in earlier_steps(recorder)
+            tag in recorder.evaluations.earlier_steps
             and tag not in taken
             and not {"tag", "trainer"} & set(recorder.meta(tag))
         ):
             name = tag  # an earlier attempt stored it as given, and the curve should go on
         recorder.define(name, tag=tag)
         return name
-
-
-def earlier_steps(recorder: Recorder) -> Mapping[str, int]:
-    """Each series' last step in the attempts before this one."""
-    return recorder._earlier.last_steps if recorder._earlier else {}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
+from ..clock import now
 from .evidence import Evidence
 from .hand_clipping import HandClipping
 from .histogram import histogram
@@ -28,6 +28,7 @@ class Reporter:
 
     def __init__(self, recorder: Recorder, scope: str | None, every: int) -> None:
         self.recorder = recorder
+        recorder.follow_updates()
         self.scope = scope
         self.schedule = Schedule(every)
         self.evidence = Evidence(recorder, scope)
@@ -37,7 +38,6 @@ class Reporter:
         self.may_be_local = False  # whether a backward pass may leave this rank's own gradients, unaveraged
         self._hand_clipping = HandClipping()
         self._unclipped_count = 0
-        self._wrote = False
         self._late: list[tuple[int, float, float]] = []  # step, norm and time
         self._rates_differ = False
         self._table: tuple[list[Parameter], int] | None = None
@@ -73,7 +73,7 @@ class Reporter:
 
         Unless `exact`, `before` is the norm at the end of backward, and what changed it since is unknown.
         """
-        if self._user_logs():
+        if self.recorder.user_logs(self._unclipped_name):
             return {}
         norm = (
             before if exact else self._hand_clipping.unclipped(before, total, may_be_local=self.may_be_local)
@@ -87,18 +87,14 @@ class Reporter:
             return {self._unclipped_name: norm}
         # The first waits for the iteration's end, in case the loop logs this series itself.
         self.recorder.on_flush(self.flush)
-        self._late.append((step, norm, time.time()))
+        self._late.append((step, norm, now()))
         return {}
 
     def flush(self) -> None:
         late, self._late = self._late, []
         for step, norm, moment in late:
-            if not self._user_logs():
-                self._wrote = True
+            if not self.recorder.user_logs(self._unclipped_name):
                 self.recorder.write({self._unclipped_name: norm}, step, time=moment)
-
-    def _user_logs(self) -> bool:
-        return not self._wrote and self.recorder.has_logged(self._unclipped_name)
 
     def values(self, step: int, measured: Measurement, sample: bool) -> dict[str, float]:
         """One optimizer step's series: per parameter too, if `sample` or the total is not finite."""
@@ -123,16 +119,16 @@ class Reporter:
 
     def missing(self, step: int, paths: Sequence[str], sample: bool = True) -> None:
         """Say which trainable parameters have no gradient at this step. Only changes are stored."""
-        now = list(paths)
-        if now == self._missing or (self._gradient_changes >= _EXACT_GRADIENT_CHANGES and not sample):
+        absent = list(paths)
+        if absent == self._missing or (self._gradient_changes >= _EXACT_GRADIENT_CHANGES and not sample):
             return
         before = set(self._missing or ())
-        self._missing = now
+        self._missing = absent
         self._gradient_changes += 1
         data = {
-            "missing": now,
-            "began": [path for path in now if path not in before],
-            "ended": sorted(before.difference(now)),
+            "missing": absent,
+            "began": [path for path in absent if path not in before],
+            "ended": sorted(before.difference(absent)),
         }
         self._record("gradient_state", step, data)
 

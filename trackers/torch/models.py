@@ -38,6 +38,7 @@ class WatchedModels:
         self._loose: Gauge | None = None  # for gradients that belong to no watched model
         self._mode_probes: dict[str, ModeProbe] = {}
         self._any_step: RemovableHandle | None = None
+        self._recorder.evaluations.weights_were_loaded = lambda: any(w.was_loaded() for w in self._active())
         self._recorder.on_flush(self._flush)
         self._recorder.on_finish(self._close)
         self._recorder.every(_POLL_SECONDS, self._poll)

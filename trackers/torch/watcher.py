@@ -58,6 +58,7 @@ class Watcher:
         self._hooks: StepHooks | None = None
         self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._searched = False
+        self._version: int | None = None  # of one weight, as the optimizer left it
         self._stepping = self._has_measured = False
         self._backward = BackwardHooks(self._on_backward)
         self._checks = LoopChecks(reporter, self._backward)
@@ -100,6 +101,10 @@ class Watcher:
     def gives_norms(self) -> bool:
         """Whether its steps have had gradients to measure. Under DeepSpeed, say, they have none."""
         return self._has_measured and (self.gauge.shards is None or self.gauge.shards.working)
+
+    def was_loaded(self) -> bool:
+        """Whether other weights have been copied into the model since its optimizer last stepped."""
+        return self._version is not None and self._weights_version() not in (None, self._version)
 
     def reads_itself(self, gradients: dict[str, Tensor]) -> bool:
         """Whether these are the model's own `.grad` tensors, which the hooks record in any case."""
@@ -253,6 +258,7 @@ class Watcher:
             self._raw.restart()  # some optimizers clip inside their step
             if self.gauge.measuring_update:
                 self.gauge.updated(self._tensors, self._held)
+            self._version = self._weights_version()
             if self._stepping:
                 self._checks.after_step(self.model())
 
@@ -303,6 +309,9 @@ class Watcher:
         before, exact = total if before_clipping else raw.norms, raw.at_clipping or before_clipping
         self.reporter.report_total(number, total, list(map(float, rates)), before, exact)
         return True
+
+    def _weights_version(self) -> int | None:
+        return self._backward.tensors[0]._version if self._backward.tensors else None
 
     def _tensors_now(self) -> dict[str, Tensor]:
         """The parameters of this moment. Unlike `refresh`, this records nothing."""

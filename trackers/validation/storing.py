@@ -15,6 +15,7 @@ def store(recorder: "Recorder", options: Options, report: Report, scope: str) ->
         # No point, which would draw as a real result; but findings should know that the pass took place.
         recorder.record("evidence", "empty_validation", {"validation": scope}, step=options.step)
         return
+    recorder.validating(scope)
     recorder.log({f"{scope}/{name}": value for name, value in report.metrics.items()}, options.step)
     if not recorder.enabled:
         return
