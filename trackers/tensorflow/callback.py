@@ -70,12 +70,14 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._validated: set[str] = set()  # its keys in the epoch's logs
         self._optimizers: dict[Any, dict[str, Any]] | None = None  # their settings, until those are stored
         self._traceable = True
+        self._why_untraced: str | None = None
         self._supports_tf_logs = True  # or Keras 2 would wait for each batch's logs
 
     def set_model(self, model: Any) -> None:
         """Keras calls this before anything else."""
         super().set_model(model)
-        self._traceable = versions.backend(model) == "tensorflow"
+        self._why_untraced = _why_untraced(model)
+        self._traceable = self._why_untraced is None
         if not self._traceable:
             # Only where it is needed: Keras may hand logs over in the background if no callback has it.
             self.on_train_batch_end = self._record_logs
@@ -226,18 +228,15 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if self._step is None or not self._active:
             return
         with self._recorder.guard("recording a batch's logs"):
-            self._recorder.warn_once(
-                "keras/back end",
-                f"On the {versions.backend(self.model)} back end, KerasCallback records only Keras's own "
-                "logs, marked as running means. Gradients, each batch's own loss and whole-set validation "
-                "need the TensorFlow back end.",
-            )
+            self._recorder.warn_once("keras/untraced", self._why_untraced or "")
             # The last call of an epoch may hold fewer batches than its number says.
             last = min(batch, ((self.params or {}).get("steps") or batch + 1) - 1)
             self._step += max(1, last - self._batch + 1)
             following.reach(self._recorder, self._step - 1)
-            write_running_means(self._recorder, logs or {})
-            self._averaged.update(logs or {})
+            # Across workers Keras 2 adds up a batch's logs, which are means already. An epoch's are right.
+            if versions.backend(self.model) != "tensorflow":
+                write_running_means(self._recorder, logs or {})
+                self._averaged.update(logs or {})
 
     def _end_pass(self) -> None:
         if self._evaluation is not None:
@@ -255,6 +254,19 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if training is not None:
             with self._recorder.guard("detaching from the model"):
                 training.end()
+
+
+def _why_untraced(model: Any) -> str | None:
+    """Say why the model's own train and test functions must be left alone, if they must."""
+    if (backend := versions.backend(model)) != "tensorflow":
+        return (
+            f"On the {backend} back end, KerasCallback records only Keras's own logs, marked as running "
+            "means. Gradients, each batch's own loss and whole-set validation need the TensorFlow back end."
+        )
+    from . import replicas
+
+    # The other workers trace no second function, so the collectives of one here would not match theirs.
+    return None if replicas.is_supported(model.distribute_strategy) else replicas.UNSUPPORTED
 
 
 def _store_rest(logs: EpochLogs, results: PassResults | None, taken: set[str]) -> None:

@@ -26,7 +26,6 @@ class Evaluation:
         self.current: Pass | None = None
         self.modes = TrainingModes(model)
         self._recorder, self._model = recorder, model
-        self._supported = replicas.is_supported(model.distribute_strategy)
         self._activated: dict[str, bool] = {}
         self._from_replicas: deque[dict[str, Any]] = deque()
         self.function = StepFunction(model, "test", self._step, self._drive)
@@ -47,7 +46,7 @@ class Evaluation:
         return logs
 
     def _score(self, batch: Any, parts: list[dict[str, Any]]) -> None:
-        if self.current is None or not self._supported:  # across machines, this one's count is not the set's
+        if self.current is None:
             return
         self.current.samples += samples_in(self._model, batch)
         for part in parts:
@@ -58,7 +57,7 @@ class Evaluation:
             self.current.add_returned(part["returned"], int(part["samples"]))
 
     def _step(self, test_step: Callable[[Any], Any], data: Any) -> Any:
-        if not (self._supported and self.function.takes_batches):
+        if not self.function.takes_batches:
             return test_step(data)
         observed = None
         with ExitStack() as patches:

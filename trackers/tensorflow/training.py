@@ -32,7 +32,6 @@ class Training:
         self._collector = Collector.of(self._recorder)
         self._steps = FitSteps(model)
         self._values = BatchValues(self._recorder, model, self._steps)
-        self._supported = replicas.is_supported(model.distribute_strategy)
         self._optimizers = find_optimizers(model)
         self._feeds = {each: Feed(self._recorder, self._steps, every, [model]) for each in self._optimizers}
         for feed in self._feeds.values():
@@ -95,14 +94,12 @@ class Training:
             message = (
                 "The model's train function bypasses train_step, so only Keras's running means are recorded."
             )
-            self._recorder.warn_once("keras/fallback", message if self._supported else replicas.UNSUPPORTED)
+            self._recorder.warn_once("keras/fallback", message)
             write_running_means(self._recorder, logs)
             self._averaged.update(logs)
 
     def _step(self, train_step: Callable[[Any], Any], data: Any) -> Any:
         """Runs once for each trace and replica, or at every batch where the model runs eagerly."""
-        if not self._supported:
-            return train_step(data)
         observed = None
         with ExitStack() as patches:
             with self._guard():
