@@ -7,8 +7,10 @@ from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
+from .distributed import shard_of
+
 T = TypeVar("T")
-Loaded = Callable[[float, int | None], None]
+Loaded = Callable[[float, int | None, int | None], None]
 
 
 class Batches(Generic[T]):
@@ -22,9 +24,9 @@ class Batches(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         # Starting a loader's workers is part of the wait for its first batch.
         began = time.perf_counter()
-        sizes = _loader_sizes(self._source)
+        sizes, shards = _loader_sizes(self._source), _loader_shards(self._source)
         for batch in self._source:
-            self._loaded(time.perf_counter() - began, next(sizes, None) or count_samples(batch))
+            self._loaded(time.perf_counter() - began, next(sizes, None) or count_samples(batch), shards)
             yield batch
             began = time.perf_counter()
 
@@ -48,6 +50,13 @@ def _loader_sizes(source: Any) -> Iterator[int]:
             whole, rest = divmod(len(batcher.sampler), batcher.batch_size)
             return chain(repeat(batcher.batch_size, whole), [rest])
     return iter(())
+
+
+def _loader_shards(source: Any) -> int | None:
+    with suppress(Exception):
+        if shard := shard_of(getattr(source, "iterable", source)):  # a progress bar may stand around it
+            return shard.shards
+    return None
 
 
 def count_samples(batch: Any, depth: int = 0) -> int | None:

@@ -61,6 +61,7 @@ class Recorder:
         self._updates: UpdateSteps | None = None
         self._early_sample: dict[str, float] = {}
         self._configured = False
+        self.job_samples: Callable[[int, int | None], int] = lambda samples, shards: samples
 
     # Steps
 
@@ -305,11 +306,20 @@ class Recorder:
 
     # Time
 
-    def loaded(self, seconds: float | None, samples: int | None = None) -> None:
-        """Count a batch, and the wait for it. Either may be unknown."""
+    def loaded(self, seconds: float | None, samples: int | None = None, shards: int | None = None) -> None:
+        """Count a batch of this rank's, and the wait for it. Either may be unknown.
+
+        `shards` is the number of parts into which the batch's loader splits its set, if that is known.
+        """
         with self._lock:
             self.catch_up()
+            if samples and not self._timer.pauses:
+                samples = self.job_samples(samples, shards)
             self._timer.loaded(seconds, samples, _now())
+
+    def correct_samples(self, difference: int) -> None:
+        with self._lock:
+            self._timer.samples_seen += difference
 
     @property
     def is_paused(self) -> bool:

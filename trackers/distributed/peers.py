@@ -13,6 +13,7 @@ from .board import Board, BoardError
 from .job import Job, count_collectives, find_job, from_process_group
 from .loaders import Loaders
 from .meeting import FINISHED, Meeting, ticks
+from .samples import JobSamples
 
 if TYPE_CHECKING:
     from ..recorder import Recorder
@@ -57,6 +58,7 @@ class Peers:
         self._passes: Counter[str] = Counter()
         self._seen: dict[int, bytes] = {}
         self._identity: tuple[str, str] | None = None
+        self._samples = JobSamples(board)
         self.loaders = Loaders(lambda: self._recorder.step)
 
     def attach(self, recorder: "Recorder", run_id: str, run_name: str) -> None:
@@ -68,6 +70,7 @@ class Peers:
             self._announce()
         if recorder.enabled or self._job:
             recorder.every(_ANNOUNCE_SECONDS, self._announce_later)
+        recorder.job_samples = self._count_samples
         recorder.on_finish(self._finish)
 
     @property
@@ -122,10 +125,18 @@ class Peers:
                         readings |= json.loads(message)[1]
         return readings
 
+    def _count_samples(self, samples: int, shards: int | None) -> int:
+        # The process group is quick to ask, and the only thing that can make a job of this one later.
+        job = self._job or (self.job if from_process_group() else None)
+        return samples if job is None else self._samples.add(job, samples, shards)
+
     def _announce_later(self) -> None:
         if self.job:
             self.loaders.follow()
-        if self._announce() and self.rank and not self._identity:
+        if not self._announce() or self._job is None:
+            return
+        self._samples.exchange(self._job)
+        if self.rank and not self._identity:
             with contextlib.suppress(BoardError):
                 self._fetch_identity()  # while the store is there: `run.id` may be read after it has gone
 
@@ -172,6 +183,10 @@ class Peers:
         with contextlib.suppress(BoardError):
             if self._announce() and self._job:
                 self._board.pin(f"rank/{self._job.rank}", FINISHED)
+                if self._job.rank:
+                    self._samples.report(self._job, final=True)
+                else:
+                    self._recorder.correct_samples(self._samples.settle(self._job))
                 late = time.monotonic() - self._started > _GRACE_SECONDS
                 if self.rank and not self._fetch_identity() and late:
                     self._recorder.warn_once(

@@ -28,6 +28,11 @@ class Attached:
     def evaluation(self, model: Any, detach: Callable[[], None]) -> Evaluation:
         return self._get(id(model), lambda: Evaluation(self._recorder, model), detach)
 
+    def is_checkpoint(self, model: Any) -> bool:
+        """Whether `model` has other weights than the run's latest `fit` ended with."""
+        trainings = [kept for kept, _ in self._kept.values() if isinstance(kept, Training)]
+        return bool(trainings) and trainings[-1].has_other_weights(model)
+
     def _get(self, key: Any, make: Callable[[], Follower], detach: Callable[[], None]) -> Follower:
         kept, last_detach = self._kept.pop(key, (None, detach))
         if kept is not None and last_detach != detach and kept.function.is_installed:

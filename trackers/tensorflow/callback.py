@@ -157,7 +157,9 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def on_test_end(self, logs: Logs = None) -> None:
         if self._pass is not None and self._active:
             with self._recorder.guard("recording a validation pass"):
-                results = self._pass.finish(logs)
+                results = self._pass.finish(
+                    logs, None if self._in_fit else self._place_evaluation(self._pass.scope)
+                )
                 if self._in_fit:
                     self._results, self._validated = results, {f"val_{key}" for key in logs or {}}
                     self._unfinished.add(self, results.release)
@@ -207,6 +209,19 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
                 self._name,
                 {"loss": settings.of_loss(model.loss) or None, "batch_size": batch_size},
             )
+
+    def _place_evaluation(self, scope: str) -> int | None:
+        """Keep a checkpoint's results from passing for the last step's, and give its step if known."""
+        recorder = self._recorder
+        if not recorder.begun:
+            restored = following.steps_restored(self.model) if recorder.evaluations.earlier_steps else 0
+            return restored - 1 if 0 < restored <= recorder.step else None
+        if self._traceable and scope != "test" and not self._fitting:
+            from .attached import attached
+
+            if attached(recorder).is_checkpoint(self.model):
+                recorder.evaluations.scopes.add(scope)
+        return None
 
     def _first_step(self) -> int:
         return following.first_step(self._recorder, self.model, self._epoch, (self.params or {}).get("steps"))

@@ -50,6 +50,13 @@ class Loops:
     def models(self) -> list[tuple[str | None, Any]]:
         return [(scope, watched.publisher.model) for scope, watched in self._watched.items()]
 
+    def compare_weights(self) -> None:
+        """Tell the recorder whether the pass that begins is over other weights than the last step left."""
+        if self._watched:
+            self._collector.drain()  # now, since the recorder asks while it holds a lock that draining needs
+            loaded = any(watched.publisher.has_other_weights() for watched in self._watched.values())
+            self._recorder.evaluations.weights_were_loaded = lambda: loaded
+
     def watch(self, reporter: Reporter, model: Any, optimizer: Any, *, implied: bool) -> None:
         """`implied` is for an optimizer that the model was compiled with, and that may never be used."""
         self._collector.drain()

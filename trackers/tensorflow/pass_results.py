@@ -15,7 +15,12 @@ class PassResults:
     """The built-in metrics wait for the epoch's last callback, which may yet use one of their names."""
 
     def __init__(
-        self, recorder: Recorder, scope: str, reports: Mapping[str, Report], theirs: Mapping[str, float]
+        self,
+        recorder: Recorder,
+        scope: str,
+        reports: Mapping[str, Report],
+        theirs: Mapping[str, float],
+        step: int | None,
     ) -> None:
         """`reports` go by their scope, and `theirs` are Keras's logs. All that can be is stored at once."""
         self._recorder = recorder
@@ -33,7 +38,7 @@ class PassResults:
             if is_same and not recorder.has_logged(_RENAMED.format(name)):
                 values[name] = self._waiting.pop(name)  # in float64
         self._taken = set(values)
-        self._step = recorder.place(list(values), None)
+        self._step = recorder.place(list(values), step)
         recorder.write(values, self._step)
 
     def release(self, taken: Collection[str] = ()) -> None:

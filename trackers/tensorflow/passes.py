@@ -103,7 +103,7 @@ class Pass:
             total, count = self._returned.get(name, (0.0, 0))
             self._returned[name] = total + float(value) * samples, count + samples
 
-    def finish(self, logs: Mapping[str, Any] | None) -> PassResults:
+    def finish(self, logs: Mapping[str, Any] | None, step: int | None) -> PassResults:
         """End the pass, and record Keras's own results. The caller releases the rest."""
         reports: dict[str, Report] = {}
         try:
@@ -121,7 +121,7 @@ class Pass:
             )
         means = {name: total / count for name, (total, count) in self._returned.items()}
         theirs = numbers(logs) | means | ({"count": self.samples} if self.samples else {})
-        return PassResults(self._recorder, self.scope, reports, theirs)
+        return PassResults(self._recorder, self.scope, reports, theirs, step)
 
     def abandon(self) -> None:
         while self._validations:

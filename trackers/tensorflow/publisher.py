@@ -12,6 +12,7 @@ from ...db.model import Floats
 from ..gradients.measurement import Measurement, Parameter, combined
 from ..gradients.names import TOTAL
 from ..gradients.reporter import Reporter
+from . import tensors
 from .clock import Moment
 from .layout import Layout, Slot
 from .names import Named, named_variables, paths_without_model
@@ -73,6 +74,20 @@ class Publisher:
         if (seen := self._seen.get(layout)) and seen.paths:
             write = {"step": self._step, "sample": self._sample, "histogram": self._histograms}[reading.kind]
             write(layout, seen.paths, layout.split(reading.kind, reading.row), moment)
+
+    def has_other_weights(self, model: Any = None) -> bool:
+        """Whether the weights, or those at the same paths of `model`, are not what the last step left."""
+        layout = self._layout
+        if layout is None or not layout.fingerprints or layout not in self._seen:
+            return False
+        paths = self._seen[layout].paths
+        by_path = {each.path: each.variable for each in named_variables(model).values()} if model else {}
+        marked = []
+        for slot, size in layout.fingerprints:
+            other = by_path.get(paths.get(slot.key, ""))
+            is_alike = other is not None and tuple(other.shape) == slot.shape
+            marked.append((other if is_alike else slot.variable, slot.count, size))
+        return not np.array_equal(np.concatenate(tensors.tails(marked)), self._left, equal_nan=True)
 
     def tabulate(self, step: int, layout: Layout | None = None) -> None:
         """Store the parameter table if it has changed, and say so if its paths have other variables."""

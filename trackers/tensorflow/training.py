@@ -58,6 +58,10 @@ class Training:
         self._collector.drain()
         return self._values.names if self._seen else self._averaged
 
+    def has_other_weights(self, model: Any) -> bool:
+        """Whether `model`, which may be a copy of the trained one, is not as the last batch left that."""
+        return any(each.has_other_weights(model) for feed in self._feeds.values() for each in feed.publishers)
+
     def end(self) -> None:
         self.function.uninstall()
         if self._drain in self._collector.drains:

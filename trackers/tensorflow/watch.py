@@ -68,6 +68,7 @@ def probe_modes(recorder: Recorder, scope: str) -> Callable[[], None]:
 
     probes: list[tuple[str | None, TrainingModes]] = []
     with recorder.guard("checking the mode of a validation"):
+        collector.part(Loops).compare_weights()
         for name, model in collector.part(Loops).models():
             probes.append((name, TrainingModes(model)))
             probes[-1][1].start()

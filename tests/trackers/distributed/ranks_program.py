@@ -77,6 +77,21 @@ def padded_shards():
     return val.result
 
 
+def train_on(name, batches):
+    with gradwatch.start(name) as run:
+        dist.barrier()
+        for _ in run.batches(batches):
+            run.log({"train/loss": 1})
+            dist.barrier()
+
+
+def samples():
+    data = TensorDataset(OUTPUTS[:42])
+    train_on("even_samples", DataLoader(data, 4, sampler=DistributedSampler(data)))
+    train_on("shared_samples", DataLoader(data, 4, sampler=DistributedSampler(data, num_replicas=1, rank=0)))
+    train_on("uneven_samples", [OUTPUTS[: 2 + 5 * RANK + step] for step in range(6)])
+
+
 def collective_in_flight():
     """Rank 0 has begun an all-reduce that rank 1 joins only after the pass."""
     total = torch.tensor([RANK + 1.0])

@@ -20,7 +20,7 @@ PROGRAM = Path(__file__).with_name("ranks_program.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pytorch_distributed.py"
 SCENES = """before_the_group uneven_shards padded_shards collective_in_flight disabled_rank late_rank_zero
 rank_zero_alone local_pass missing_rank slow_rank finished_rank failing_rank disagreeing_ranks
-nan_on_one_rank trained_alone trained_together"""
+nan_on_one_rank trained_alone trained_together samples"""
 OUTPUTS, TARGETS = make_set("multiclass", count=40_000, width=3)
 
 
@@ -114,6 +114,14 @@ def test_repeats_are_taken_out_of_a_class_weighted_mean(loaders):
 def test_a_shard_that_no_other_rank_adds_to_is_not_stored_as_the_whole_set(loaders):
     summary = loaders.db.runs("lone_shard")[0].summary()
     assert summary["val_rank0/count"].last == 11 and "val/accuracy" not in summary
+
+
+def test_samples_seen_are_the_whole_jobs(job):
+    seen = [
+        job.db.runs(f"{kind}_samples")[0].summary()["time/samples_seen"].last
+        for kind in ("even", "shared", "uneven")
+    ]
+    assert seen == [42, 42, sum(2 + 5 * rank + step for rank in (0, 1) for step in range(6))]
 
 
 def test_each_rank_shows_its_own_gpu(job):

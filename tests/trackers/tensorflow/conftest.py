@@ -2,6 +2,8 @@ import logging
 
 import pytest
 
+_FINDINGS = tuple(f"gradwatch: {severity}, " for severity in ("error", "warning", "info"))
+
 
 @pytest.fixture(autouse=True)
 def said(caplog):
@@ -11,9 +13,8 @@ def said(caplog):
 
     def take():
         nonlocal taken
-        records = [
-            each for each in caplog.get_records("call") if (each.name, each.module) == ("gradwatch", "guard")
-        ]
+        own = [each for each in caplog.get_records("call") if each.name == "gradwatch"]
+        records = [each for each in own if not each.getMessage().startswith(_FINDINGS)]
         new, taken = records[taken:], len(records)
         return [each.getMessage() for each in new if each.levelno >= logging.WARNING]
 

@@ -86,6 +86,41 @@ def test_weights_alone_rewind_by_the_initial_epoch_and_a_fresh_model_rewinds_not
     assert run.series("train/loss").steps.tolist() == list(range(15))
 
 
+def test_a_checkpoints_evaluation_rewinds_nothing_and_is_not_the_last_steps(tmp_path):
+    def evaluate(run, model):
+        return model.evaluate(*data(), verbose=0, callbacks=[gradwatch.KerasCallback(run, scope="val")])
+
+    def train(run, model, *callbacks):
+        callbacks = [gradwatch.KerasCallback(run), *callbacks]
+        model.fit(*data(), BATCH, 2, verbose=0, validation_data=data(), callbacks=callbacks)
+
+    with gradwatch.start(name="long") as run:
+        train(run, compiled(), keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras"))
+        loss = evaluate(run, keras.saving.load_model(tmp_path / "1.keras"))
+    losses = stored(run).series("val/loss").values
+    assert_series(stored(run), "val/loss", [loss, losses[1]], [4, 9])
+    assert stored(run).series("checkpoint/val/loss").values == pytest.approx([loss])
+
+    with gradwatch.start(name="long", resume=True) as run:
+        evaluate(run, keras.saving.load_model(tmp_path / "1.keras"))
+    assert_series(stored(run), "val/loss", losses, [4, 9])
+    assert len(stored(run).series("train/loss")) == 10
+
+    with gradwatch.start(name="long", resume=True) as run:
+        evaluate(run, model := keras.saving.load_model(tmp_path / "1.keras"))
+        train(run, model)
+    assert stored(run).series("train/loss").steps.tolist() == list(range(15))
+    assert stored(run).series("val/loss").steps.tolist() == [4, 9, 14]
+
+
+def test_a_second_models_fit_goes_on_after_the_firsts(by_hand):
+    with gradwatch.start() as run:
+        for _ in range(2):
+            compiled().fit(*data(), BATCH, shuffle=False, verbose=0, callbacks=[gradwatch.KerasCallback(run)])
+    assert_series(stored(run), "train/loss", by_hand.losses[:5] * 2)
+    assert_series(stored(run), "grad_norm/total", by_hand.totals[:5] * 2)
+
+
 def test_later_fits_go_on_from_the_last_step_and_trace_again_only_after_compile(by_hand):
     traces = []
 

@@ -303,6 +303,32 @@ def test_log_gradients_takes_names_none_and_sparse_gradients():
     assert run.records("gradient_state")[0].data["missing"] == ["cut"]
 
 
+@eager_and_graph
+@pytest.mark.parametrize(("first", "stride"), [(1, 1), (0, 100)])
+def test_norms_share_the_step_that_the_loop_gives(mode, first, stride, by_hand):
+    steps = [first + stride * index for index in range(len(PIECES))]
+    with gradwatch.start() as run:
+        step = watched(run, mode)
+        for at, piece in zip(steps, PIECES, strict=True):
+            run.log({"train/loss": step(*piece)}, step=at)
+    assert_series(stored(run), "train/loss", by_hand.losses, steps)
+    assert_series(stored(run), "grad_norm/total", by_hand.totals, steps)
+
+
+def test_a_pass_over_weights_that_were_loaded_is_a_checkpoints():
+    model, optimizer, (x, y) = mlp(), keras.optimizers.SGD(0.1), PIECES[0]
+    first = model.get_weights()
+    with gradwatch.start() as run:
+        run.watch(model, optimizer)
+        step = make_step(model, optimizer)
+        for change in (lambda: step(x, y), lambda: step(x, y), lambda: model.set_weights(first)):
+            change()
+            with run.validation("multiclass") as val:
+                val.update(model(x), y)
+    assert stored(run).series("val/log_loss").steps.tolist() == [0, 1]
+    assert stored(run).series("checkpoint/val/log_loss").values.tolist() == [val.result["log_loss"]]
+
+
 CLIPS = {
     "global": lambda gradients: tf.clip_by_global_norm(gradients, 0.01)[0],
     "each, twice": lambda gradients: [
