@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from .. import Summary, database
+from ..config_changes import config_changes
 from ..health import Report, check
 from ..results import LAYER_SECTIONS, metric_names
 from ..run_view import RunView
@@ -109,5 +110,11 @@ def _print_details(run: RunView) -> None:
             for a in run.attempts()
         ],
     )
+    if changes := config_changes(run.attempts()):
+        print()
+        print_table(
+            ("config changed in attempt", "from step", "setting", "before", "after"),
+            [(c.attempt, c.step, c.key, shorten(c.before, 200), shorten(c.after, 200)) for c in changes],
+        )
     if run.error:
         print("", *map(cell, run.error.splitlines()), sep="\n")

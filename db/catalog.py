@@ -17,6 +17,7 @@ from .schema import attempts, facts, runs
 from .secrets import mask_text
 
 _FORMER_NAME = "former_name"  # a fact: the name with which a renamed run's script still resumes it
+_NEVER_LONG = ("id", "project", "number", "name", "status", "heartbeat", "dropped")  # nor after what is
 _IDS_A_QUERY = 900  # under the oldest SQLite's limit on parameters
 
 
@@ -58,6 +59,8 @@ def _read_around_damage(
             try:
                 row[name] = connection.scalar(query.with_only_columns(column).where(runs.c.id == run_id))
             except DatabaseError:
+                if name in _NEVER_LONG:
+                    raise
                 row[name] = DAMAGED
         rows.append(row)
     return rows
@@ -100,12 +103,6 @@ def renamed_from(connection: Connection, project: str, name: str) -> list[str]:
     return list(connection.scalars(query.where(facts.c.value == name)))
 
 
-def list_projects(connection: Connection) -> list[str]:
-    """The project with the latest activity comes first."""
-    query = select(runs.c.project).where(runs.c.trashed.is_(None)).group_by(runs.c.project)
-    return list(connection.scalars(query.order_by(func.max(runs.c.updated).desc())))
-
-
 def lock_project(connection: Connection, project: str) -> None:
     """Have the runs of a project be created one at a time. SQLite's one write lock does that anyway."""
     if connection.dialect.name == "postgresql":
@@ -122,16 +119,18 @@ def revision(connection: Connection) -> tuple[float, ...]:
     totals = select(
         func.count(), func.sum(runs.c.revision), func.max(runs.c.created), func.max(runs.c.updated)
     )
-    return tuple(float(total or 0) for total in connection.execute(totals).one())
+    try:
+        return tuple(float(total or 0) for total in connection.execute(totals).one())
+    except DatabaseError as error:
+        if not is_damage(error):
+            raise
+        return tuple(run.revision + run.updated for run in list_runs(connection))
 
 
 def list_attempts(connection: Connection, run_id: str) -> list[Attempt]:
     """One that was resumed without having said how it ended counts as ended at its last sign of life."""
     query = select(attempts).where(attempts.c.run_id == run_id).order_by(attempts.c.number)
     rows = connection.execute(query).all()
-    latest = [
-        run.config for trashed in (False, True) for run in list_runs(connection, trashed=trashed, id=run_id)
-    ]
     return [
         Attempt(
             number=row.number,
@@ -144,10 +143,20 @@ def list_attempts(connection: Connection, run_id: str) -> list[Attempt]:
             error=_masked(row.error),
             dropped=row.dropped,
             environment={key: value for key, value in row.environment.items() if key != "config"},
-            config=dict(latest[0]) if row is rows[-1] else row.environment.get("config"),
+            config=read_config(connection, run_id) if row is rows[-1] else row.environment.get("config"),
         )
         for row in rows
     ]
+
+
+def read_config(connection: Connection, run_id: str) -> dict[str, Any]:
+    """Empty if it is damaged, which `list_runs` reports."""
+    try:
+        return dict(connection.scalar(select(runs.c.config).where(runs.c.id == run_id)) or {})
+    except DatabaseError as error:
+        if not is_damage(error):
+            raise
+        return {}
 
 
 def live_writer(connection: Connection, run_id: str) -> Mapping[str, Any] | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import Connection, false, select
 
+from .damage import report_damage
 from .model import Points, Record
 from .record_queries import read_rows
 from .schema import attempts, chunks, records, series, tails
@@ -25,7 +26,10 @@ def dump_run(connection: Connection, run_id: str) -> Iterator[Dumped]:
             for gone, data in connection.execute(
                 query.order_by(table.c.serial).execution_options(yield_per=64)
             ):
-                if columns := unpack_or_warn(data, f"some points of run {run_id}"):
+                columns = unpack_or_warn(data, f"some points of run {run_id}")
+                if columns and columns.series.max() >= len(names):
+                    report_damage(f"the list of the series of run {run_id}")
+                elif columns:
                     yield attempt, bool(gone), Points(names, **vars(columns))
         which = select(records.c.serial).where(records.c.run_id == run_id, records.c.attempt == attempt)
         for record in read_rows(

@@ -65,6 +65,7 @@ class Ending:
     status: Status
     time: float
     error: str | None = None
+    stopped_by: str | None = None  # what interrupted it, such as "SIGTERM"
 
 
 def _no_points() -> Points:

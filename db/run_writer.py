@@ -8,7 +8,7 @@ import numpy as np
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from . import superseding
-from .catalog import lock_project, next_number
+from .catalog import lock_project, next_number, read_config
 from .codec import Columns
 from .model import Batch, Ending, Ints, NewRun, Points, Record, Stepping, Summary
 from .record_queries import pack_record
@@ -23,7 +23,6 @@ _this_attempt = (attempts.c.run_id == bindparam("run"), attempts.c.number == bin
 _UPDATE_RUN = update(runs).where(_this_run)
 _UPDATE_ATTEMPT = update(attempts).where(*_this_attempt)
 _LOCK_RUN = select(runs.c.revision, runs.c.updated, runs.c.last_step).where(_this_run).with_for_update()
-_READ_CONFIG = select(runs.c.config).where(_this_run)
 _READ_ENVIRONMENT = select(attempts.c.environment).where(*_this_attempt)
 _READ_ATTEMPTS = select(attempts.c.number, attempts.c.first_step, attempts.c.last_step).where(
     attempts.c.run_id == bindparam("run")
@@ -77,7 +76,8 @@ class RunWriter:
         if number is None:
             number = len(self._state.spans)
             if number:
-                self.keep_config(number - 1, self.connection.scalar(_READ_CONFIG, {"run": self.run_id}))
+                self.keep_config(number - 1, read_config(self.connection, self.run_id))
+                self.connection.execute(delete(facts).filter_by(run_id=self.run_id, name="stopped_by"))
             row = {"run_id": self.run_id, "number": number, "token": token, "status": "running", "dropped": 0}
             times = {"started": started, "heartbeat": started}
             self.connection.execute(
@@ -108,8 +108,7 @@ class RunWriter:
         if batch.definitions:
             self._define(batch.definitions)
         for name, value in batch.facts.items():
-            self.connection.execute(delete(facts).where(facts.c.run_id == self.run_id, facts.c.name == name))
-            self.connection.execute(facts.insert(), {"run_id": self.run_id, "name": name, "value": value})
+            self._store_fact(name, value)
         if batch.dropped is not None:
             self.update_attempt(attempt, dropped=batch.dropped)
         if supersede and attempt < len(self._state.spans) - 1:
@@ -138,6 +137,8 @@ class RunWriter:
     def end_attempt(self, attempt: int, ending: Ending) -> None:
         """Set the attempt's status, and seal the run."""
         self.update_attempt(attempt, status=ending.status, ended=ending.time, error=ending.error)
+        if ending.status == "interrupted" and ending.stopped_by:
+            self._store_fact("stopped_by", ending.stopped_by)
         self._updated = max(self._updated, ending.time)
         self.seal()
 
@@ -156,6 +157,10 @@ class RunWriter:
         revision: int = self._revision + 1
         self.edit(revision=revision, updated=self._updated, last_step=self._last_step)
         return revision
+
+    def _store_fact(self, name: str, value: Any) -> None:
+        self.connection.execute(delete(facts).where(facts.c.run_id == self.run_id, facts.c.name == name))
+        self.connection.execute(facts.insert(), {"run_id": self.run_id, "name": name, "value": value})
 
     def _supersede(self, apply: Callable[..., bool], *arguments: Any) -> None:
         self.seal()

@@ -40,11 +40,11 @@ _SECRET_SECTIONS = frozenset({"secrets", "credentials", "passwords"})
 _SHORTEST_KNOWN = 8  # characters; a shorter secret would be found inside ordinary words
 
 # A password ends at the last @ before the next URL, which keeps a long list of URLs from taking long.
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*+:)(?!\d+(?:[/?#\s]|$))(?:(?!://)\S)*(?=@)")
+_URL_PASSWORD = re.compile(r"(://[^\s/:@]*+:)(?!\d+(?:[/?#,;\s]|$))(?:(?!://)\S)*(?=@)")
 _URL_TOKEN = re.compile(r"(https?://)[^\s/:@]{20,}+(?=@)")
 _WEBHOOK = re.compile(r"(https://(?:hooks\.slack\.com/\w+|discord(?:app)?\.com/api/webhooks)/)[\w/-]+")
 _AUTHORIZATION = re.compile(r"(\b(?:Bearer|[Aa]uthorization: (?:Basic|Token|token)) )[\w.~+/=-]{8,}")
-_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*)[\sA-Za-z0-9+/=\\]+")
+_PRIVATE_KEY = re.compile(r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s*+)[\sA-Za-z0-9+/=\\]+")
 # `name=value` in a query or a call, `"name": "value"` in JSON, `name: value` as a line of YAML or a header,
 # and `--name value` in a command, which may be printed as a list.
 _NAME = re.compile(

@@ -121,9 +121,8 @@ class Store:
         return found
 
     def projects(self) -> list[str]:
-        if self._overlays:
-            return list(dict.fromkeys(run.project for run in sorted(self.runs(), key=lambda r: -r.updated)))
-        return self.connector.read(catalog.list_projects)
+        """The one with the latest activity comes first."""
+        return list(dict.fromkeys(run.project for run in sorted(self.runs(), key=lambda run: -run.updated)))
 
     def started_as(self, project: str, name: str) -> list[RunInfo]:
         """The runs that have that name, or had it before they were renamed, oldest first."""

@@ -16,7 +16,7 @@ from .endings import ending_by, fingerprint
 from .exit_calls import ExitCalls, Wrapped
 from .frames import stack
 from .recorder import Recorder
-from .signals import SigtermHandler, shows_a_handler
+from .signals import SigtermHandler, signal_being_handled
 from .tasks import current_task, is_between_tasks, is_cut_off
 
 _SIGTERM_WAIT = 5.0  # schedulers send SIGKILL soon after
@@ -32,14 +32,14 @@ class _OpenRun:
         self.thread = threading.current_thread()
         self.task = current_task() if recorder.enabled else None
         self.task_ending: Ending | None = None
-        self.signalled = False
+        self.signal: str | None = None  # the stop signal that the process has had
         # Errors from before the run: the last one that nothing caught, and the one being handled.
         self.old_uncaught = fingerprint(getattr(sys, "last_value", None))
         self.old_handled = fingerprint(sys.exception())
 
     def finish(self, ending: Ending, timeout: float | None = None) -> bool:
-        if self.signalled:
-            ending = Ending("interrupted", ending.time)
+        if self.signal:
+            ending = Ending("interrupted", ending.time, stopped_by=self.signal)
         result = self.recorder.finish(ending, timeout)
         _remove(self.recorder)
         return result
@@ -113,15 +113,15 @@ def _remove_hooks() -> None:
     _sigterm.remove()
 
 
-def _mark_signalled() -> None:
+def _mark_signalled(name: str = "SIGTERM") -> None:
     for run in list(_runs.values()):
-        run.signalled = True
+        run.signal = name
 
 
 def _look_for_handler() -> None:
     """A handler of the program's own shows only by being on the stack."""
-    if shows_a_handler(stack()):
-        _mark_signalled()
+    if name := signal_being_handled(stack()):
+        _mark_signalled(name)
 
 
 def _before_sigterm_kills(frame: FrameType | None) -> None:
@@ -134,7 +134,7 @@ def _before_sigterm_kills(frame: FrameType | None) -> None:
         # A pool sends SIGTERM to all its workers when it is left, also to those whose work is done.
         ended = run.task.ending() if run.task else None
         if ended and (run.handle() is None or is_between_tasks(frame)):
-            run.signalled = False
+            run.signal = None
         run.finish(ended or ending_by(None), _SIGTERM_WAIT)
 
 
@@ -172,7 +172,9 @@ def _at_exit(error: BaseException | None = None, *, in_child: bool = False) -> N
             ending = task
         elif cause or not was_left:
             cut_off = not cause and not task and is_cut_off(run.thread)
-            ending = Ending("interrupted", clock.now()) if cut_off else ending_by(cause)
+            ending = (
+                Ending("interrupted", clock.now(), None, "the program's end") if cut_off else ending_by(cause)
+            )
         else:
             ending = ending_by(exit_call) if exit_call else Ending("unknown", clock.now(), _UNKNOWN)
             if not certain:

@@ -25,10 +25,11 @@ def is_unhandled(number: int) -> bool:
     return not _installed_handler(number)
 
 
-def shows_a_handler(frames: Iterable[FrameType]) -> bool:
-    """Whether one of these frames is the program's own handler, at work on one of the stop signals."""
+def signal_being_handled(frames: Iterable[FrameType]) -> str | None:
+    """The stop signal's name, if one of these frames is the program's own handler at work on it."""
     codes = {_code_of(signal.getsignal(number)) for number in STOP_SIGNALS}
-    return any(frame.f_code in codes and not _numbers(frame).isdisjoint(STOP_SIGNALS) for frame in frames)
+    numbers = (number for frame in frames if frame.f_code in codes for number in _numbers(frame))
+    return next((signal.Signals(number).name for number in numbers if number in STOP_SIGNALS), None)
 
 
 def _code_of(handler: Any) -> CodeType | None:

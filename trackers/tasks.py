@@ -41,7 +41,7 @@ class Task:
         if instruction.startswith("RETURN"):
             return ending_by(None)
         if instruction == "YIELD_VALUE":  # a coroutine that was cancelled while it waited
-            return Ending("interrupted", clock.now())
+            return Ending("interrupted", clock.now(), stopped_by="cancellation")
         place = "".join(traceback.format_stack(frame, 1))
         return Ending(
             "failed", clock.now(), f"{place}The task raised an exception, which went to its caller."

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from ...config_changes import config_changes
 from ...run_view import RunView
 from ...wording import duration, plural, shorten
 from .. import badges, markup
@@ -60,16 +61,19 @@ def show(source: Source) -> None:
 
 def _header(source: Source, run: RunView) -> None:
     attempts = source.attempts(run)
+    changed = dict.fromkeys(change.key for change in config_changes(attempts))
     facts = [
         shorten(run.project, 60),
         "no steps" if run.last_step is None else f"step {run.last_step:,}",
         duration(sum(max(0, (each.ended or run.updated) - each.started) for each in attempts)),
         f"started {badges.moment(run.created)}",
         *([plural(len(attempts), "attempt")] if len(attempts) > 1 else []),
+        *([f"config changed on resuming: {shorten(', '.join(changed), 60)}"] if changed else []),
         *([f"group {shorten(run.group, 60)}"] if run.group else []),
     ]
     title = tag("h1", badges.dot(run_colour(run)), run.name)
-    why = f" by {shorten(run.error, 40)}" if run.status == "interrupted" and run.error else ""
+    stop = run.facts().get("stopped_by") if run.status == "interrupted" else None
+    why = f" by {shorten(str(stop), 40)}" if stop else ""
     status = tag(f"span.chip.{run.status}", run.status + why)
     others = {each.id: each.name for each in [*source.runs(run.project), run]}
     switch = tag("div.switch", markup.select("Run", "run", others, run.id, clears=ABOUT_ONE_RUN))

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from ... import Attempt
 from ...comparison import environment_of
+from ...config_changes import config_changes
 from ...run_view import RunView
 from ...wording import ABSENT, duration, number, setting, shorten
 from .. import badges
@@ -33,7 +34,7 @@ def details(run: RunView) -> None:
             each for each in attempts[::-1] if each.error and each.status != "interrupted"
         )
     )
-    html(_attempts(attempts), errors, key="attempts")
+    html(_attempts(attempts), _changes(attempts), errors, key="attempts")
     environment = {"run id": run.id, **environment_of(run)}
     if isinstance(memory := environment.get("hardware.memory"), int):
         environment["hardware.memory"] = f"{memory / 2**30:.1f} GiB"
@@ -67,6 +68,19 @@ def _attempts(attempts: Sequence[Attempt]) -> Markup:
         "Values dropped",
     )
     return join(heading("Attempts"), table(header, rows, ("", "", "", "number"), name="Attempts"))
+
+
+def _changes(attempts: Sequence[Attempt]) -> Markup:
+    if not (changes := config_changes(attempts)):
+        return Markup()
+    rows = (
+        [str(each.attempt), number(each.step), each.key, shorten(each.before, 400), shorten(each.after, 400)]
+        for each in changes[:MOST_ROWS]
+    )
+    title = "Config changes on resuming"
+    header = ("Attempt", "From step", "Setting", "Before", "After")
+    note = first_of(MOST_ROWS, len(changes), "changes")
+    return join(heading(title, note), table(header, rows, ("", "", "wrap"), name=title))
 
 
 def _settings(title: str, values: Mapping[str, Any]) -> Markup:

@@ -66,8 +66,8 @@ class Connector:
             try:
                 with self.reading() as connection:
                     return query(connection)
-            except DatabaseError:
-                if before and before == self._state() and time.time() - before[-1] / 1e9 < _COPY_PAUSE:
+            except Exception:  # half a file can fail in any way
+                if before and before == self._state() and abs(time.time() - before[-1] / 1e9) < _COPY_PAUSE:
                     time.sleep(_COPY_PAUSE)
                 if before == self._state() or time.monotonic() > deadline:
                     raise
@@ -93,7 +93,7 @@ class Connector:
     def writing_on_a_full_disk(self) -> Iterator[Connection]:
         """For SQLite: a transaction that needs no room, and that a crash must not interrupt."""
         driver = self._file.writing_on_a_full_disk(local=self.location.is_local, timeout=self._timeout)
-        with self._translating(), _transaction(driver, "BEGIN IMMEDIATE") as connection:
+        with self._translating(), _transaction(driver, write=True) as connection:
             yield connection
 
     @contextmanager
@@ -137,7 +137,7 @@ class Connector:
         driver = self._file.reading(
             local=self.location.is_local, read_only=self.read_only, timeout=self._timeout
         )
-        with _transaction(driver, "BEGIN") as connection:
+        with _transaction(driver, write=False) as connection:
             before = self._state()
             yield connection
             if before != (after := self._state()) and before[:1] == after[:1]:
@@ -156,8 +156,7 @@ class Connector:
         driver = self._file.writing(
             local=self.location.is_local, timeout=self._timeout, keep_open=self._keep_open
         )
-        # A writer takes the lock at once: upgrading a read lock later fails instead of waiting.
-        return _transaction(driver, "BEGIN IMMEDIATE")
+        return _transaction(driver, write=True)
 
     def _state(self) -> tuple[int, ...]:
         """An SQLite file's inode, size and time. Empty for a server, or if there is no file."""
@@ -260,7 +259,7 @@ class MemoryConnector:
 
     @contextmanager
     def writing(self, *, fold: bool = False) -> Iterator[Connection]:
-        with self._mutex, _transaction(nullcontext(self._driver), "BEGIN") as connection:
+        with self._mutex, _transaction(nullcontext(self._driver), write=True) as connection:
             yield connection
 
     reading = writing
@@ -272,14 +271,16 @@ _sqlite = create_engine("sqlite://", creator=lambda: _next.driver, poolclass=Nul
 
 
 @contextmanager
-def _transaction(opening: AbstractContextManager[Driver], begin: str) -> Iterator[Connection]:
+def _transaction(opening: AbstractContextManager[Driver], *, write: bool) -> Iterator[Connection]:
     with opening as driver:
         _next.driver = driver
         try:
             with _sqlite.connect() as connection:
-                connection.exec_driver_sql(begin)
+                # A writer takes the lock at once: upgrading a read lock later fails instead of waiting.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
                 yield connection
-                connection.commit()
+                if write:  # a commit fails after a read that has stepped around damage
+                    connection.commit()
         finally:
             _next.driver = None
             driver.rollback()  # after Ctrl-C, SQLAlchemy only closes the connection

@@ -17,11 +17,7 @@ from .location import Location
 # would keep the run locked for hours.
 _FOLD_SECONDS = 15
 _FOLD_NAME = "gradwatch fold"
-_AS_A_FOLD = (
-    f"; SET LOCAL idle_in_transaction_session_timeout = '{_FOLD_SECONDS}s'"
-    f"; SET LOCAL application_name = '{_FOLD_NAME}'"
-)
-# That timeout does not run while the server waits for the rest of a statement.
+# The server's timeout for idle transactions does not run while it waits for the rest of a statement.
 _END_DEAD_FOLDS = text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = :name "
     "AND datname = current_database() AND wait_event_type = 'Client' "
@@ -61,7 +57,11 @@ class Server:
         try:
             with self._transaction() as connection:
                 wait = f"SET LOCAL lock_timeout = {max(timeout, 2) * 1000:.0f}"
-                connection.exec_driver_sql(wait + _AS_A_FOLD * fold)
+                as_a_fold = (
+                    f"; SET LOCAL idle_in_transaction_session_timeout = '{_FOLD_SECONDS}s'"
+                    f"; SET LOCAL application_name = '{_FOLD_NAME}'"
+                )
+                connection.exec_driver_sql(wait + as_a_fold * fold)
                 yield connection
         except DBAPIError as error:
             if is_lock_timeout(error.orig):

@@ -1,6 +1,6 @@
 """Opens an SQLite file for one transaction at a time, so that nothing done around it can damage it.
 
-Two locks of gradwatch's own lie on bytes of the file that SQLite does not use. A writer holds `_WRITING`
+Locks of gradwatch's own lie on bytes of the file that SQLite does not use. A writer holds `_WRITING`
 alone. Every transaction shares `_USING`, and whatever changes the file itself, such as a checkpoint, holds it
 alone. A reader keeps nothing open between transactions. `docs/storage.md` gives the reasons.
 """
@@ -21,6 +21,7 @@ from .wal import Driver, LogConnection, Mode, connect, disconnect, log_files, sh
 
 _WRITING: Bytes = (2**30 + 513, 1)
 _USING: Bytes = (2**30 + 514, 1)
+_QUEUE: Bytes = (2**30 + 515, 1)  # held while waiting for `_USING`, so that new readers cannot keep it shared
 
 _CHECKPOINT_WAIT = 0.02  # for readers; the next write tries again
 _CLOSE_WAIT = 1.0
@@ -45,7 +46,7 @@ class SqliteFile:
         may_change = not read_only and may_write(self._path)
         with ExitStack() as stack:
             locks = stack.enter_context(closing(FileLocks(self._path, writable=may_change)))
-            _take(locks, _USING, timeout, exclusive=False)
+            _use(locks, timeout, alone=False)
             if not uses_log(locks):
                 driver = connect(self._path, "write" if may_change else "read", timeout)
                 stack.callback(disconnect, driver)
@@ -85,13 +86,13 @@ class SqliteFile:
                         self._checkpoint(locks, writer, _CHECKPOINT_WAIT)
             finally:
                 if not keep_open:
-                    self._close_writer(locks, _CHECKPOINT_WAIT)
+                    self._close_writer(locks, _CLOSE_WAIT)
 
     @contextmanager
     def writing_on_a_full_disk(self, *, local: bool, timeout: float) -> Iterator[Driver]:
         """Write with the journal in memory. That needs no room, but a crash meanwhile damages the file."""
         with self._exclusively(timeout) as locks:
-            _take(locks, _USING, timeout, exclusive=True)
+            _use(locks, timeout, alone=True)
             self._close_writer(locks, 0)
             had_log = uses_log(locks)
             with self._with_rollback_journal(locks, "MEMORY", timeout) as driver:
@@ -142,7 +143,7 @@ class SqliteFile:
             raise PermissionError(errno.EACCES, "You may not write to it, or to its folder", str(self._path))
         with self._holding_mutex(timeout), closing(FileLocks(self._path, writable=True)) as locks:
             _take(locks, _WRITING, timeout, exclusive=True)
-            _take(locks, _USING, timeout, exclusive=False)
+            _use(locks, timeout, alone=False)
             yield locks
 
     @contextmanager
@@ -166,7 +167,7 @@ class SqliteFile:
                     return LogConnection(self._path, mode, timeout)
             locks.release(_USING)
             _take(locks, _WRITING, timeout, exclusive=False)  # no writer knows of a private index
-            _take(locks, _USING, timeout, exclusive=False)
+            _use(locks, timeout, alone=False)
             mode = "read the log privately" if log.stat().st_size else "ignore the log"
             return LogConnection(self._path, mode, timeout)
 
@@ -197,26 +198,29 @@ class SqliteFile:
 
     def _close_writer(self, locks: FileLocks, wait: float) -> None:
         if writer := self._writer:
-            alone = locks.acquire(_USING, exclusive=True, wait=wait)
-            self._writer = None
-            writer.close(tidy=alone)
+            try:
+                with suppress(BlockingIOError):
+                    _use(locks, wait, alone=True)
+                    self._writer = None
+                    writer.close(tidy=True)
+            finally:
+                self.drop_writer()
 
     def _checkpoint(self, locks: FileLocks, writer: LogConnection, wait: float) -> None:
-        _take(locks, _USING, wait, exclusive=True)
+        _use(locks, wait, alone=True)
         if writer.is_current() and writer.log_belongs():
             writer.checkpoint()
             writer.stamp()
 
     def _discard_foreign_log(self, locks: FileLocks, timeout: float) -> None:
         """Remove the log of a database that has been replaced."""
-        locks.release(_USING)
-        _take(locks, _USING, timeout, exclusive=True)
+        _use(locks, timeout, alone=True)
         self.drop_writer()  # no transaction is under way
         with closing(LogConnection(self._path, "read", timeout)) as connection:
             belongs = connection.log_belongs()  # another process may have come first
         if not belongs:
             self._remove_log()
-        _take(locks, _USING, timeout, exclusive=False)
+        _use(locks, timeout, alone=False)
 
     def _remove_log(self) -> None:
         self.drop_writer()
@@ -233,20 +237,20 @@ class SqliteFile:
         """The journal mode is chosen here, once."""
         if log_files(self._path)[0].exists():
             self._wait_until_settled(locks)  # `cp` empties a file before it fills it
-        _take(locks, _USING, timeout, exclusive=True)
+        _use(locks, timeout, alone=True)
         self._remove_log()
         with self._with_rollback_journal(locks, "DELETE", timeout) as driver:
             driver.execute("PRAGMA auto_vacuum = INCREMENTAL")
             if local:
                 driver.execute("PRAGMA journal_mode = WAL").fetchall()
-        _take(locks, _USING, timeout, exclusive=False)
+        _use(locks, timeout, alone=False)
 
     def _leave_wal_mode(self, locks: FileLocks, timeout: float) -> None:
         """Some shared mounts pass no locks on, so a log that was written lately counts as in use too."""
         with suppress(FileNotFoundError):
             if time.time() - log_files(self._path)[0].stat().st_mtime < _LOG_IN_USE_FOR:
                 raise LogInUseError
-        _take(locks, _USING, timeout, exclusive=True)
+        _use(locks, timeout, alone=True)
         with closing(LogConnection(self._path, "read the log privately", timeout)) as connection:
             belongs = connection.log_belongs()
         if not belongs:
@@ -257,7 +261,7 @@ class SqliteFile:
     @contextmanager
     def _with_rollback_journal(self, locks: FileLocks, journal: str, timeout: float) -> Iterator[Driver]:
         """A PERSIST journal stays in place: a file that comes and goes makes a copy of the folder fail."""
-        _take(locks, _USING, timeout, exclusive=True)
+        _use(locks, timeout, alone=True)
         driver = connect(self._path, "write", timeout)
         try:
             if uses_log(locks):
@@ -275,6 +279,17 @@ def _configure(driver: Driver, synchronous: str) -> None:
     # Overwriting freed pages, as some builds do, would take as much room in the log as is being deleted.
     for setting in (f"synchronous = {synchronous}", "journal_size_limit = 8388608", "secure_delete = FAST"):
         driver.execute(f"PRAGMA {setting}").fetchall()
+
+
+def _use(locks: FileLocks, timeout: float, *, alone: bool) -> None:
+    if alone and locks.acquire(_USING, exclusive=True, wait=0):
+        return
+    locks.release(_USING)  # two that waited while sharing it would wait for each other
+    _take(locks, _QUEUE, timeout, exclusive=alone)
+    try:
+        _take(locks, _USING, timeout, exclusive=alone)
+    finally:
+        locks.release(_QUEUE)
 
 
 def _take(locks: FileLocks, which: Bytes, timeout: float, *, exclusive: bool) -> None:

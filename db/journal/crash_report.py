@@ -17,7 +17,6 @@ _SIGNALS = 64
 EXIT_STATUS_OFFSET = _SIGNALS * _SLOT
 
 VANISHED = "The process ended without closing the run, and left no sign of why."
-REPLACED = "The process replaced itself with another program (os.exec) while the run was open."
 
 
 def signal_offset(number: int) -> int:
@@ -27,7 +26,7 @@ def signal_offset(number: int) -> int:
 @dataclass(frozen=True)
 class CrashReport:
     crash: str = ""
-    stop: str = ""
+    stop: str = ""  # a signal's name
     exit_status: int | None = None
 
     @property
@@ -44,7 +43,7 @@ class CrashReport:
         if self.crash:
             return Ending("killed", time, mask_text(self.crash))
         if self.stop or replaced:
-            return Ending("interrupted", time, mask_text(self.stop) or REPLACED)
+            return Ending("interrupted", time, stopped_by=self.stop or "os.exec")
         return Ending("killed", time, VANISHED)
 
 
@@ -63,6 +62,5 @@ def read_crash_report(path: Path) -> CrashReport:
         if crash := content.partition(b"\0")[0]:
             return CrashReport(crash=crash.decode(errors="replace").strip())
         if number := len(content) // _SLOT:
-            stack = content[signal_offset(number) :].decode(errors="replace").strip()
-            return CrashReport(stop=f"The process was stopped by {signal.Signals(number).name}.\n{stack}")
+            return CrashReport(stop=signal.Signals(number).name)
     return CrashReport()

@@ -139,7 +139,7 @@ class JournalWriter:
 
     def retry(self, *, final: bool = False) -> None:
         """Offer the disk what it refused, replace a file that was deleted, and report what was dropped."""
-        if (path := self._segments[-1].path) and not self._ended and not path.exists():
+        if (path := self._segments[-1].path) and not self._ended and not os.path.exists(path):  # noqa: PTH110
             with self._lock:
                 if not self._ended:
                     self.begin_segment()
