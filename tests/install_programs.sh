@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the programs that the tests need and pip does not bring: Chromium, PostgreSQL and Node.js.
+# Installs the programs that the tests need and pip does not bring: Chromium, PostgreSQL, PgBouncer and Node.js.
 # Root gets the system's packages. Anyone else gets copies inside the virtual environment, $1.
 set -eu
 venv=$1
@@ -7,12 +7,14 @@ venv=$1
 has() { command -v "$1" >/dev/null 2>&1; }
 has_chromium() { [ -n "${GRADWATCH_CHROMIUM:-}" ] || has chromium || has chromium-browser || has google-chrome; }
 has_postgres() { has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1; }
+has_pgbouncer() { has pgbouncer || [ -x /usr/sbin/pgbouncer ]; }
 stop() { echo "make test: $1" >&2; exit 2; }
 
 if [ "$(id -u)" = 0 ] && has apt-get; then
     missing=
     has_chromium || missing="$missing chromium"
     has_postgres || missing="$missing postgresql"
+    has_pgbouncer || missing="$missing pgbouncer"
     has npm || missing="$missing npm"
     has cc || missing="$missing gcc"
     if [ -n "$missing" ]; then

@@ -1,5 +1,10 @@
 """Who gets in, against real servers on loopback."""
 
+import multiprocessing
+import os
+import socket
+from types import SimpleNamespace
+
 import psutil
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +14,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import gradwatch
+from gradwatch.app import socket_owner
 from gradwatch.app.source import Source
 
 ROUTES = [
@@ -143,3 +149,43 @@ def test_any_other_host_turns_the_token_on(db):
         token = server.printed.partition("?token=")[2]
         assert statuses(server) == {403}
         assert statuses(server, Authorization=f"Bearer {token}") == {200}
+
+
+def as_another_user(function):
+    """What `function` returns in a forked child that has another user id."""
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+
+    def child():
+        os.setuid(60002)
+        sending.send(function())
+
+    (process := multiprocessing.get_context("fork").Process(target=child)).start()
+    process.join(PATIENCE)
+    assert process.exitcode == 0
+    return receiving.recv()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users needs root")
+def test_by_default_another_user_of_the_machine_needs_the_printed_token(open_server):
+    assert "token" not in open_server.printed
+    token = open_server.process.stdout.readline().strip().partition("?token=")[2]
+    own = statuses(open_server), socket_opens(open_server)
+    assert 403 not in own[0] and own[1]
+    assert as_another_user(lambda: (statuses(open_server), socket_opens(open_server))) == ({403}, False)
+    assert as_another_user(lambda: statuses(open_server, Authorization=f"Bearer {token}")) == own[0]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_only_a_socket_that_is_still_open_has_an_owner(host, platform, monkeypatch):
+    try:
+        listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError:
+        pytest.skip("there is no IPv6 here")
+    monkeypatch.setattr(socket_owner, "sys", SimpleNamespace(platform=platform))
+    with listener, socket.create_connection(listener.getsockname()[:2]) as client, listener.accept()[0]:
+        ends = client.getsockname()[:2], client.getpeername()[:2]
+        assert socket_owner.is_own_connection(*ends)
+        client.close()  # the kernel now reports it as root's
+        assert not socket_owner.is_own_connection(*ends)
+        assert not socket_owner.is_own_connection(ends[1], (host, 1))  # which only the listener matches

@@ -52,3 +52,32 @@ def test_a_mistake_is_one_line_and_writes_nothing(tmp_path, capsys, arguments, c
     assert cause in line
     assert not (tmp_path / "out").exists()
     assert len(stored()) == 3
+
+
+@pytest.fixture
+def namesakes():
+    for project in ("cifar", "mnist"):
+        with gradwatch.start(project, name="baseline") as run:
+            run.log({"train/loss": 1.0})
+
+
+def test_a_folder_keeps_the_export_of_a_run_of_the_same_name(namesakes, tmp_path):
+    for project in ("cifar", "mnist", "mnist", "cifar"):
+        assert (
+            main(["export", "--project", project, "--format", "tensorboard", "--out", f"{tmp_path}/tb"]) == 0
+        )
+    assert len(list(tmp_path.glob("tb/*/*tfevents*"))) == 2
+    gradwatch.import_logs(tmp_path / "tb", db=tmp_path / "back.db")
+    assert {"cifar", "mnist"} <= set(gradwatch.open(tmp_path / "back.db").projects())
+
+
+@pytest.mark.parametrize("kind", ["csv", "json"])
+def test_a_file_is_replaced_only_by_an_export_that_has_its_runs(namesakes, tmp_path, capsys, kind):
+    (out := tmp_path / "out").write_text("anything else")
+    command = ["export", "--format", kind, "--out", str(out)]
+    assert main([*command, "--project", "cifar"]) == 0
+    first = out.read_bytes()
+    assert main([*command, "--project", "mnist"]) == 2
+    assert "an export of other runs" in capsys.readouterr().err and out.read_bytes() == first
+    assert main([*command, "--all"]) == 0
+    assert len(out.read_bytes()) > len(first)

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pytest
 from support.programs import run_program
 
 import gradwatch
@@ -62,3 +63,42 @@ def test_mistakes_are_one_line(db_path, tmp_path, capsys):
         assert main(["sync", str(source)]) == 2
         (line,) = capsys.readouterr().err.splitlines()
         assert cause in line
+
+
+# The second attempt goes back to step 80. Its first journal files are folded and gone before it is killed.
+RESUMED_AND_KILLED = """
+from gradwatch.db.journal import writer
+from gradwatch.trackers import delivery
+writer.SEGMENT_BYTES, delivery._INTERVAL = 1000, 600
+with gradwatch.start(name="job", db=sys.argv[1], config={"lr": 1}) as run:
+    for step in range(100):
+        run.log({"x": -step})
+run = gradwatch.start(name="job", db=sys.argv[1], resume=True, config={"lr": 2})
+run.step = 80
+for step in range(80, 300):
+    run.log({"x": step})
+    if step % 20 == 0:
+        run.log_text("t", str(step))
+    if step == 250:
+        run.flush()
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.parametrize("journals", ["beside the database", "moved away"])
+@pytest.mark.parametrize("order", [1, -1], ids=["journals first", "database first"])
+def test_a_nodes_journals_and_database_may_come_in_either_order(any_db, tmp_path, capsys, order, journals):
+    run_program(RESUMED_AND_KILLED, node := tmp_path / "node.db")
+    folder = tmp_path / "node.db-journals"
+    if journals == "moved away":
+        folder = folder.rename(tmp_path / "scratch")
+    for source in [folder, node][::order]:
+        sync(capsys, source)
+    assert sync(capsys, node) == {"job": "unchanged"}
+    for db in [any_db, node] if journals == "beside the database" else [any_db]:
+        run = gradwatch.open(db).run("job")
+        assert run.series("x").values.tolist() == [*range(0, -80, -1), *range(80, 300)]
+        assert run.series("x", superseded=True).superseded.sum() == 20
+        assert [record.step for record in run.records("text")] == list(range(80, 300, 20))
+        assert [(a.status, a.config["lr"]) for a in run.attempts()] == [("finished", 1), ("killed", 2)]
+        assert (run.last_step, run.summary()["x"].count) == (299, 300)

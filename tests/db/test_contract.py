@@ -2,6 +2,7 @@
 
 import math
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -230,3 +231,27 @@ def test_the_wait_after_an_attempt_that_never_ended_is_no_running_time():
     attempts = gradwatch.open().run("job").attempts()
     assert [attempt.ended for attempt in attempts] == [160.0, None]
     assert elapsed(attempts, np.array([150.0, 9010.0])).tolist() == [50, 70]
+
+
+def test_a_long_series_is_reduced_without_being_held_whole(any_db):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=1_000_000)
+    values[[123_456, 700_001, 800_000]] = 50, -50, np.nan
+    with Store(None, create=True).writing(NewRun("long", "p", "long", 0.0)) as writer:
+        steps, zeros = np.arange(len(values)), np.zeros(len(values), np.int64)
+        attempt = writer.begin_attempt("a", 0)
+        writer.append(
+            attempt, Batch(Points(["x"], zeros, steps, steps * 1.0, values, zeros.astype(np.uint8)))
+        )
+    run = gradwatch.open().run("long")
+    tracemalloc.start()
+    reduced = run.series("x", max_points=20_000, steps=(1000, 900_000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < values.nbytes * 1.5  # the points take four times that
+    assert 10_000 < len(reduced) <= 20_000 and {1000, 123_456, 700_001, 800_000, 900_000} <= set(
+        reduced.steps
+    )
+    np.testing.assert_array_equal(reduced.values, values[reduced.steps])
+    mean = np.nansum(reduced.means * reduced.counts) / reduced.counts.sum()
+    assert mean == pytest.approx(np.nanmean(values[1000:900_001]))

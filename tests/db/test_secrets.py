@@ -1,6 +1,6 @@
 import pytest
 
-from gradwatch.db.secrets import MASK, mask_arguments, mask_secrets
+from gradwatch.db.secrets import MASK, mask_arguments, mask_secrets, mask_text
 
 SECRET_KEYS = """api_key apiKey OPENAI_API_KEY wandb.api-key hf_token HF_TOKEN token hub_token
 push_to_hub_token use_auth_token password db.password db_pass client_secret aws_secret_access_key secret_key
@@ -85,3 +85,35 @@ def test_a_count_or_a_word_under_a_name_that_ends_in_token_is_kept(key):
     assert mask_secrets({key: "s3cr3t"}) == {key: MASK}
     arguments = [f"--{key}", "256", f"{key}=7", f"run({key}=9)"]
     assert mask_arguments(arguments) == arguments
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password: s3cr3t-value",
+        "api_key = 's3cr3t'",
+        "{b'token': b's3cr3t'}",
+        "Command 'login --token s3cr3t' returned 1",
+        "X-Api-Key: s3cr3t-value",
+        "POST https://hooks.slack.com/services/T1/B2/s3cr3t",
+        "-----BEGIN RSA PRIVATE KEY-----\ns3cr3t\n-----END RSA PRIVATE KEY-----",
+    ],
+)
+def test_secrets_are_masked_as_programs_print_them(text):
+    assert "s3cr3t" not in mask_text(text) and mask_text(mask_text(text)) == mask_text(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The secret: she had never left.",
+        "Unexpected token: ')'",
+        "token = tokens[0]",
+        "KeyError: 'api_key'",
+        "usage: --use_auth_token --epochs 3",
+        "the Bearer of bad news",
+        "http://a:8080,http://b:8080,mailto:me@example.org",
+    ],
+)
+def test_ordinary_text_is_kept(text):
+    assert mask_text(text) == text

@@ -8,9 +8,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+import pytest
+
+from .programs import wait_until
 
 PASSWORD = "s3cret-pa55"
 
@@ -29,6 +33,11 @@ def find_programs():
     raise RuntimeError("PostgreSQL's server is not installed. `make test` installs it.")
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class Server:
     def __init__(self, durable=False):
         self.durable = durable
@@ -41,9 +50,7 @@ class Server:
             self.user = {"user": nobody.pw_uid, "group": nobody.pw_gid}
             for path in (self.folder, self.folder / "password"):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self._numbers = itertools.count()
         self._run(
             "initdb",
@@ -76,6 +83,30 @@ class Server:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def pooled(self, url):
+        """The same database through PgBouncer, which gives each transaction the one server connection."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        if program is None:
+            pytest.skip("PgBouncer is not installed, and only root can have `make test` install it")
+        port = free_port()
+        (self.folder / "pool.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=tester password={PASSWORD}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        with subprocess.Popen([program, "-q", "pool.ini"], cwd=self.folder, **self.user) as pooler:
+            try:
+                wait_until(listens)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def _run(self, program, *arguments):
         command = [self.programs / program, *arguments]

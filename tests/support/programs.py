@@ -6,11 +6,13 @@ import textwrap
 import time
 
 
-def launch(code, *arguments, **options):
-    """Start `code`, with `gradwatch`, `os`, `signal`, `sys` and `time` imported."""
+def launch(code, *arguments, inside=(), **options):
+    """Start `code` under the command `inside`, with `gradwatch`, `os`, `signal`, `sys` and `time` there."""
     source = "import gradwatch, os, signal, sys, time\n" + textwrap.dedent(code)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, "-u", "-c", source, *map(str, arguments)], **pipes | options)
+    return subprocess.Popen(
+        [*inside, sys.executable, "-u", "-c", source, *map(str, arguments)], **pipes | options
+    )
 
 
 def run_program(code, *arguments, **options):
