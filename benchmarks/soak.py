@@ -1,9 +1,9 @@
-"""Kills writers at random moments, and checks that no point is lost or repeated.
+"""Disturbs runs at random moments, and checks that no point is lost or repeated.
 
-    python benchmarks/soak.py [--kills 500] [--seed 0] [--db URL]
+    python benchmarks/soak.py [--kills 500] [--signals 200] [--copies 100] [--replacements 200] [--db URL]
 
-Each victim is a forked child that does one of three things when SIGKILL reaches it: log (with folding,
-sealing and new journal segments far more often than usual), deliver a dead run's journal, or migrate.
+A kill is SIGKILL to a forked child that logs (with folding, sealing and new journal segments far more often
+than usual), delivers a dead run's journal, or migrates. `disturbances.py` has the other three.
 """
 
 import argparse
@@ -22,10 +22,12 @@ from contextlib import closing
 from pathlib import Path
 
 import alembic.command  # noqa: F401  # imported before the fork, so that kills land in the migration
+import disturbances
 import numpy as np
 
 import gradwatch
-from gradwatch.db import schema, tails, upgrading
+from gradwatch.db import schema, tails
+from gradwatch.db.engine import upgrading
 from gradwatch.db.journal import folding, writer
 from gradwatch.trackers import delivery
 
@@ -166,13 +168,21 @@ def soak(kills: int, seed: int, folder: Path, url: str | None) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Kill writers at random moments.")
+    parser = argparse.ArgumentParser(description="Disturb runs at random moments.")
     parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--signals", type=int, default=200)
+    parser.add_argument("--copies", type=int, default=100)
+    parser.add_argument("--replacements", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--db", help="an empty PostgreSQL database (default: a temporary SQLite file)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         soak(args.kills, args.seed, Path(folder), args.db)
+        rng = random.Random(args.seed)
+        print(disturbances.signals(args.signals, rng, args.db or f"{folder}/signals.db"))
+        if not args.db:
+            print(disturbances.copies(args.copies, rng, Path(folder)))
+            print(disturbances.replacements(args.replacements, rng, Path(folder)))
 
 
 if __name__ == "__main__":
