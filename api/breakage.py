@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .analysis.findings.roles import role_of
 from .errors import RunLookupError
-from .health import Finding, Report, health_of
+from .health import Finding, Health, Report, check, health_of
 from .results import Summaries
 
 if TYPE_CHECKING:
     from .run_view import RunView
 
-Examine = Callable[["RunView"], Report]
+Examine = Callable[[Sequence["RunView"]], Mapping[str, Sequence[Finding]]]
 
 _LOSS_ROLES = ("loss", "held-out loss", "stand-in")
 _ENDINGS = {"failed": "crashed", "killed": "was killed"}
@@ -33,15 +34,24 @@ class Breakage:
         return self.what if self.step is None else f"{self.what} at step {self.step:,}"
 
 
-def findings_of(runs: Sequence[RunView], examine: Examine) -> dict[str, Sequence[Finding]]:
-    """Each run's findings. Health is kept in the database, so only the ill runs are examined again."""
+def findings_of(
+    runs: Sequence[RunView],
+    health: Callable[[Sequence[RunView]], Mapping[str, Health]] = health_of,
+    report: Callable[[RunView], Report] = check,
+) -> dict[str, Sequence[Finding]]:
+    """The findings that may break each run, by id. A run whose health is still pending is left out.
+
+    Health is kept from one call to the next, so only the runs that it shows to be ill are examined again.
+    """
     found: dict[str, Sequence[Finding]] = {}
-    healths = health_of(runs)
+    healths = health(runs)
     for run in runs:
-        try:
-            found[run.id] = examine(run).findings if healths[run.id].state in ("error", "warning") else ()
-        except RunLookupError:  # deleted since it was listed
+        own = healths[run.id]
+        if own.state != "pending":
             found[run.id] = ()
+        if own.errors or own.warnings > 1 or "diverged" in own.title:
+            with suppress(RunLookupError):  # deleted since it was listed
+                found[run.id] = report(run).findings
     return found
 
 

@@ -13,13 +13,13 @@ from .breakage import Breakage, Examine, breakage, findings_of
 from .comparability import SAMPLES_SEEN, caveats, describe_code, describe_lengths, unequal_lengths
 from .errors import GradwatchError, SeriesNotFoundError
 from .grouping import Group, GroupBy, code_of, differing_keys, group_runs
-from .health import Finding, check
+from .health import Finding
 from .results import At, Result, Summaries, read_result, summaries_of
 from .sweep import Importance, importances
 from .timeline import Arrival, time_to_reach
 from .validation_pass import ValidationPass, sampling_interval, validation_pass
 from .verdicts import GroupResult, Verdict, group_result, judge, with_unequal_lengths
-from .wording import listed, shorten
+from .wording import listed, plural, shorten
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,13 +35,12 @@ class Comparison:
     one setting, with the same code), "run", or config keys.
     """
 
-    def __init__(self, runs: Sequence[RunView], examine: Examine = check) -> None:
+    def __init__(self, runs: Sequence[RunView], examine: Examine = findings_of) -> None:
         self.runs = tuple(runs)
         self.baseline = self.runs[0]
         self._examine = examine
         self._summaries = summaries_of(self.runs, diagnostics=False)
         self._results: dict[tuple[str, At, str], Result | None] = {}
-        self._environments: dict[str, Mapping[str, Any]] = {}
         self._groups: dict[str, list[Group]] = {}
 
     def __repr__(self) -> str:
@@ -55,7 +54,7 @@ class Comparison:
     @cached_property
     def environment(self) -> dict[str, dict[str, Any]]:
         """The same for the code, packages and machine of each run's latest attempt."""
-        return _differences({run.id: environment_of(run) for run in self.runs})
+        return _differences({run.id: _flatten(self._environments.get(run.id, {})) for run in self.runs})
 
     @cached_property
     def metrics(self) -> list[str]:
@@ -80,10 +79,16 @@ class Comparison:
         errors = [
             f"{shorten(run.name, 40)} ({found.kind})"
             for run in self.runs
-            for found in self._findings[run.id][:1]
+            for found in self._findings.get(run.id, ())[:1]
             if found.severity == "error" and found.kind not in ("diverged", "non_finite", "crashed")
         ]
+        unchecked = len(self.runs) - len(self._findings)
         return [
+            *(
+                [f"{plural(unchecked, 'run')} may yet turn out to have diverged: checking…"]
+                if unchecked
+                else []
+            ),
             *caveats(self.runs, self._summaries),
             *describe_code([(run, self._code(run)) for run in self.runs]),
             *([f"Findings report an error in {listed(errors)}."] if errors else []),
@@ -114,7 +119,8 @@ class Comparison:
         """How each run that went NaN, diverged, crashed or was killed did so, by run id."""
         name = self._metric(metric)
         found = {
-            run.id: breakage(run, self._summaries[run.id], self._findings[run.id], name) for run in self.runs
+            run.id: breakage(run, self._summaries[run.id], self._findings.get(run.id, ()), name)
+            for run in self.runs
         }
         return {run_id: each for run_id, each in found.items() if each}
 
@@ -204,17 +210,22 @@ class Comparison:
         )
 
     @cached_property
-    def _findings(self) -> dict[str, Sequence[Finding]]:
-        return findings_of(self.runs, self._examine)
+    def _findings(self) -> Mapping[str, Sequence[Finding]]:
+        return self._examine(self.runs)
 
     @cached_property
     def _samples_seen(self) -> Mapping[str, Summaries]:
         return summaries_of(self.runs, [SAMPLES_SEEN])
 
+    @cached_property
+    def _environments(self) -> Mapping[str, Mapping[str, Any]]:
+        found: dict[str, Mapping[str, Any]] = {}
+        for store in dict.fromkeys(run._store for run in self.runs):
+            found |= store.environments([run.id for run in self.runs if run._store is store])
+        return found
+
     def _code(self, run: RunView) -> str | None:
-        if run.id not in self._environments:
-            self._environments[run.id] = next((each.environment for each in run.attempts()[-1:]), {})
-        return code_of(self._environments[run.id])
+        return code_of(self._environments.get(run.id, {}))
 
     def _results_of(self, runs: Iterable[RunView], name: str, at: At) -> dict[str, Result]:
         found = {}
@@ -272,7 +283,7 @@ def _mean_of(result: GroupResult) -> float:
     return result.estimate.mean if result.estimate else math.nan
 
 
-def compare(runs: Sequence[RunView], examine: Examine = check) -> Comparison:
+def compare(runs: Sequence[RunView], examine: Examine = findings_of) -> Comparison:
     """Compare runs against the first. A run given twice counts once, since it is no second seed."""
     unique = list({run.id: run for run in runs}.values())
     if not unique:

@@ -159,6 +159,16 @@ def read_config(connection: Connection, run_id: str) -> dict[str, Any]:
         return {}
 
 
+def latest_environments(connection: Connection, run_ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """That of each run's latest attempt, by run id."""
+    query = select(attempts.c.run_id, attempts.c.environment).order_by(attempts.c.number)
+    return {
+        run_id: {key: value for key, value in environment.items() if key != "config"}
+        for group in in_groups(run_ids)
+        for run_id, environment in connection.execute(query.where(attempts.c.run_id.in_(group)))
+    }
+
+
 def live_writer(connection: Connection, run_id: str) -> Mapping[str, Any] | None:
     """The process that is certainly still writing the run, if there is one."""
     running = select(attempts.c.process).where(attempts.c.run_id == run_id, attempts.c.status == "running")

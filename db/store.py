@@ -136,6 +136,13 @@ class Store:
     def attempts(self, run_id: str) -> list[Attempt]:
         return self._read(run_id, catalog.list_attempts)
 
+    def environments(self, run_ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+        found = self.connector.read(partial(catalog.latest_environments, run_ids=run_ids))
+        for run_id, (overlay, _) in list(self._overlays.items()):
+            if run_id in run_ids:
+                found |= overlay.read(partial(catalog.latest_environments, run_ids=[run_id]))
+        return found
+
     def live_writer(self, run_id: str) -> Mapping[str, Any] | None:
         return self._read(run_id, catalog.live_writer)
 

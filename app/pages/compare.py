@@ -1,12 +1,16 @@
 """The Compare page: runs side by side against a baseline."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import streamlit as st
 
+from ...breakage import findings_of
 from ...comparison import Comparison, compare
 from ...filters import select
 from ...grouping import setting_keys
+from ...health import Health
 from ...run_view import RunView
 from ...wording import listed, plural, shorten
 from .. import markup
@@ -21,6 +25,7 @@ from ..panels.verdict import overview
 from ..routes.series import MAX_RUNS
 from ..source import Source
 
+CHECKING_SECONDS = 2.0
 MOST_PILLS = 3
 MOST_OFFERED = 2000
 A_SWEEP = 20  # runs; from here on the Sweep tab opens first, unless most of them are repeats
@@ -33,7 +38,15 @@ def show(source: Source) -> None:
         keep_current(lambda: _version(source), [])
         return
     baseline = chosen("baseline", [run.id for run in runs])
-    comparison = compare(sorted(runs, key=lambda run: run.id != baseline), source.report)
+    healths = _health(source, runs)
+    examine = partial(findings_of, health=lambda _: healths, report=source.report)
+    version = _state(runs, healths)
+    # It keeps what it has worked out, so that a change of tab or menu reads nothing again.
+    comparison = source.memo(
+        "comparison",
+        (baseline, version),
+        lambda: compare(sorted(runs, key=lambda run: run.id != baseline), examine),
+    )
     legend = Legend(runs)
     _header(source, comparison, legend)
     gone = [f"{plural(missing, 'chosen run')} no longer exist{'s' * (missing == 1)}."] if missing else []
@@ -47,7 +60,7 @@ def show(source: Source) -> None:
                 warnings = comparison.caveats if name == "Overview" else comparison.warnings
                 html(markup.notices([*gone, *warnings]), key=f"warnings-{name}")
                 panel()
-    keep_current(lambda: _version(source), [(run.id, run.revision, run.status) for run in runs])
+    keep_current(lambda: _version(source), version)
 
 
 def _panels(source: Source, comparison: Comparison, legend: Legend) -> dict[str, Callable[[], None]]:
@@ -90,7 +103,21 @@ def _runs(source: Source) -> tuple[list[RunView], int]:
 
 
 def _version(source: Source) -> object:
-    return [(run.id, run.revision, run.status) for run in _runs(source)[0]]
+    runs = _runs(source)[0]
+    return _state(runs, source.health(runs))
+
+
+def _state(runs: Sequence[RunView], healths: Mapping[str, Health]) -> object:
+    return [(run.id, run.revision, run.status, healths[run.id]) for run in runs]
+
+
+def _health(source: Source, runs: Sequence[RunView]) -> Mapping[str, Health]:
+    """The verdict needs every run's. A large sweep is drawn before all are known, and says so."""
+    deadline = time.monotonic() + CHECKING_SECONDS
+    while True:
+        healths = source.health(runs)
+        if time.monotonic() > deadline or all(each.state != "pending" for each in healths.values()):
+            return healths
 
 
 def _header(source: Source, comparison: Comparison, legend: Legend) -> None:

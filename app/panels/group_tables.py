@@ -121,7 +121,7 @@ def metric_table(comparison: Comparison, found: Standings, at: At, groups: Group
         "Metric",
         "At",
         *(
-            [group_label(groups[each.group]), tag("span.chip.error", "broke") if each.broken else None]
+            [group_label(groups[each.group]), " ", tag("span.chip.error", "broke") if each.broken else None]
             for each in shown
         ),
     ]

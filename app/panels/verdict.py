@@ -44,7 +44,7 @@ def overview(comparison: Comparison, legend: Legend, project: Sequence[RunView])
         groups[group]["colour"] = own["colour"]
     runs = [run for each in drawn for run in each.group.runs]
     repeats = len(runs) > len(drawn)
-    left, right = st.columns(2, gap="xsmall")
+    left, right = st.container(key="standings").columns(2, gap="xsmall")
     with left:
         html(_verdicts(found, groups), key="verdict")
         html(group_table(comparison, found, groups, legend), key="groups")

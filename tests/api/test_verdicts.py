@@ -8,6 +8,7 @@ from scipy import stats
 from support.dashboard_data import Writer, falling
 
 import gradwatch
+from gradwatch.comparison import Comparison
 from gradwatch.sweep import importances
 
 
@@ -60,6 +61,13 @@ def test_a_run_that_met_one_nan_and_went_on_is_judged_like_any_other(add):
     (verdict,) = compare().verdicts()
     assert verdict.words.endswith("better, more than seed noise at 3 seeds each.")
     assert (verdict.better, verdict.significant, compare().warnings) == (True, True, [])
+
+
+def test_runs_that_are_not_yet_checked_are_said_to_be_and_a_nan_needs_no_check(add):
+    two_settings(add, lambda loss: np.r_[loss[:300], [math.nan] * 100])
+    comparison = Comparison(gradwatch.open().runs(), lambda runs: {})
+    assert comparison.caveats == ["6 runs may yet turn out to have diverged: checking…"]
+    assert "0.2-0 went NaN." in comparison.verdicts()[0].words
 
 
 def test_a_setting_with_no_finite_value_still_gets_its_verdict(add):
