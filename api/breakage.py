@@ -49,7 +49,7 @@ def findings_of(
         own = healths[run.id]
         if own.state != "pending":
             found[run.id] = ()
-        if own.errors or own.warnings > 1 or "diverged" in own.title:
+        if own.errors or own.warnings > 1 or "diverged" in own.title or "not finite" in own.title:
             with suppress(RunLookupError):  # deleted since it was listed
                 found[run.id] = report(run).findings
     return found

@@ -14,7 +14,7 @@ from .comparability import SAMPLES_SEEN, caveats, describe_code, describe_length
 from .errors import GradwatchError, SeriesNotFoundError
 from .grouping import Group, GroupBy, code_of, differing_keys, group_runs
 from .health import Finding
-from .results import At, Result, Summaries, read_result, summaries_of
+from .results import At, Result, Summaries, check_at, read_result, summaries_of
 from .sweep import Importance, importances
 from .timeline import Arrival, time_to_reach
 from .validation_pass import ValidationPass, sampling_interval, validation_pass
@@ -66,10 +66,10 @@ class Comparison:
         """Reasons why these runs' numbers may not be comparable."""
         broken = self.broken() if self.metrics else {}
         each = [f"{shorten(run.name, 40)} {broken[run.id]}" for run in self.runs if run.id in broken]
-        lengths = self._lengths([run for run in self.runs if run.id not in broken], "last")
+        unequal = self.unequal_lengths() if self.metrics else None
         return [
             *([f"Some runs broke: {listed(each)}."] if each else []),
-            *([describe_lengths(lengths)] if unequal_lengths(lengths, self._samples_seen) else []),
+            *([unequal] if unequal else []),
             *self.caveats,
         ]
 
@@ -104,7 +104,7 @@ class Comparison:
         The best point of a per-batch series is only its luckiest, so there "best" stands for "tail". For any
         other series with no known direction, it stands for "last".
         """
-        name, at = self._metric(metric), results.check_at(at)
+        name, at = self._metric(metric), check_at(at)
         if at != "best" or results.has_best(self._summaries.values(), name):
             return at
         noisy = any(results.is_per_batch(name, own[name]) for own in self._summaries.values() if name in own)
@@ -112,7 +112,7 @@ class Comparison:
 
     def results(self, metric: str | None = None, at: At = "best") -> dict[str, Result]:
         """Each run's value and its step, by run id. With no known direction, "best" gives the last."""
-        name, at = self._metric(metric), results.check_at(at)
+        name, at = self._metric(metric), check_at(at)
         return self._results_of(self.runs, name, "last" if at == "best" and self.goal(name) is None else at)
 
     def broken(self, metric: str | None = None) -> dict[str, Breakage]:
@@ -123,6 +123,12 @@ class Comparison:
             for run in self.runs
         }
         return {run_id: each for run_id, each in found.items() if each}
+
+    def unequal_lengths(self, metric: str | None = None, at: At = "best") -> str | None:
+        """A sentence on the runs that did not break, if they trained for unequal lengths up to `at`."""
+        having = self.results(metric, "last").keys() - self.broken(metric)
+        lengths = self._lengths([run for run in self.runs if run.id in having], check_at(at))
+        return describe_lengths(lengths) if unequal_lengths(lengths, self._samples_seen) else None
 
     def groups(self, metric: str | None = None, at: At = "best", by: GroupBy = "auto") -> list[GroupResult]:
         """Each group's mean, Student-t interval and n. The baseline's group comes first."""

@@ -92,7 +92,7 @@ def time_split(run: RunView) -> TimeSplit | None:
     names = run.names()
     if "time/step" not in names:
         return None
-    starts = [each.started for each in run.attempts()]
+    starts = [each.started for each in run.attempts()[1:]]
     before = np.array([[0], [-1]])  # the step and the attempt of the point before a window
     steps = seconds = timed_steps = timed_seconds = waited = 0.0
     for window in windows(run, "time/step"):

@@ -81,15 +81,15 @@ def _cost() -> float:
     return max(0.0, time.thread_time() - float(st.session_state.get("began", time.thread_time())))
 
 
-def keep_current(version: Callable[[], object], shown: object = ...) -> None:
+def keep_current(version: Callable[[], object], shown: object = ..., *, eager: bool = False) -> None:
     """Draw the page again when `version()` is no longer what it shows. Call this last.
 
-    A page that takes long to draw is drawn less often.
+    A page that takes long to draw is drawn less often, unless it is `eager` for what it still lacks.
     """
     drawn = time.monotonic()
     costs = st.session_state.costs = [*st.session_state.get("costs", [0.0])[-1:], _cost()]
     # The lower of the last two, since a page's first drawing also loads its code.
-    pause = min(max(REFRESH_SECONDS / 2, min(costs) / _LIVE_SHARE), _LONGEST_PAUSE)
+    pause = min(max(REFRESH_SECONDS / 2, 0 if eager else min(costs) / _LIVE_SHARE), _LONGEST_PAUSE)
     current = version() if shown is ... else shown
 
     @st.fragment(run_every=REFRESH_SECONDS)

@@ -17,7 +17,9 @@ import gradwatch
 IMAGES = Path(__file__).with_name("images")
 PROJECT = "digits-demo"
 SHOWN = ("torch-adam-seed2", "torch-sgd-seed1", "resumed", "keras-corrupt-batch")
-SEEDS = tuple(f"torch-{optimizer}-seed{seed}" for optimizer in ("sgd", "adam") for seed in range(3))
+SEEDS = tuple(
+    f"torch-{optimizer}-seed{seed}" for optimizer in ("sgd", "adam", "fast-sgd") for seed in range(3)
+)
 BROKEN = "head-replaced"
 
 ALL_DRAWN = """() => {

@@ -4,12 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..comparison import Comparison
+from ..analysis.statistics import Interval
+from ..comparison import Comparison, compare
 from ..grouping import Group, GroupBy
 from ..results import At
 from ..verdicts import GroupResult, Verdict, what_broke
 from ..wording import Unit, plural, unit_of
 
+MOST_ROWS = 200
 _MOST_BROKEN = 3
 
 
@@ -25,6 +27,8 @@ class Standings:
     lead: Verdict | None  # the best against the next best, where there are more than two
     headlines: Sequence[Verdict]
     broken: Sequence[str]  # sentences on the broken runs that no headline tells of
+    unequal: str | None  # and on unequal lengths
+    sampling: Mapping[str, Interval]  # for the accuracy of a run that is alone, by its id
 
     def thinned(self, most: int) -> list[GroupResult]:
         """The baseline's group and the best. Up to a quarter of the room goes to groups with a broken run."""
@@ -48,6 +52,7 @@ class Standings:
         intervals = [
             each.interval for each in means if each.interval and low - reach <= each.mean <= high + reach
         ]
+        intervals += [own for each in drawn if (own := self.sampling.get(each.group.runs[0].id))]
         ends = [end for own in intervals for end in (own.low, own.high)]
         near = [value for value in values if low - reach <= value <= high + reach]
         near += [min(max(end, low - 2 * reach), high + 2 * reach) for end in ends]
@@ -73,4 +78,10 @@ def standings(comparison: Comparison, metric: str, at: At, by: GroupBy) -> Stand
         broken.append(f"{plural(rest, 'more run')} broke.")
     unit = unit_of(metric, [value for each in groups for value in each.values])
     moment = comparison.moment(metric, at)
-    return Standings(metric, moment, unit, [baseline, *others], verdicts, lead, headlines, broken)
+    unequal = comparison.unequal_lengths(metric, at)
+    if any(unequal in each.objections for each in headlines):
+        unequal = None
+    ordered = [baseline, *others]
+    alone = [each.group.runs[0] for each in ordered[:MOST_ROWS] if len(each.group.runs) == 1]
+    sampling = compare(alone).sampling_intervals(metric, moment) if alone else {}
+    return Standings(metric, moment, unit, ordered, verdicts, lead, headlines, broken, unequal, sampling)

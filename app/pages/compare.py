@@ -60,7 +60,8 @@ def show(source: Source) -> None:
                 warnings = comparison.caveats if name == "Overview" else comparison.warnings
                 html(markup.notices([*gone, *warnings]), key=f"warnings-{name}")
                 panel()
-    keep_current(lambda: _version(source), version)
+    pending = any(each.state == "pending" for each in healths.values())
+    keep_current(lambda: _version(source), version, eager=pending)
 
 
 def _panels(source: Source, comparison: Comparison, legend: Legend) -> dict[str, Callable[[], None]]:

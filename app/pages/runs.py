@@ -73,6 +73,7 @@ def show(source: Source) -> None:
     keep_current(
         lambda: (_version(source.runs(project)), source.health(examined), source.trashed()),
         (_version(runs), healths, trashed),
+        eager=any(each.state == "pending" for each in healths.values()),
     )
 
 

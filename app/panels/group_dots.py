@@ -55,6 +55,18 @@ def group_dots(found: Standings, drawn: Sequence[GroupResult], groups: GroupLege
                 "meta": {"role": "runs", "links": [address("run", run=run.id) for run in runs]},
             }
         )
+        if own := found.sampling.get(result.group.runs[0].id):
+            data.append(
+                {
+                    "type": "scatter",
+                    "mode": "lines",
+                    "x": [scale * own.low, scale * own.high],
+                    "y": [row, row],
+                    "line": {"color": colour, "width": 1, "dash": "2px,2px"},
+                    "hoverinfo": "skip",
+                    "meta": {"role": "sampling"},
+                }
+            )
         if averaged and (estimate := result.estimate):
             reach = scale * (estimate.interval.high - estimate.mean) if estimate.interval else 0
             data.append(
@@ -96,6 +108,7 @@ def group_dots(found: Standings, drawn: Sequence[GroupResult], groups: GroupLege
     ]
     bounded = " and 95% interval" * any(each.testable for each in drawn)
     notes = [f"■ mean{bounded}"] * any(len(each.values) > 1 for each in drawn)
+    notes += ["┈ the validation set's own interval"] * any(t["meta"]["role"] == "sampling" for t in data)
     notes += ["✖ broke"] * ("x" in symbols) + ["◇ off the axis"] * ("diamond-open" in symbols)
     notes += [f"{len(drawn)} of {len(found.groups):,} groups"] * (len(drawn) < len(found.groups))
     height = 56 + max(110, len(drawn) * (40 if len(drawn) <= 5 else 20))

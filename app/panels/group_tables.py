@@ -1,5 +1,6 @@
 """Compare's tables of groups: a row for each on one metric, and a column for each on all metrics."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,12 @@ from ...comparison import Comparison, compare
 from ...grouping import Group
 from ...results import At
 from ...verdicts import GroupResult
-from ...views.standings import Standings
+from ...views.standings import MOST_ROWS, Standings
 from ...wording import ABSENT, Unit, number, unit_of
 from .. import badges, markup
 from ..badges import Legend
 from ..markup import Content, first_of, heading, tag
 
-MOST_GROUPS = 200
 MOST_RUNS = 100  # of one group
 MOST_COLUMNS = 8
 MOST_METRICS = 60
@@ -27,15 +27,13 @@ def group_label(entry: Mapping[str, Any]) -> Markup:
     return tag("span.run", badges.dot(entry["colour"]), entry["label"], title=entry["name"])
 
 
-def group_table(comparison: Comparison, found: Standings, groups: GroupLegend, legend: Legend) -> Markup:
-    shown, unit = found.thinned(MOST_GROUPS), found.unit
-    alone = [run for each in shown if len(each.group.runs) == 1 for run in each.group.runs]
-    sampling = compare(alone).sampling_intervals(found.metric, found.at) if alone else {}
+def group_table(found: Standings, groups: GroupLegend, legend: Legend) -> Markup:
+    shown, unit = found.thinned(MOST_ROWS), found.unit
     rows = []
     for result in shown:
         estimate, verdict = result.estimate, found.against_baseline.get(result.group)
         spread: Content = unit.interval(estimate.interval if estimate else None)
-        if own := sampling.get(result.group.runs[0].id):
+        if own := found.sampling.get(result.group.runs[0].id):
             spread = [unit.interval(own), tag("small", " *")]
         tested = verdict.difference.adjusted_p_value if verdict and verdict.significant is not None else None
         cells: list[Content] = [
@@ -59,7 +57,9 @@ def group_table(comparison: Comparison, found: Standings, groups: GroupLegend, l
     many = max((each.difference.comparisons for each in concluded), default=1)
     notes = [f"These are {len(shown)} of {len(found.groups):,} groups."] * (len(shown) < len(found.groups))
     notes += [f"Each p is adjusted for {many} comparisons."] * (many > 1)
-    notes += ["* From the size of the validation set (Wilson). It leaves seed noise out."] * bool(sampling)
+    notes += ["* From the size of the validation set (Wilson). It leaves seed noise out."] * bool(
+        found.sampling
+    )
     table = tag("table.table.groups", head, tag("tbody", rows), aria_label="Groups")
     return markup.join(tag("div.scroll.short", table), tag("small", " ".join(notes)))
 
@@ -104,7 +104,7 @@ def metric_table(comparison: Comparison, found: Standings, at: At, groups: Group
             [
                 unit.value(mean),
                 tag("small", f" {unit.change(mean - means[0])}" if mean != means[0] else " =")
-                if index and mean is not None and means[0] is not None
+                if index and mean is not None and means[0] is not None and math.isfinite(mean - means[0])
                 else None,
                 tag("small", f" n={len(own)}") if 0 < len(own) < len(each.group.runs) else None,
             ]

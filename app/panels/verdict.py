@@ -47,7 +47,7 @@ def overview(comparison: Comparison, legend: Legend, project: Sequence[RunView])
     left, right = st.container(key="standings").columns(2, gap="xsmall")
     with left:
         html(_verdicts(found, groups), key="verdict")
-        html(group_table(comparison, found, groups, legend), key="groups")
+        html(group_table(found, groups, legend), key="groups")
     with right:
         group_dots(found, drawn, groups, comparison.goal(metric))
         if any(run.last_step for run in runs):  # or there is no curve
@@ -66,6 +66,7 @@ def _verdicts(found: Standings, groups: GroupLegend) -> Markup:
     broken = (
         tag("div.panel.verdict.error", tag("p.objection", " ".join(found.broken))) if found.broken else None
     )
+    unequal = tag("div.panel.verdict.warning", tag("p.objection", found.unequal)) if found.unequal else None
     panels = [_panel(each, each is found.lead, groups) for each in found.headlines]
     if not panels:
         first = found.groups[0].group
@@ -77,7 +78,7 @@ def _verdicts(found: Standings, groups: GroupLegend) -> Markup:
             what = first.describe() or "These runs are repeats of one setting."
             why = f"{what} To test a difference, add another or regroup them."
         panels = [tag("div.panel.verdict.plain", why)]
-    return tag("div.stack.verdicts", broken, panels)
+    return tag("div.stack.verdicts", broken, unequal, panels)
 
 
 def _panel(verdict: Verdict, is_lead: bool, groups: GroupLegend) -> Markup:

@@ -76,3 +76,12 @@ def test_of_many_groups_the_baseline_the_best_and_the_broken_are_drawn(db_path):
     assert found.broken == ["run went NaN at step 0."]
     low, high = found.value_range(drawn)
     assert 0 < low < 11 < 50 < high < 60
+
+
+def test_a_short_run_is_told_of_though_the_best_two_are_of_one_length(db_path):
+    writer = Writer(db_path)
+    for name, values in (("a", [1.0] * 9), ("b", [2.0] * 9), ("short", [3.0] * 3)):
+        writer.add("p", name, {"val/loss": values})
+    comparison = gradwatch.open().compare("a", "b", "short")
+    assert "from step 2 (short)" in standings(comparison, "val/loss", "best", "auto").unequal
+    assert standings(comparison, "val/loss", 2, "auto").unequal is None
