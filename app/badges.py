@@ -13,7 +13,7 @@ from ..health import Health
 from ..run_view import RunView
 from ..views.colours import group_colours, run_colours
 from ..views.names import short_names
-from ..wording import ABSENT, shorten
+from ..wording import ABSENT
 from .markup import address, join, tag
 from .palette import colour
 
@@ -63,7 +63,9 @@ def status(run: RunView) -> Markup:
 
 def health(found: Health) -> Markup:
     mark, label = tag(f"i.health.{found.state}"), health_label(found)
-    return tag(f"span.verdict-label.{found.state}", mark, " ", shorten(label, 44), title=label)
+    brief = label.removeprefix("The run crashed: ")  # the status beside it says so
+    brief = brief if len(brief) <= 44 else f"{brief[:43]}…"
+    return tag(f"span.verdict-label.{found.state}", mark, " ", brief, title=label)
 
 
 def health_label(found: Health) -> str:

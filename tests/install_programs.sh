@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the programs that the tests need and pip does not bring: Chromium, PostgreSQL, PgBouncer and Node.js.
+# Installs the programs that the tests need and pip does not bring: browsers, PostgreSQL, PgBouncer and Node.js.
 # Root gets the system's packages. Anyone else gets copies inside the virtual environment, $1.
 set -eu
 venv=$1
@@ -15,6 +15,9 @@ if [ "$(id -u)" = 0 ] && has apt-get; then
     has_chromium || missing="$missing chromium"
     has_postgres || missing="$missing postgresql"
     has_pgbouncer || missing="$missing pgbouncer"
+    # Only Debian has this package. Elsewhere the one test that needs Firefox skips without it.
+    has firefox-esr || has firefox || ! grep -qx ID=debian /etc/os-release || missing="$missing firefox-esr"
+    has openssl || missing="$missing openssl"
     has npm || missing="$missing npm"
     has cc || missing="$missing gcc"
     if [ -n "$missing" ]; then

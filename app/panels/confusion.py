@@ -170,8 +170,12 @@ def _figure(
         )
     labels = [literal(name) for name in short_names(names, 16)]
     axis = {"tickvals": list(range(len(columns))), "ticktext": labels, "showgrid": False, "fixedrange": True}
+    # Slanted the other way, the last labels would reach past the edge, and Plotly would drop them.
+    slanted = (
+        {"tickangle": -45} if len(columns) * max(map(len, labels)) > 50 and max(map(len, labels)) > 3 else {}
+    )
     layout = {
-        "xaxis": {**axis, "title": {"text": "predicted"}},
+        "xaxis": {**axis, **slanted, "title": {"text": "predicted"}},
         "yaxis": {**axis, "title": {"text": "true"}, "autorange": "reversed"},
     }
     figure(key, title, data, layout, note=note, height=max(330, 110 + 17 * len(classes)))

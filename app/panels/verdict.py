@@ -49,13 +49,13 @@ def overview(comparison: Comparison, legend: Legend, project: Sequence[RunView])
         html(_verdicts(found, groups), key="verdict")
         html(group_table(found, groups, legend), key="groups")
     with right:
-        group_dots(found, drawn, groups, comparison.goal(metric))
         if any(run.last_step for run in runs):  # or there is no curve
             shown = [groups[each.group] for each in drawn] if repeats else None
             unit = "share" if found.unit.percent else None
             grid("metric", runs[:MAX_RUNS], series=[metric], groups=shown, unit=unit)
             if (charted := len(runs[:MAX_RUNS])) < len(comparison.runs):
                 html(tag("small", f"The curves are of {charted} of the {len(comparison.runs):,} runs."))
+        group_dots(found, drawn, groups, comparison.goal(metric))  # the style sheet puts it on top
         html(time_to_target(comparison, runs, metric, found.unit, legend), key="target")
     with left if len(found.groups) <= 3 else st.container():
         config = None if repeats else config_table(comparison, legend)
