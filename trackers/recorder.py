@@ -83,7 +83,7 @@ class Recorder:
             else:
                 self._rewind.assigned(step, self._timer.samples_seen)
 
-    def follow_updates(self) -> None:
+    def follow_updates(self) -> UpdateSteps:
         """From now on, an optimizer's steps go where the loop's `step=` puts their iteration."""
         with self._lock:
             if self._updates is None:
@@ -92,6 +92,7 @@ class Recorder:
                     self._updates.assigned(self._steps.step)
                 if self.enabled:
                     self.every(1.0, self._release_late_updates)
+            return self._updates
 
     def claim(self, key: Hashable) -> int:
         """The step for something that counts as a name under the step rules, such as an optimizer's step.

@@ -43,12 +43,13 @@ class UpdateSteps:
 
     A *window* is the iterations since the loop last gave a step. When it gives the next, they are placed
     between the two. A call is *leading* if it comes before the update of its step, as one that is first
-    made before any training does.
+    made before any training does, or between a forward and a backward pass.
     """
 
     def __init__(self, first_step: int, *, counts_updates: bool) -> None:
         self.origin = first_step  # the step given last, or where the attempt began
         self.has_given = False
+        self.forward_has_run: Callable[[], bool] = lambda: False  # for the next update, where that shows
         self._held: list[UpdateStep] = []
         self._iterations = 0  # in the window, held or not
         self._latest: UpdateStep | None = None
@@ -160,9 +161,9 @@ class UpdateSteps:
             series = [name for name in call if isinstance(name, str)]
             self._is_agent |= any(map(hints_at_reinforcement, series))
             self._has_plain_loss |= any(role_of(name) == "loss" for name in series)
-            # A rare call that counts from 1 is one ahead of the updates so far, if it comes before its own.
-            is_ahead = not self.has_given and step - self.origin == self._iterations + 1 > 2
-            self.origin += is_ahead
+            is_ahead = self._latest is not None and self._latest_keys != {BACKWARD} and self.forward_has_run()
+            if is_ahead and not self._origin_is_used and self.origin == 0:
+                self._origin_is_used = step % (self._iterations + 1) == 0  # it counts from 1
             leads = not self._has_trained or is_ahead or (self._led and not self._is_agent)
         if leads and self._latest is not None and self.origin <= step <= self._latest:
             leads = False  # that step's update has been made

@@ -1,6 +1,5 @@
 """All that one iteration records shares its step, whatever the loop counts and wherever it logs."""
 
-import itertools
 
 import numpy as np
 import pytest
@@ -19,12 +18,12 @@ class Learner:
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.0)
         run.watch(self.model, self.optimizer, name=name, every=4)
 
-    def backward(self, norm):
+    def forward(self, norm):
         self.optimizer.zero_grad()
-        (self.model.weight.sum() * norm).backward()
+        return self.model.weight.sum() * norm
 
     def update(self, norm):
-        self.backward(norm)
+        self.forward(norm).backward()
         self.optimizer.step()
 
 
@@ -34,20 +33,10 @@ def assert_at_their_own_steps(view, expected, scope=""):
         assert values(view, f"grad_norm/{scope}{name}") == steps(view, f"grad_norm/{scope}{name}")
 
 
-LOOPS = [
-    (first, unit, place, logs_every, baseline)
-    for (first, unit), place, logs_every, baseline in itertools.product(
-        [(0, 1), (1, 1), (0, 1000), (1000, 1000)],
-        ["before backward", "before step", "after step"],
-        [1, 5],
-        [False, True],
-    )
-    # These make the very calls of a loop that logs after its step.
-    if not (first and logs_every > 1 and place == "before backward" and (unit > 1 or baseline))
-]
-
-
-@pytest.mark.parametrize(("first", "unit", "place", "logs_every", "baseline"), LOOPS)
+@pytest.mark.parametrize(("first", "unit"), [(0, 1), (1, 1), (0, 1000), (1000, 1000)])
+@pytest.mark.parametrize("place", ["before backward", "before step", "after step"])
+@pytest.mark.parametrize("logs_every", [1, 5])
+@pytest.mark.parametrize("baseline", [False, True])
 def test_gradients_go_to_the_step_that_the_loop_gives(first, unit, place, logs_every, baseline):
     run = gradwatch.start()
     learner = Learner(run)
@@ -56,7 +45,7 @@ def test_gradients_go_to_the_step_that_the_loop_gives(first, unit, place, logs_e
     expected = [first + unit * index for index in range(20 + (not first))]
     for step in run.batches(expected):
         actions = {
-            "before backward": lambda s=step: learner.backward(s),
+            "before backward": learner.forward(step).backward,
             "before step": learner.optimizer.step,
         }
         for moment, action in (actions | {"after step": lambda: None}).items():

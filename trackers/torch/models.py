@@ -17,6 +17,7 @@ from ..gradients.reporter import Reporter
 from .explicit import resolve, variable_of
 from .forward import ModeProbe
 from .gauge import Gauge, Step
+from .graph_size import GraphSize
 from .optimizers import discover, held, uncompiled, with_inner
 from .shards import in_job
 from .tree import Tree, layers, unwrapped
@@ -39,6 +40,9 @@ class WatchedModels:
         self._mode_probes: dict[str, ModeProbe] = {}
         self._any_step: RemovableHandle | None = None
         self._recorder.evaluations.weights_were_loaded = lambda: any(w.was_loaded() for w in self._active())
+        self.graph_size = GraphSize()
+        updates = self._recorder.follow_updates()
+        updates.forward_has_run = lambda: self.has_one_optimizer() and self.graph_size.forward_has_run()
         self._recorder.on_flush(self._flush)
         self._recorder.on_finish(self._close)
         self._recorder.every(_POLL_SECONDS, self._poll)

@@ -259,6 +259,7 @@ class Watcher:
             if self.gauge.measuring_update:
                 self.gauge.updated(self._tensors, self._held)
             self._version = self._weights_version()
+            self._models.graph_size.stepped()
             if self._stepping:
                 self._checks.after_step(self.model())
 
