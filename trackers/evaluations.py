@@ -48,6 +48,7 @@ class Evaluations:
     def __init__(self, earlier: Earlier | None) -> None:
         self.earlier_steps = earlier.last_steps if earlier else {}
         self.weights_were_loaded: Callable[[], bool] = lambda: False  # since the latest optimizer step
+        self.sees_updates = False  # a watched model will show when training begins
         self.scopes: set[str] = set()  # whose passes are a checkpoint's until training goes on
         self._next_step = earlier.next_step if earlier else 0
         own = (name for name in self.earlier_steps if not name.startswith(_NOT_LOGGED))
@@ -63,6 +64,8 @@ class Evaluations:
         if not self._shows_training or (step is not None and step > self._next_step):
             return False
         series = [name for name in names if isinstance(name, str) and not is_held_out(name)]
+        if self.sees_updates and len(series) < sum(isinstance(name, str) for name in names):
+            return True  # an evaluation that measures the training set too
         return not any(name in self.earlier_steps or name in self._new_names for name in series)
 
     def validating(self, scope: str) -> None:

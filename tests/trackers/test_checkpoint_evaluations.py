@@ -56,6 +56,17 @@ def test_a_metric_of_its_own_is_no_training_either():
     assert (len(values(view, "train/loss")), values(view, "bleu")) == (9, [31])
 
 
+def test_with_a_watched_model_an_evaluation_may_measure_the_training_set_too():
+    trained()
+    with gradwatch.start(name="job", resume=True) as run:
+        model = mlp()
+        run.watch(model, sgd(model))
+        run.log({"train/loss": 40, "val/loss": 50}, step=2)
+    view = stored(run)
+    assert (len(values(view, "train/loss")), values(view, "val/loss")) == (9, [2, 5, 8])
+    assert (steps(view, "checkpoint/train/loss"), values(view, "checkpoint/val/loss")) == ([2], [50])
+
+
 def test_training_after_it_rewinds_and_keeps_the_result_on_the_curve():
     state = trained()
     with gradwatch.start(name="job", resume=True) as run:

@@ -1,6 +1,5 @@
 """All that one iteration records shares its step, whatever the loop counts and wherever it logs."""
 
-
 import numpy as np
 import pytest
 import torch

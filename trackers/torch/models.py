@@ -19,7 +19,7 @@ from .forward import ModeProbe
 from .gauge import Gauge, Step
 from .graph_size import GraphSize
 from .optimizers import discover, held, uncompiled, with_inner
-from .shards import in_job
+from .shards import in_job, pipeline_stage
 from .tree import Tree, layers, unwrapped
 from .watcher import Watcher
 
@@ -59,6 +59,7 @@ class WatchedModels:
             return []
         with self._recorder.guard("watching a model"):
             started = self._start(reporter, model, groups or discover(Tree(model).tensors.values()))
+            self._recorder.evaluations.sees_updates = True
             started[0].search_again = not groups and len(started) == 1
             return started
         return []
@@ -160,6 +161,11 @@ class WatchedModels:
             f"Two models are watched under one name, so the earlier one is recorded as {name!r}. "
             "Pass name= to run.watch() to tell them apart.",
         )
+
+    def name_stage(self, watcher: Watcher) -> None:
+        """A pipeline's stage gets a scope, so that its norms do not pass for the whole model's."""
+        if watcher.reporter.scope is None and (stage := pipeline_stage(watcher.model())) is not None:
+            watcher.rename(self._watches.reporter(f"stage_{stage}", watcher.reporter.schedule.every))
 
     def _start(self, reporter: Reporter, model: Any, groups: list[list[Optimizer]]) -> list[Watcher]:
         if len(groups) > 1:

@@ -7,7 +7,9 @@ Each rank posts its shards' numbers in the job's key-value store, and rank 0 add
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
+import sys
 import time
 import uuid
 from collections import deque
@@ -23,7 +25,7 @@ from ..gradients.reporter import Reporter
 from .flat_shards import FlatShard
 from .reading import Numbers, Reading
 from .tensors import is_distributed
-from .tree import Tree
+from .tree import Tree, unwrapped
 
 PATIENCE = 60.0  # seconds
 _SHARED = ("gradient", "unclipped", "weight", "update", "dead")
@@ -33,6 +35,15 @@ _REMEDY = "Call gradwatch.start() and run.watch() on every rank, and keep the ru
 def in_job() -> bool:
     """Whether this process is one of several ranks."""
     return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
+def pipeline_stage(model: Any) -> int | None:
+    """Which of a pipeline's stages this model is, if it is one of several."""
+    if not in_job() or (pipelining := sys.modules.get("torch.distributed.pipelining")) is None:
+        return None
+    kind = pipelining.PipelineStage.__base__  # a traced stage has another class of the same base
+    stages: list[Any] = [each for each in gc.get_objects() if issubclass(type(each), kind)]
+    return next((s.stage_index for s in stages if unwrapped(s.submod) is model and s.num_stages > 1), None)
 
 
 def owners(tensor: Any) -> list[int]:

@@ -247,6 +247,8 @@ class Watcher:
             self._stepping = False
             if self.displaced:
                 self._models.reinstate(self)
+            if not self._checks.steps and self._recorder.enabled:
+                self._models.name_stage(self)
             logged, self.logged_explicitly = self.logged_explicitly, False
             step = self._recorder.step if logged else self._read(optimizer, scaler)
             if step is not None and self._recorder.enabled:

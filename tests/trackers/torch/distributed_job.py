@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, ShardingStrategy, fully_shard
+from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import gradwatch
@@ -90,6 +91,22 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True, c
     return truth
 
 
+def train_pipeline():
+    torch.manual_seed(0)
+    whole = nn.Sequential(nn.Linear(8, 4), nn.Linear(4, 8))
+    rank, x = dist.get_rank(), batch(0, 0)
+    part = copy.deepcopy(whole[rank])
+    optimizer = torch.optim.SGD(part.parameters(), lr=0.1)
+    with gradwatch.start("pipeline") as run:
+        run.watch(part, optimizer)
+        stage = PipelineStage(part, rank, 2, torch.device("cpu"))
+        schedule = ScheduleGPipe(stage, 2, loss_fn=nn.functional.mse_loss)
+        schedule.step(target=x) if rank else schedule.step(x)
+        optimizer.step()
+    nn.functional.mse_loss(whole(x), x).backward()
+    return norm(*(p.grad for p in whole[0].parameters()))
+
+
 def log_dtensors():
     mesh = init_device_mesh("cpu", (2,))
     with gradwatch.start("dtensors") as run:
@@ -121,6 +138,7 @@ if __name__ == "__main__":
         "fsdp clipped by hand": train("fsdp clipped by hand", "fsdp", clip="by hand"),
         "ddp clipped by hand": train("ddp clipped by hand", "ddp", clip="by hand"),
         **{kind: train(kind, kind, clip=True) for kind in OLDER},
+        "pipeline": train_pipeline(),
         "dtensors": log_dtensors(),
         "peer leaves": train("peer leaves", "fsdp", peer_leaves_at=2),
     }

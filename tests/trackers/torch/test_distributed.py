@@ -65,6 +65,13 @@ def test_the_older_fsdp_gives_the_whole_models_norms(job, name):
     assert sum(row["count"] for row in run.records("parameters")[0].data["parameters"]) == 71
 
 
+def test_a_pipelines_stage_does_not_pass_for_the_whole_model(job):
+    database, truths, _ = job
+    (run,) = database.runs("pipeline")
+    assert "grad_norm/total" not in run.names()
+    assert run.series("grad_norm/stage_0/total").values == pytest.approx([truths["pipeline"]], rel=1e-4)
+
+
 def test_weight_sharded_by_columns_has_its_norms_and_no_share_of_dead_units(job):
     database, truths, _ = job
     (run,) = database.runs("columns")
