@@ -98,7 +98,7 @@ class LightningLogger(Logger):  # type: ignore[misc]
             self.experiment.config.update({key: given[key] for key in given if key != "_instantiator"})
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if self._callback.trainer is None:
+        if self._callback.trainer is None and not self._follower.recorder.watching:
             self._follower.recorder.warn_once(
                 "lightning hooks",
                 "LightningLogger has not been shown a model, so it records metrics but no gradients. "
@@ -137,7 +137,7 @@ class _Hooks(Callback):  # type: ignore[misc]
         follower, trainer = self._follower, self.trainer
         if trainer is None:
             values = {follower.name(tag): value for tag, value in metrics.items()}
-            return follower.write(values, follower.run.step if step is None else step, own_counter=True)
+            return follower.run.log(values, step)  # Fabric, whose loop is the user's own
         if self._evaluating and not follower.training and not trainer.sanity_checking:
             values = {self._name(tag): value for tag, value in metrics.items() if tag != "epoch"}
             return follower.write_evaluation(values, trainer.lightning_module, self.checkpoint_step)
@@ -245,11 +245,9 @@ class _Hooks(Callback):  # type: ignore[misc]
                 name = f"{scope}/{name}"
             else:
                 return self._follower.name(tag)
-        is_epochs = scope == "train" and not self._in_batch and tag != LOSS
-        if is_epochs and self._returned_name and role_of(name) == "loss" and "epoch" not in name:
-            name += "_epoch"  # `train/loss` is each step's own
-        elif tag == LOSS == self._returned_name and not self._in_batch:
-            name += "_epoch"
+        is_loss = scope == "train" and role_of(name) == "loss" and "epoch" not in name
+        if is_loss and self._returned_name == LOSS and tag not in self._seen:
+            name += "_logged" if self._in_batch else "_epoch"  # `train/loss` is each step's own
         return self._follower.name(tag, name + separator + loader)
 
 

@@ -79,23 +79,28 @@ class BackwardHooks:
             self._on_pass(tensor)
 
 
-def after_backward(callback: Callable[[], None]) -> None:
-    """From inside a backward pass, have `callback` run when the pass is complete."""
-    queue = torch.autograd.Variable._execution_engine.queue_callback
+class AfterBackward:
+    """From inside a backward pass, `request` has `callback` run when the pass is complete."""
 
-    def at_end() -> None:
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+        self._at_end = uncompiled(self._end)
+
+    def request(self) -> None:
+        queue = torch.autograd.Variable._execution_engine.queue_callback
+        # Queued twice over, it runs behind the callback in which DDP puts the averaged gradients in place.
+        queue(lambda: queue(self._at_end))
+
+    def _end(self) -> None:
         # A reentrant checkpoint runs a pass of its own inside a node of the real one, which then goes on.
         outer = torch._C._current_autograd_node()
         following = next((node for node, _ in outer.next_functions if node), None) if outer else None
         if following is None:
-            callback()
+            self._callback()
             return
 
         def go_on(_: object) -> None:
             handle.remove()
-            after_backward(callback)
+            self.request()
 
         handle = following.register_prehook(uncompiled(go_on))
-
-    # Queued twice over, it runs behind the callback in which DDP puts the averaged gradients in place.
-    queue(lambda: queue(uncompiled(at_end)))

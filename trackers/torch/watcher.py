@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from ..gradients.measurement import Parameter
 from ..gradients.reporter import Reporter
 from . import interception
-from .backward import BackwardHooks, after_backward
+from .backward import AfterBackward, BackwardHooks
 from .checks import LoopChecks
 from .flat_shards import FlatShard, flat_shards
 from .gauge import Gauge, Step
@@ -65,6 +65,8 @@ class Watcher:
         self._shards = Shards(reporter) if in_job() else None
         self._flat: dict[str, FlatShard] | None = {}
         self._raw = RawGradients(reporter, self._tensors_now, lambda: self._quick.measure())
+        self._read_at_end = AfterBackward(self._after_backward)
+        self._measure_at_end = AfterBackward(self._raw.after_backward)
         if self._recorder.enabled or self.tree.sharded:
             self._backward.listen(self.tree.tensors.values())
         if self._recorder.enabled:
@@ -221,11 +223,11 @@ class Watcher:
             if self.closed or self.displaced:
                 return
             if self._hooks is None:
-                after_backward(self._after_backward)
+                self._read_at_end.request()
             elif optimizers and not self._hooks.repeating_closure():
                 self._raw.restart()
                 if self._raw.needs_backward:
-                    after_backward(self._raw.after_backward)
+                    self._measure_at_end.request()
                 if self.clock is None and self._models.has_one_optimizer():
                     self._recorder.claim_backward()
                 if self._recorder.enabled:

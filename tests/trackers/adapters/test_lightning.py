@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning import Fabric
+from lightning.pytorch.callbacks import LambdaCallback, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.plugins import MixedPrecision
 from support.torch_runs import batches, gradient_norm, loss_of, mlp, same_weights, sgd, steps, stored, values
@@ -231,6 +232,17 @@ def test_each_steps_own_loss_arrives_however_rarely_lightning_logs(log, series, 
     assert values(view, series) == pytest.approx(np.reshape(module.losses, (-1, accumulated)).mean(1))
 
 
+def test_a_loss_that_a_callback_logs_does_not_double_the_steps_own():
+    def log(trainer, module, outputs, *_):
+        module.log("train_loss", outputs["loss"] + 1)
+
+    module, run = Logging(), gradwatch.start()
+    fit(run, module, validate=False, log_every_n_steps=4, callbacks=[LambdaCallback(on_train_batch_end=log)])
+    view = stored(run)
+    assert values(view, "train/loss") == module.losses
+    assert values(view, "train_loss") == pytest.approx(np.add(module.losses[3::4], 1))
+
+
 def test_usual_names_land_in_their_scopes_and_are_found_as_logged():
     def train(module, loss):
         module.log("train_loss", loss, on_step=False, on_epoch=True)
@@ -278,6 +290,19 @@ def test_a_second_fit_goes_on_after_the_first():
     view = stored(run)
     assert steps(view, "train/loss") == steps(view, "grad_norm/total") == list(range(16))
     assert (values(view, "train/loss"), steps(view, "val/loss")) == (module.losses, [3, 7, 11, 15])
+
+
+def test_under_fabric_the_loops_own_steps_count():
+    run, model = gradwatch.start(), mlp()
+    fabric, optimizer = Fabric(accelerator="cpu", loggers=gradwatch.LightningLogger(run)), sgd(model)
+    run.watch(model, optimizer)
+    for step, batch in enumerate(batches(3), 1):
+        fabric.backward(loss := loss_of(model, batch))
+        optimizer.step()
+        optimizer.zero_grad()
+        fabric.log("train_loss", loss, step)
+    view = stored(run)
+    assert steps(view, "train/loss") == steps(view, "grad_norm/total") == [1, 2, 3]
 
 
 class Configured(Classifier):
