@@ -35,7 +35,6 @@ train_set, val_set = random_split(digits, [0.8, 0.2])
 with gradwatch.start("examples", name="lightning") as run:
     trainer = lightning.Trainer(
         logger=gradwatch.LightningLogger(run),
-        log_every_n_steps=1,
         max_epochs=3,
         gradient_clip_val=1.0,
         devices=1,

@@ -37,11 +37,11 @@ with gradwatch.start("examples", name="pytorch-own-counter") as run:
             scaler.scale(loss).backward()
             batch_loss += loss.detach()
         scaler.unscale_(optimizer)
-        unclipped = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
-        run.log({"train/loss": batch_loss, "grad_norm/unclipped": unclipped})
+        run.log({"train/loss": batch_loss})
 
         if iteration % 50 == 49:
             with torch.no_grad(), run.validation("tokens") as val:

@@ -28,7 +28,7 @@ def reviews(bad, good):
 
 with gradwatch.start("examples", name="transformers") as run, tempfile.TemporaryDirectory() as folder:
     arguments = TrainingArguments(
-        folder, num_train_epochs=3, logging_steps=1, eval_strategy="epoch", save_strategy="no", report_to=[]
+        folder, num_train_epochs=3, eval_strategy="epoch", save_strategy="no", report_to=[]
     )
     trainer = Trainer(
         model,

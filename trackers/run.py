@@ -77,13 +77,13 @@ class Run:
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
         """Store numbers, NumPy scalars or one-element tensors. Never waits for the database or a GPU.
 
-        Nested mappings join with "/". A value that is no number raises `TypeError`, and nothing of that
-        call is stored.
+        Nested mappings join with "/". None gives no point, and text is stored as text. Any other value that
+        is no number raises `TypeError`, and nothing of that call is stored.
         """
         self._recorder.log(values, step)
 
     def log_image(self, name: str, image: Any, step: int | None = None) -> None:
-        """Store a picture: a tensor, an array or a PIL image, with its channels first or last."""
+        """Store a picture: a tensor, an array or a PIL image, channels first or last. A batch is tiled."""
         from .media import encode_image
 
         self._recorder.log_record("image", name, *encode_image(image), step)
@@ -193,7 +193,7 @@ class Run:
         return self._recorder.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a checkpoint. In a resumed run, what was logged after it is superseded."""
+        """Go on from a checkpoint. Once a resumed run trains, what was logged after it is superseded."""
         if not isinstance(state, Mapping) or "step" not in state:
             raise ValueError(
                 f"load_state_dict() needs what run.state_dict() returned, but got {state!r:.60}."
