@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Collection, Mapping
 
 from ..recorder import Recorder
-from ..validation import Report, store_record
+from ..validation import RENAMED, Report, store_record
 from .collector import Collector
 
 _WHOLE_SET = ("loss", "count")  # Keras's own loss is the same quantity, less exactly weighted
-_RENAMED = "{}_builtin"
 
 
 class PassResults:
@@ -35,7 +34,7 @@ class PassResults:
             values |= {name: self._waiting.pop(name)} if name in self._waiting else {}
         for name in values.keys() & self._waiting.keys():
             is_same = math.isclose(values[name], self._waiting[name], rel_tol=1e-5, abs_tol=1e-7)
-            if is_same and not recorder.has_logged(_RENAMED.format(name)):
+            if is_same and not recorder.has_logged(RENAMED.format(name)):
                 values[name] = self._waiting.pop(name)  # in float64
         self._taken = set(values)
         self._step = recorder.place(list(values), step)
@@ -46,15 +45,16 @@ class PassResults:
         waiting, reports, self._waiting, self._reports = self._waiting, self._reports, {}, {}
         recorder = self._recorder
         names = {
-            name: _RENAMED.format(name)
+            name: RENAMED.format(name)
             for name in waiting
-            if name in self._taken or name in taken or recorder.has_logged(_RENAMED.format(name))
+            if name in self._taken
+            or name in taken
+            or recorder.user_logs(name)
+            or recorder.has_logged(RENAMED.format(name))
         }
         recorder.write({names.get(name, name): value for name, value in waiting.items()}, self._step)
         for scope, report in reports.items():
-            for old, new in names.items():
-                report.rename(old.removeprefix(f"{scope}/"), new.removeprefix(f"{scope}/"))
-            store_record(recorder, report, scope, self._step)
+            store_record(recorder, report, scope, self._step, names)
 
 
 class Unfinished:

@@ -2,7 +2,7 @@
 
 from .matrix import SparseMatrix
 from .report import Report
-from .storing import store_record
+from .storing import RENAMED, store_record
 from .validation import Validation
 
-__all__ = ["Report", "SparseMatrix", "Validation", "store_record"]
+__all__ = ["RENAMED", "Report", "SparseMatrix", "Validation", "store_record"]

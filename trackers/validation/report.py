@@ -35,11 +35,6 @@ class Report:
         labels = classes if classes and len(set(classes)) == values.size else range(values.size)
         self.metrics |= {f"{name}/{label}": float(each) for label, each in zip(labels, values, strict=False)}
 
-    def rename(self, old: str, new: str) -> None:
-        for named in (self.metrics, self.error_bounds):
-            if old in named:
-                named[new] = named.pop(old)
-
     def withdraw(self, broken: int) -> None:
         """Make all that was found so far void, since that many examples had outputs that are no numbers."""
         self.metrics = dict.fromkeys(self.metrics, math.nan)

@@ -1,5 +1,6 @@
 """Write a finished pass to its run: a point in each series, and one record."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ...db.model import Stepping
@@ -9,6 +10,8 @@ from .report import Report
 if TYPE_CHECKING:
     from ..recorder import Recorder
 
+RENAMED = "{}_builtin"  # a built-in metric's series, where a metric of the user's has its name
+
 
 def store(recorder: "Recorder", options: Options, report: Report, scope: str) -> None:
     if not report.metrics["count"]:
@@ -16,23 +19,28 @@ def store(recorder: "Recorder", options: Options, report: Report, scope: str) ->
         recorder.record("evidence", "empty_validation", {"validation": scope}, step=options.step)
         return
     recorder.validating(scope)
-    recorder.log({f"{scope}/{name}": value for name, value in report.metrics.items()}, options.step)
-    if not recorder.enabled:
-        return
+    values = {f"{scope}/{name}": value for name, value in report.metrics.items()}
+    names = {name: RENAMED.format(name) for name in values if recorder.user_logs(name)}
+    values = {names.get(name, name): value for name, value in values.items()}
     stepping = Stepping.AUTOMATIC if options.step is None else Stepping.EXPLICIT
-    store_record(recorder, report, scope, options.step, stepping)
+    step = recorder.place(list(values), options.step)
+    recorder.write({name: float(value) for name, value in values.items()}, step, stepping)
+    if recorder.enabled:
+        store_record(recorder, report, scope, step, names, stepping)
 
 
 def store_record(
     recorder: "Recorder",
     report: Report,
     scope: str,
-    step: int | None,
+    step: int,
+    renamed: Mapping[str, str],
     stepping: Stepping = Stepping.AUTOMATIC,
 ) -> None:
-    """Store all of a pass but its points."""
+    """Store all of a pass but its points. `renamed` has the series that are not under their usual names."""
     recorder.record("validation", scope, report.record(), step=step, stepping=stepping)
     for name, bound in report.error_bounds.items():
+        series = renamed.get(f"{scope}/{name}", f"{scope}/{name}")
         # A series has one bound, which must hold for all its points. Each pass's own is in its record.
-        if bound > recorder.meta(f"{scope}/{name}").get("error_bound", -1):
-            recorder.define(f"{scope}/{name}", error_bound=bound)
+        if bound > recorder.meta(series).get("error_bound", -1):
+            recorder.define(series, error_bound=bound)

@@ -77,6 +77,16 @@ def padded_shards():
     return val.result
 
 
+def mixed_signs():
+    """Only rank 1's outputs show that they are logits, and only rank 0's shape where the classes are."""
+    with gradwatch.start("mixed_signs") as run, run.validation("multiclass") as val:
+        rows = slice(12, 21) if RANK else slice(12)
+        outputs = OUTPUTS[rows] if RANK else OUTPUTS[rows].softmax(1)
+        outputs, targets = outputs.reshape(3, -1, 3).movedim(-1, 1), TARGETS[rows].reshape(3, -1)
+        val.update(outputs, targets, weights=torch.full((3,), 2) if RANK else None)
+    return val.result
+
+
 def train_on(name, batches):
     with gradwatch.start(name) as run:
         dist.barrier()

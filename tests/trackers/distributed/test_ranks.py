@@ -20,7 +20,7 @@ PROGRAM = Path(__file__).with_name("ranks_program.py")
 EXAMPLE = Path(__file__).parents[3] / "examples" / "pytorch_distributed.py"
 SCENES = """before_the_group uneven_shards padded_shards collective_in_flight disabled_rank late_rank_zero
 rank_zero_alone local_pass missing_rank slow_rank finished_rank failing_rank disagreeing_ranks
-nan_on_one_rank trained_alone trained_together samples"""
+nan_on_one_rank trained_alone trained_together samples mixed_signs"""
 OUTPUTS, TARGETS = make_set("multiclass", count=40_000, width=3)
 
 
@@ -114,6 +114,13 @@ def test_repeats_are_taken_out_of_a_class_weighted_mean(loaders):
 def test_a_shard_that_no_other_rank_adds_to_is_not_stored_as_the_whole_set(loaders):
     summary = loaders.db.runs("lone_shard")[0].summary()
     assert summary["val_rank0/count"].last == 11 and "val/accuracy" not in summary
+
+
+def test_the_ranks_agree_on_how_to_read_their_outputs_and_add_their_weights(job):
+    outputs = np.concatenate([torch.from_numpy(OUTPUTS[:12]).softmax(1), OUTPUTS[12:21], OUTPUTS[12:21]])
+    expected = oracle("multiclass", outputs, np.concatenate([TARGETS[:21], TARGETS[12:21]])) | {"count": 21}
+    for result in job.mixed_signs:
+        assert {name: result[name] for name in expected} == pytest.approx(expected)
 
 
 def test_samples_seen_are_the_whole_jobs(job):

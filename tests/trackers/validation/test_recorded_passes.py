@@ -134,3 +134,16 @@ def test_a_warning_is_given_once_for_a_run(caplog):
         for _ in range(3):
             one_pass(run, "binary", (np.array([0.2, 0.9]), np.array([0, 1])), outputs="logits")
     assert caplog.text.count("look like probabilities") == 1
+
+
+def test_a_series_that_the_user_logs_is_left_to_the_user():
+    with gradwatch.start() as run:
+        for _ in range(2):
+            run.log({"train/loss": 1, "val/mae": 7})
+            one_pass(run, "regression", (np.zeros(2), np.ones(2)))
+    stored = gradwatch.open().run(run.id)
+    assert [stored.series(name).values.tolist() for name in ("val/mae", "val/mae_builtin")] == [
+        [7, 7],
+        [1, 1],
+    ]
+    assert stored.series("val/mae_builtin").steps.tolist() == [0, 1]
