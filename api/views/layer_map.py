@@ -41,7 +41,7 @@ def layer_map(rows: Sequence[Series], columns: int, without_gradient: Spans) -> 
     if len(sampled) > columns:
         # Narrower than the usual gap between samples, columns would be striped with empty ones.
         # Values that are not finite are sampled at every step, so they do not count.
-        gaps = (np.diff(np.unique(row.steps[np.isfinite(row.values)])) for row in rows)
+        gaps = (np.diff(np.unique(row.steps[np.isfinite(row.values)])).astype(float) for row in rows)
         own_gap = max((float(np.median(own)) for own in gaps if len(own)), default=1)
         count = int(np.clip((sampled[-1] - sampled[0]) // max(own_gap, 1), 1, columns))
         edges = np.linspace(sampled[0] - 0.5, sampled[-1] + 0.5, count + 1)

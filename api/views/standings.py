@@ -68,8 +68,11 @@ def standings(comparison: Comparison, metric: str, at: At, by: GroupBy) -> Stand
     verdicts = {each.candidate.group: each for each in comparison.verdicts(metric, at, by)}
     lead = comparison.lead(metric, at, by) if len(groups) > 2 else None
     headlines = [lead] if lead else []
-    for verdict in [verdicts[each.group] for each in others if each.group in verdicts][:1]:
-        if not lead or baseline.group not in (lead.candidate.group, lead.baseline.group):
+    candidates = [verdicts[each.group] for each in others if each.group in verdicts]
+    # Beside the lead stands the best sound group against the baseline, if that says something new.
+    for verdict in [each for each in candidates if not (lead and each.candidate.broken)][:1]:
+        pair = {verdict.candidate.group, baseline.group}
+        if not lead or not (baseline.broken or pair == {lead.candidate.group, lead.baseline.group}):
             headlines.append(verdict)
     told = {side.group for each in headlines for side in (each.candidate, each.baseline)}
     untold = [each for each in groups if each.broken and each.group not in told]

@@ -46,7 +46,7 @@ export class Grid {
     this.list = el("div.gw-sections");
     this.more = el("button.gw-button.gw-more", { type: "button", onclick: () => this.#showMore(null) });
     const cardOf = (/** @type {Element} */ element) =>
-      this.#cards.get(element.getAttribute("data-chart") ?? "");
+      this.#cards.get(element.closest("[data-chart]")?.getAttribute("data-chart") ?? "");
     this.sight = new IntersectionObserver(
       (entries) => {
         for (const { target, isIntersecting } of entries) {
@@ -163,7 +163,7 @@ export class Grid {
     for (const [key, card] of this.#cards) {
       if (used.has(key)) continue;
       this.sight.unobserve(card.element);
-      this.sizes.unobserve(card.element);
+      this.sizes.unobserve(card.body);
       card.destroy();
       this.#cards.delete(key);
     }
@@ -219,7 +219,7 @@ export class Grid {
       card = spec.kind === "heatmap" ? new HeatmapCard(spec, this) : new LineCard(spec, this);
       this.#cards.set(spec.key, card);
       this.sight.observe(card.element);
-      this.sizes.observe(card.element);
+      this.sizes.observe(card.body);
     }
     card.spec = spec;
     return card;
