@@ -177,7 +177,8 @@ def _noting(function: Callable[..., Any]) -> Callable[..., Any]:
     def noted(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         if not torch.compiler.is_compiling() and type(result) is torch.Tensor:
-            with suppress(Exception):  # as under `vmap`, where a tensor has no memory of its own
+            with suppress(Exception):
+                result.untyped_storage()  # raises under `vmap` and `grad`, whose tensors must not be kept
                 for listener in list(_listeners):
                     listener.note(function, dict(zip(names, args, strict=False)) | kwargs, result)
         return result

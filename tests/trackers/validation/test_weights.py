@@ -176,3 +176,12 @@ def test_listening_for_losses_leaves_no_trace_and_costs_no_compilation():
             val.update(logits, targets, loss=loss(logits, targets))
     assert val.result["loss"] == functional.cross_entropy(logits * 2, targets).item()
     assert len(graphs) == 1 and all(vars(functional)[name] is value for name, value in before.items())
+
+
+def test_losses_under_pytorchs_transforms_are_left_alone():
+    logits, targets = map(torch.from_numpy, make_set("multiclass", count=8))
+    with open_pass("multiclass") as val:
+        losses = torch.vmap(lambda x, y: functional.cross_entropy(x, y))(logits, targets)
+        torch.func.grad(lambda x: functional.cross_entropy(x, targets))(logits)
+        val.update(logits, targets, loss=losses.mean(), weights=torch.ones(8))
+    assert val.result["loss"] == pytest.approx(val.result["log_loss"])
