@@ -11,6 +11,7 @@ from ..analysis.findings.roles import hints_at_reinforcement, role_of
 from .steps import BACKWARD
 
 LONGEST_WAIT = 10.0  # seconds
+_MOST_HELD = 10_000  # iterations; a rank that stores nothing has no thread to release them
 _MOST_CALLS = 1000  # that are remembered by their names
 
 
@@ -83,6 +84,8 @@ class UpdateSteps:
             self._close_iteration()
             if self._counted_right:
                 self._settle(map(int, self._held))
+            elif len(self._held) >= _MOST_HELD:
+                self._settle(map(int, self._held[: _MOST_HELD // 2]))
             self._iterations += 1
             self._latest, self._latest_keys = UpdateStep(counted), set()
             self._held.append(self._latest)
@@ -122,8 +125,9 @@ class UpdateSteps:
         goes_back = may_go_back and step < self.origin and not (self.has_given or self._assigned)
         if goes_back:
             self.origin = max(step - self._iterations, 0)
-        if self._leads(frozenset(names), step) or self._latest is None:
-            if step >= self.origin:
+        if (leads := self._leads(frozenset(names), step)) or self._latest is None:
+            # Once an iteration has its step, a later call may plot the same against another count.
+            if step >= self.origin and (leads or self._is_agent or not self._origin_is_used):
                 self._ahead = [self._ahead[0], max(step, self._ahead[1])] if self._ahead else [step, step]
             return goes_back
         room = step - self.origin + (not self._origin_is_used)

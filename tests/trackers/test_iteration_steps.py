@@ -6,7 +6,7 @@ import torch
 from support.torch_runs import steps, stored, values
 
 import gradwatch
-from gradwatch.trackers import recorder
+from gradwatch.trackers import recorder, update_steps
 
 
 class Learner:
@@ -69,6 +69,16 @@ def test_an_evaluation_at_the_top_may_share_a_name_with_the_log_at_the_end():
         learner.update(step)
         run.log({"train/loss": 1}, step=step)
     assert_at_their_own_steps(stored(run), list(range(12)))
+
+
+def test_of_two_counts_the_first_that_is_given_has_the_gradients():
+    run = gradwatch.start()
+    learner = Learner(run)
+    for step in range(1, 9):
+        learner.update(step)
+        run.log({"train/loss": 1}, step=step)
+        run.log({"train/loss_by_tokens": 1}, step=100 * step)
+    assert_at_their_own_steps(stored(run), list(range(1, 9)))
 
 
 def test_values_with_no_step_join_their_iteration_and_epochs_move_nothing():
@@ -185,6 +195,15 @@ def test_updates_do_not_wait_long_for_a_step(monkeypatch, gives_steps, shown):
     run._recorder._writer.flush(None)  # the run's own flush would release the newest too
     assert steps(gradwatch.open().run(run.id), "grad_norm/total") == shown
     assert steps(stored(run), "grad_norm/total") == [0, 1, 2, 3]
+
+
+def test_a_run_that_never_logs_holds_a_bounded_number_of_iterations():
+    updates = update_steps.UpdateSteps(0, counts_updates=True)
+    written = []
+    for step in range(30_000):
+        updates.claim("optimizer", step, 0.0).then(written.append)
+    assert written == list(range(len(written)))
+    assert len(written) >= 20_000
 
 
 def test_a_tensorflow_loop_is_placed_as_a_pytorch_loop_is():
