@@ -162,7 +162,9 @@ class Comparison:
         for run in self.runs:
             if (found := values.get(run.id)) and f"{scope}/count" in self._summaries[run.id]:
                 counts = run.series(f"{scope}/count", steps=(found.step, found.step)).values
-                if len(counts) and (interval := sampling_interval(found.value, counts[-1])):
+                recorded = validation_pass(run, scope, found.step)
+                plain = len(counts) and not (recorded and recorded.data.get("weighted"))
+                if plain and (interval := sampling_interval(found.value, counts[-1])):
                     intervals[run.id] = interval
         return intervals
 

@@ -32,8 +32,13 @@ class ValidationPass:
 
     @property
     def accuracy_interval(self) -> Interval | None:
-        """Where the accuracy might lie on another sample of this size: Wilson's 95% interval."""
-        return sampling_interval(self.metrics.get("accuracy"), self.count)
+        """Where the accuracy might lie on another sample of this size: Wilson's 95% interval.
+
+        None where the examples have weights, since it would be too narrow.
+        """
+        return (
+            None if self.data.get("weighted") else sampling_interval(self.metrics.get("accuracy"), self.count)
+        )
 
     @property
     def confusion(self) -> dict[tuple[int, int], int]:

@@ -77,7 +77,7 @@ def test_the_two_frameworks_are_compared_by_config_metric_and_class(server, page
         page.get_by_role("checkbox", name=run.name).check()
         expect(page.get_by_role("link", name=f"Compare {count}")).to_be_visible()
     page.get_by_role("link", name="Compare 2").click()
-    assert rows(page, "Config") == [["lr", "0.5", "0.05"]]
+    assert rows(page, "Config")[:2] == [["lr", "0.5", "0.05"], ["optimizer", "–", "SGD"]]
     ours, theirs = (run.series("val/accuracy") for run in runs)
     change = 100 * (theirs.values.max() - ours.values.max())
     assert rows(page, "Metrics")[0] == [

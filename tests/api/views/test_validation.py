@@ -72,3 +72,12 @@ def test_the_best_pass_is_offered_and_every_pass_can_be_opened():
         "38.1": (38, 0.8),
         "38s": (38, 0.5),
     }
+
+
+@pytest.mark.parametrize("weights", [None, [1.0, 9.0]])
+def test_a_weighted_accuracy_gets_no_sampling_interval(weights):
+    with gradwatch.start(name="run") as run, run.validation("multiclass") as val:
+        val.update(5 * np.eye(2), [0, 0], weights=weights)
+    comparison = gradwatch.open().compare("run")
+    (found,) = comparison.validations().values()
+    assert bool(found.accuracy_interval) == bool(comparison.sampling_intervals()) == (weights is None)
