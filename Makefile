@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
+PARTS := analysis api app cli core db formats trackers
 BIN := .venv/bin
 export PATH := $(PATH):$(VENV)/tools/bin
 
@@ -25,7 +26,7 @@ format: .venv/test-installed
 TYPECHECK ?= build/typecheck
 typecheck:
 	@rm -rf $(TYPECHECK)/gradwatch && mkdir -p $(TYPECHECK)/gradwatch
-	@ln -s "$(CURDIR)"/api/*.py $(foreach folder,analysis api/views app cli db formats trackers,"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
+	@ln -s "$(CURDIR)"/public/*.py $(foreach folder,$(PARTS),"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
 	cd $(TYPECHECK) && "$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p gradwatch
 
 bench: bytecode
@@ -33,7 +34,7 @@ bench: bytecode
 
 # As pip does for a wheel. Where Python may write no bytecode, each process would otherwise compile the source.
 bytecode: .venv/test-installed
-	@$(BIN)/python -m compileall -q analysis api app cli db formats trackers
+	@$(BIN)/python -m compileall -q public $(PARTS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "gradwatch needs Python 3.11 or later: make PYTHON=python3.11 ..." >&2; exit 2; }

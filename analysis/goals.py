@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from .names import DIAGNOSTIC_SECTIONS, spaced, word_set
+from ..core.names import DIAGNOSTIC_SECTIONS, spaced, word_set
 
 _LOWER = word_set(
     "loss losses logloss error err mae mse rmse msle mape nll perplexity ppl crossentropy wer cer fid ece"

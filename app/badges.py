@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 import streamlit as st
 from markupsafe import Markup
 
-from ..grouping import Group
-from ..health import Health
-from ..run_view import RunView
-from ..views.colours import group_colours, run_colours
-from ..views.names import short_names
-from ..wording import ABSENT
+from ..api.compare.grouping import Group
+from ..api.runs.health import Health
+from ..api.runs.run_view import RunView
+from ..api.views.colours import group_colours, run_colours
+from ..api.views.names import short_names
+from ..core.wording import ABSENT
 from .markup import address, join, tag
 from .palette import colour
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import streamlit as st
 
-from ..errors import GradwatchError
-from ..run_view import RunView
-from ..wording import listed, plural, shorten
+from ..api.runs.run_view import RunView
+from ..core.errors import GradwatchError
+from ..core.wording import listed, plural, shorten
 from . import badges
 from .elements import html
 from .markup import first_of, notices, tag

@@ -8,8 +8,8 @@ from typing import Any
 
 import streamlit as st
 
-from ..errors import GradwatchError
-from ..run_view import RunView
+from ..api.runs.run_view import RunView
+from ..core.errors import GradwatchError
 from .assets import STATIC
 from .markup import Content, join
 

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from markupsafe import Markup, escape
 
-from ..views.names import short_names
+from ..api.views.names import short_names
 
 Content = str | Iterable["Content"] | None
 

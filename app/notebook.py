@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..errors import GradwatchError
+from ..core.errors import GradwatchError
 
 # Colab frames its outputs, and serves a kernel's ports, from hosts under these names.
 COLAB_HOSTS = ("*.googleusercontent.com", "*.colab.dev", "colab.research.google.com")

@@ -1,7 +1,7 @@
 """Colours as CSS variables. Their values, for both themes, are in static/styles/theme.css."""
 
-from ..run_view import RunView
-from ..views.colours import COLOURS
+from ..api.runs.run_view import RunView
+from ..api.views.colours import COLOURS
 
 
 def colour(index: int) -> str:

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from markupsafe import Markup
 
-from ..grouping import differing_keys
-from ..health import Health
-from ..results import Summaries, goal, has_best, metric_names, result, summaries_of
-from ..run_view import RunView
-from ..wording import ABSENT, as_number, measured, number, setting, setting_in_brief, shorten
+from ..api.compare.grouping import differing_keys
+from ..api.runs.health import Health
+from ..api.runs.results import Summaries, goal, has_best, metric_names, result, summaries_of
+from ..api.runs.run_view import RunView
+from ..core.wording import ABSENT, as_number, measured, number, setting, setting_in_brief, shorten
 from . import badges
 from .markup import Content, address, first_of, join, link, tag
 from .source import Source

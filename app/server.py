@@ -16,8 +16,7 @@ import uvicorn
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from ..errors import GradwatchError
-from ..loading import without_collections
+from ..core.errors import GradwatchError
 from .assets import asset_routes, streamlit_files
 from .guard import Access, Guard, host_name, is_loopback
 from .late_app import LateApp
@@ -96,8 +95,7 @@ def _run(listener: socket.socket, source: Source, access: Access) -> None:
 
     def load() -> None:
         try:
-            with without_collections():
-                streamlit.set_result(_streamlit_app(source, access, assets))
+            streamlit.set_result(_streamlit_app(source, access, assets))
         except BaseException as error:  # noqa: BLE001 - the main thread raises it
             streamlit.set_exception(error)
             server.should_exit = True
@@ -120,7 +118,10 @@ def _streamlit_app(source: Source, access: Access, assets: Sequence[Route]) -> A
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> Future[str]:
     """Gives the project that the first of the logs went to."""
-    from ..transfer import ImportReport, LogFollower  # it loads TensorBoard's readers, which takes a while
+    from ..api.transfer.logs import (  # it loads TensorBoard's readers, which takes a while
+        ImportReport,
+        LogFollower,
+    )
 
     follower = LogFollower(logdir, db=db)
     announced: set[str] = set()

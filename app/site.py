@@ -5,7 +5,7 @@ from importlib import import_module
 
 import streamlit as st
 
-from ..errors import GradwatchError
+from ..core.errors import GradwatchError
 from . import markup
 from .assets import STATIC
 from .elements import begin_page, html, keep_current

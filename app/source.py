@@ -7,11 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from .. import Attempt, Series, Summary, database
-from ..errors import DatabaseNotFoundError, RunLookupError
-from ..health import Health, Report, check, health_of
-from ..run_view import RunView
-from ..views.chart_specs import Contents
+from ..api.runs import database
+from ..api.runs.health import Health, Report, check, health_of
+from ..api.runs.run_view import RunView
+from ..api.views.chart_specs import Contents
+from ..core.errors import DatabaseNotFoundError, RunLookupError
+from ..db.model import Attempt, Series, Summary
 from .memos import Memos
 
 _MEMOS = 1000

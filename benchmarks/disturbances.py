@@ -22,7 +22,7 @@ import numpy as np
 
 import gradwatch
 from gradwatch.db.engine import wal
-from gradwatch.trackers import delivery
+from gradwatch.trackers.recording import delivery
 
 FORK = multiprocessing.get_context("fork")
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)

@@ -26,10 +26,11 @@ import disturbances
 import numpy as np
 
 import gradwatch
-from gradwatch.db import schema, tails
+from gradwatch.db import schema
 from gradwatch.db.engine import upgrading
 from gradwatch.db.journal import folding, writer
-from gradwatch.trackers import delivery
+from gradwatch.db.series import tails
+from gradwatch.trackers.recording import delivery
 
 # A successor to the present format that rewrites every chunk, so that it takes long enough to be hit.
 MIGRATION = f"""

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from .. import __version__
-from ..errors import GradwatchError
+from ..core import VERSION
+from ..core.errors import GradwatchError
 
 _COMMANDS = {
     "ui": "ui",
@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(prog="gradwatch", description="A training monitor for PyTorch and TensorFlow.")
-    parser.add_argument("--version", action="version", version=f"gradwatch {__version__}")
+    parser.add_argument("--version", action="version", version=f"gradwatch {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     # Only the chosen command is imported, which keeps each one quick to start.
     for name in [chosen] if chosen in _COMMANDS else _COMMANDS:

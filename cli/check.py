@@ -5,9 +5,9 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from .. import database, health
-from ..errors import GradwatchError
-from ..run_view import RunView
+from ..api.runs import database, health
+from ..api.runs.run_view import RunView
+from ..core.errors import GradwatchError
 from .output import cell, print_json
 
 HELP = "say what went wrong in runs; exit 1 if a finding is an error"

@@ -5,14 +5,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import Any
 
-from .. import database
-from ..comparison import Comparison
-from ..errors import GradwatchError
-from ..grouping import GroupBy, setting_keys
-from ..results import At, Result, check_at, describe_at
-from ..sweep import FEWEST_RUNS
-from ..verdicts import Verdict
-from ..wording import measured, number, setting, shorten, unit_of
+from ..api.compare.comparison import Comparison
+from ..api.compare.grouping import GroupBy, setting_keys
+from ..api.compare.sweep import FEWEST_RUNS
+from ..api.compare.verdicts import Verdict
+from ..api.runs import database
+from ..api.runs.results import At, Result, check_at, describe_at
+from ..core.errors import GradwatchError
+from ..core.wording import measured, number, setting, shorten, unit_of
 from .output import cell, print_json, print_table
 
 HELP = "compare runs against the first, and test the difference against seed noise"

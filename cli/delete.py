@@ -3,8 +3,8 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from .. import database
-from ..errors import GradwatchError
+from ..api.runs import database
+from ..core.errors import GradwatchError
 from .output import cell
 
 HELP = "delete runs for good, and give their space back"

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from .. import database
-from ..errors import RunLookupError
+from ..api.runs import database
+from ..core.errors import RunLookupError
 from .output import moment, print_json, print_table
 
 HELP = "list the runs"
@@ -31,7 +31,9 @@ def run(args: Namespace) -> int:
             else db.runs(args.project)
         )
         if args.where:
-            from ..filters import select  # it loads the findings' rules, which a plain listing does not need
+            from ..api.runs.filters import (
+                select,  # it loads the findings' rules, which a plain listing does not need
+            )
 
             runs = select(runs, args.where)
     if args.json:

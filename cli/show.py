@@ -4,14 +4,15 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
-from .. import Summary, database
-from ..config_changes import config_changes
-from ..health import Report, check
-from ..results import LAYER_SECTIONS, metric_names
-from ..run_view import RunView
-from ..timeline import time_split
-from ..validation_pass import validation_pass
-from ..wording import duration, interval, plural, setting, shorten
+from ..api.runs import database
+from ..api.runs.config_changes import config_changes
+from ..api.runs.health import Report, check
+from ..api.runs.results import LAYER_SECTIONS, metric_names
+from ..api.runs.run_view import RunView
+from ..api.runs.timeline import time_split
+from ..api.runs.validation_pass import validation_pass
+from ..core.wording import duration, interval, plural, setting, shorten
+from ..db.model import Summary
 from .output import cell, moment, print_json, print_table
 
 HELP = "show one run: its findings, config and series"

@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from ..syncing import sync
+from ..api.transfer.syncing import sync
 from .output import print_json, print_table
 
 HELP = "deliver left-over journals, or copy another database's runs"

@@ -3,8 +3,6 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from ..loading import without_collections
-
 HELP = "open the dashboard"
 
 
@@ -32,8 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    with without_collections():
-        from ..app.server import serve
+    from ..app.server import serve
 
     serve(
         args.db,

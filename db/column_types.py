@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import BigInteger, Dialect, Text, TypeDecorator
 
-from .limits import storable
+from ..core.limits import storable
 
 DAMAGED: Any = MappingProxyType({})  # read in place of JSON that is none any more; it works as an empty value
 

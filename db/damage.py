@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from sqlalchemy.exc import DBAPIError
 
-from .log import warn
+from ..core.log import warn
 
 
 def is_damage(error: DBAPIError) -> bool:

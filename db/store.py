@@ -10,19 +10,21 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from ..errors import DatabaseUnavailableError
-from . import catalog, record_queries, series_queries
-from .copying import Outcome, copy_run
-from .deleting import delete_runs
-from .dump import Dumped, dump_run
+from ..core.errors import DatabaseUnavailableError
 from .engine.connection import Connector, MemoryConnector
 from .engine.location import Address, Location, locate
 from .journal.recovery import LeftOver, deliver, left_overs
-from .merging import sync_run
 from .model import Attempt, NewRun, Record, RunInfo, Series
-from .run_writer import RunWriter
-from .series_queries import SeriesEntry, Span
-from .tail_cache import TailCache
+from .runs import catalog
+from .runs import records as record_queries
+from .runs.copying import Outcome, copy_run
+from .runs.deleting import delete_runs
+from .runs.dump import Dumped, dump_run
+from .runs.merging import sync_run
+from .runs.writer import RunWriter
+from .series import queries as series_queries
+from .series.queries import SeriesEntry, Span
+from .series.tail_cache import TailCache
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ..errors import FormatError
+from ..core.errors import FormatError
 from .limits import MAX_NESTING
 
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep, which is the limit"

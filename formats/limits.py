@@ -1,6 +1,6 @@
 """How much one file may ask for. Each limit is far above real use; `docs/imports.md` lists them."""
 
-from ..errors import FormatError
+from ..core.errors import FormatError
 
 MAX_RECORD_BYTES = 256 * 2**20
 MAX_TEXT_BYTES = 512 * 2**20

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..db.limits import MAX_NAME_LENGTH, storable
+from ..core.limits import MAX_NAME_LENGTH, storable
 
 _SCOPES = {
     **dict.fromkeys(("train", "training", "trn"), "train"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import FormatError
+from ..core.errors import FormatError
 from .decoding import decode
 from .json_text import TOO_DEEP, parse_json
 from .limits import MAX_NESTING, MAX_SETTINGS_BYTES, MAX_SETTINGS_VALUES

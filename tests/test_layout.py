@@ -1,35 +1,55 @@
 """The package's shape: its import arrows, what it loads, and what its wheel holds."""
 
 import ast
+import graphlib
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from support.programs import run_program
 
 ROOT = Path(__file__).parent.parent
+TOP = ("public", "cli", "app", "api", "trackers", "formats", "analysis", "db", "core")
 ARROWS = {
-    "db": set(),
-    "analysis": set(),
-    "formats": {"db"},
-    "trackers": {"db", "analysis", "formats"},
-    "api": {"db", "analysis", "formats"},
-    "app": {"api"},
-    "cli": {"api", "app"},
+    "public": set(TOP),
+    "cli": {"app", "api", "trackers", "formats", "analysis", "db", "core"},
+    "app": {"api", "formats", "analysis", "db", "core"},
+    "api": {"formats", "analysis", "db", "core"},
+    "trackers": {"formats", "analysis", "db", "core"},
+    "formats": {"db", "core"},
+    "analysis": {"core"},
+    "db": {"core"},
+    "core": set(),
 }
-# The package's front door names everything, lazily.
-ENTRY_POINTS = {"api/__init__.py", "api/__main__.py"}
+# Each line may import itself and the lines above it.
+TRACKER_LAYERS = (
+    {"recording"},
+    {"gradients", "validation", "hardware", "distributed", "live", "framework"},
+    {"torch", "tensorflow"},
+    {"run"},
+    {"adapters"},
+)
+MOST_MODULES = 14
 
 
 def installed_name(path):
     parts = path.relative_to(ROOT).parts
-    return ("gradwatch", *(parts[1:] if parts[0] == "api" else parts))
+    return ("gradwatch", *(parts[1:] if parts[0] == "public" else parts))
+
+
+SOURCES = sorted(path for folder in TOP for path in (ROOT / folder).rglob("*.py"))
+MODULES = {
+    tuple(part.removesuffix(".py") for part in installed_name(path) if part != "__init__.py"): path
+    for path in SOURCES
+}
 
 
 def imports_of(path):
+    """Those inside functions and under TYPE_CHECKING count too."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (tuple(alias.name.split(".")) for alias in node.names)
@@ -39,36 +59,66 @@ def imports_of(path):
             yield from ((*base, *module, alias.name) for alias in node.names)
 
 
-def sources(folder):
-    return [
-        path
-        for path in (ROOT / folder).rglob("*.py")
-        if path.relative_to(ROOT).as_posix() not in ENTRY_POINTS
+def place(path):
+    return path.relative_to(ROOT).with_suffix("").parts
+
+
+EDGES = sorted(
+    {
+        (place(path), place(MODULES.get(name) or MODULES[name[:-1]]))
+        for path in SOURCES
+        for name in imports_of(path)
+        if name[0] == "gradwatch"
+    }
+)
+
+
+def show(edges):
+    return [f"{'/'.join(source)} imports {'/'.join(target)}" for source, target in edges]
+
+
+def test_imports_follow_the_arrows():
+    assert {source[0] for source, _ in EDGES} == set(TOP)
+    assert show((a, b) for a, b in EDGES if b[0] not in {a[0], *ARROWS[a[0]]}) == []
+
+
+def test_the_trackers_import_only_the_layers_below_them():
+    layer = {part: number for number, parts in enumerate(TRACKER_LAYERS) for part in parts}
+    inside = [(a, b) for a, b in EDGES if a[0] == b[0] == "trackers"]
+    assert len(inside) > 100
+    assert show((a, b) for a, b in inside if layer[b[1]] > layer[a[1]]) == []
+
+
+@pytest.mark.parametrize("folder", sorted({"/".join(place(path)[:-1]) for path in SOURCES}))
+def test_the_files_and_sub_folders_of_a_folder_import_each_other_in_no_circle(folder):
+    here, graph = tuple(folder.split("/")), graphlib.TopologicalSorter()
+    depth = len(here)
+    for source, target in EDGES:
+        if source[:depth] == target[:depth] == here and source[depth] != target[depth]:
+            graph.add(source[depth], target[depth])
+    graph.prepare()  # raises CycleError, which names the circle
+
+
+def test_no_folder_but_the_rules_has_too_many_modules():
+    counts = Counter(path.parent.relative_to(ROOT).as_posix() for path in SOURCES)
+    assert [folder for folder, count in counts.items() if count > MOST_MODULES] == ["analysis/findings/rules"]
+
+
+def test_nothing_reaches_into_another_objects_private_parts():
+    reaching = [
+        f"{path.relative_to(ROOT)}:{node.lineno}"
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute)
+        and node.attr in ("_recorder", "_watches", "_store")
+        and ast.unparse(node.value) != "self"
     ]
-
-
-@pytest.mark.parametrize("folder", ARROWS)
-def test_imports_follow_the_arrows(folder):
-    wrong = []
-    for path in sources(folder):
-        for package, *rest in imports_of(path):
-            if package == "gradwatch" and rest[:1] != ["errors"]:
-                target = rest[0] if rest and rest[0] in ARROWS else "api"
-                if target not in {folder, *ARROWS[folder]}:
-                    wrong.append(f"{path.relative_to(ROOT)} imports {'.'.join(rest)}")
-    assert sources(folder)
-    assert wrong == []
+    assert reaching == []
 
 
 def test_only_db_speaks_sql():
-    speakers = {
-        folder
-        for folder in ARROWS
-        for path in sources(folder)
-        for package, *_ in imports_of(path)
-        if package in ("sqlalchemy", "sqlite3", "alembic", "psycopg")
-    }
-    assert speakers == {"db"}
+    drivers = ("sqlalchemy", "sqlite3", "alembic", "psycopg")
+    assert {place(path)[0] for path in SOURCES for name in imports_of(path) if name[0] in drivers} == {"db"}
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -94,9 +144,9 @@ def test_a_tracked_run_loads_no_dashboard_and_no_framework(tmp_path, mirrored):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    for name in ARROWS:
+    for name in TOP:
         shutil.copytree(ROOT / name, folder / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder / "source")
     build = [
         sys.executable,
@@ -114,7 +164,7 @@ def wheel(tmp_path_factory):
 
 
 def test_the_wheel_holds_every_source_file_and_asset(wheel):
-    files = [path for folder in ARROWS for path in (ROOT / folder).rglob("*") if path.is_file()]
+    files = [path for folder in TOP for path in (ROOT / folder).rglob("*") if path.is_file()]
     expected = {"/".join(installed_name(path)) for path in files if "__pycache__" not in path.parts}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected

@@ -9,9 +9,9 @@ import pytest
 
 import gradwatch
 from gradwatch import cli
+from gradwatch.api.compare.comparison import Comparison
 from gradwatch.app.routes import data_routes
 from gradwatch.app.site import PAGES
-from gradwatch.comparison import Comparison
 
 LISTED = Path(__file__).with_name("public_surface.txt")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
+from ...core.names import DIAGNOSTIC_SECTIONS, spaced, word_set
 from ..goals import goal_of
-from ..names import DIAGNOSTIC_SECTIONS, spaced, word_set
 
 _OWN_SECTIONS = (*DIAGNOSTIC_SECTIONS, "time/")
 _MOST = 6  # series read in each role

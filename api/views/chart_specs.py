@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..analysis.goals import goal_of
-from ..results import LAYER_SECTIONS, VALIDATION_SCOPES, is_in, is_pace
+from ...analysis.goals import goal_of
+from ..runs.results import LAYER_SECTIONS, VALIDATION_SCOPES, is_in, is_pace
 
 RESULTS = "train and validation"
 SECONDARY = "more validation metrics"

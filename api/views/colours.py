@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
-from ..grouping import Group, identity, setting_keys
-from ..run_view import RunView
+from ..compare.grouping import Group, identity, setting_keys
+from ..runs.run_view import RunView
 
 COLOURS = 20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..db.model import Floats, Ints, Series
+from ...db.model import Floats, Ints, Series
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..db.model import Floats, Record
-from ..run_view import RunView
+from ...db.model import Floats, Record
+from ..runs.run_view import RunView
 
 
 @dataclass(frozen=True)

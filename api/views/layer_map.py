@@ -7,8 +7,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from ..db.model import Floats, Series
-from ..run_view import RunView
+from ...db.model import Floats, Series
+from ..runs.run_view import RunView
 
 _STATES_READ = 200
 

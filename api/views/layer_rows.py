@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from ..db.model import Summary
+from ...db.model import Summary
 
 _KINDS: tuple[Callable[[str], str], ...] = (
     lambda name: re.sub(r"\d+", "", name),  # blocks/#/attention/weight

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import chain, cycle
 from typing import Any
 
-from ..wording import shorten
+from ...core.wording import shorten
 
 _PART = re.compile(r"(?:\d+\.\d+|[^\W_])+|.", re.DOTALL)  # a word or a number, or one separator
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..analysis.statistics import Interval
-from ..comparison import Comparison, compare
-from ..grouping import Group, GroupBy
-from ..results import At
-from ..verdicts import GroupResult, Verdict, what_broke
-from ..wording import Unit, plural, unit_of
+from ...analysis.statistics import Interval
+from ...core.wording import Unit, plural, unit_of
+from ..compare.comparison import Comparison, compare
+from ..compare.grouping import Group, GroupBy
+from ..compare.verdicts import GroupResult, Verdict, what_broke
+from ..runs.results import At
 
 MOST_ROWS = 200
 _MOST_BROKEN = 3

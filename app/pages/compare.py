@@ -6,13 +6,13 @@ from functools import partial
 
 import streamlit as st
 
-from ...breakage import findings_of
-from ...comparison import Comparison, compare
-from ...filters import select
-from ...grouping import setting_keys
-from ...health import Health
-from ...run_view import RunView
-from ...wording import listed, plural, shorten
+from ...api.compare.breakage import findings_of
+from ...api.compare.comparison import Comparison, compare
+from ...api.compare.grouping import setting_keys
+from ...api.runs.filters import select
+from ...api.runs.health import Health
+from ...api.runs.run_view import RunView
+from ...core.wording import listed, plural, shorten
 from .. import markup
 from ..badges import Legend
 from ..elements import chosen, grid, html, keep_current

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from ...config_changes import config_changes
-from ...run_view import RunView
-from ...wording import duration, plural, shorten
+from ...api.runs.config_changes import config_changes
+from ...api.runs.run_view import RunView
+from ...core.wording import duration, plural, shorten
 from .. import badges, markup
 from ..elements import html, keep_current
 from ..markup import link, tag

@@ -5,12 +5,12 @@ from functools import partial
 
 import streamlit as st
 
-from ...filters import FilterError, select
-from ...grouping import differing_keys
-from ...health import Health
-from ...results import metric_names, summaries_of
-from ...run_view import RunView
-from ...wording import plural
+from ...api.compare.grouping import differing_keys
+from ...api.runs.filters import FilterError, select
+from ...api.runs.health import Health
+from ...api.runs.results import metric_names, summaries_of
+from ...api.runs.run_view import RunView
+from ...core.wording import plural
 from .. import markup
 from ..editing import edit_buttons, ticked_bar, trash_list, undo_bar
 from ..elements import chosen, html, keep_current, widget
@@ -145,7 +145,7 @@ def _actions(
 
 
 def _csv(runs: Sequence[RunView]) -> bytes:
-    from ...transfer import csv_text  # slow to import, and seldom needed
+    from ...api.transfer.logs import csv_text  # slow to import, and seldom needed
 
     summaries = summaries_of(runs, diagnostics=False)
     metrics = metric_names(summaries.values())

@@ -1,6 +1,6 @@
 """What every page shows until there is a run."""
 
-from ...wording import plural
+from ...core.wording import plural
 from ..elements import html
 from ..markup import heading, link, tag
 

@@ -5,8 +5,8 @@ import re
 import streamlit as st
 from markupsafe import Markup
 
-from ...comparison import Comparison
-from ...results import At, check_at
+from ...api.compare.comparison import Comparison
+from ...api.runs.results import At, check_at
 from .. import markup
 from ..elements import chosen
 

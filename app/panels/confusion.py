@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from ...comparison import Comparison
-from ...validation_pass import ValidationPass, validation_pass
-from ...views.confusion import OTHERS, Cells, cells_of, mistake_counts, share_changes, shown_classes
-from ...views.names import short_names
-from ...wording import counted, listed, plural, shorten
+from ...api.compare.comparison import Comparison
+from ...api.runs.validation_pass import ValidationPass, validation_pass
+from ...api.views.confusion import OTHERS, Cells, cells_of, mistake_counts, share_changes, shown_classes
+from ...api.views.names import short_names
+from ...core.wording import counted, listed, plural, shorten
 from .. import markup
 from ..badges import Legend
 from ..elements import chosen, figure, html, literal

@@ -7,11 +7,11 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 
-from ... import Attempt
-from ...comparison import environment_of
-from ...config_changes import config_changes
-from ...run_view import RunView
-from ...wording import ABSENT, duration, number, setting, shorten
+from ...api.compare.comparison import environment_of
+from ...api.runs.config_changes import config_changes
+from ...api.runs.run_view import RunView
+from ...core.wording import ABSENT, duration, number, setting, shorten
+from ...db.model import Attempt
 from .. import badges
 from ..elements import html
 from ..markup import first_of, heading, join, table, tag

@@ -5,8 +5,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ...comparison import Comparison
-from ...wording import setting, shorten
+from ...api.compare.comparison import Comparison
+from ...core.wording import setting, shorten
 from .. import markup
 from ..badges import Legend
 from ..elements import html

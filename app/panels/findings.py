@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from ...health import Finding, Report
-from ...results import (
+from ...api.runs.health import Finding, Report
+from ...api.runs.results import (
     LAYER_SECTIONS,
     RESOURCE_SECTIONS,
     is_in,
@@ -16,8 +16,8 @@ from ...results import (
     result,
     summaries_of,
 )
-from ...run_view import RunView
-from ...wording import measured, plural, shorten
+from ...api.runs.run_view import RunView
+from ...core.wording import measured, plural, shorten
 from ..elements import grid, html
 from ..markup import address, join, link, tag, tiles
 from ..source import Source

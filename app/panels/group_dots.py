@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ...results import describe_at
-from ...verdicts import GroupResult
-from ...views.standings import Standings
-from ...wording import shorten
+from ...api.compare.verdicts import GroupResult
+from ...api.runs.results import describe_at
+from ...api.views.standings import Standings
+from ...core.wording import shorten
 from ..elements import figure, literal
 from ..markup import address
 from .group_tables import GroupLegend

@@ -6,12 +6,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ...comparison import Comparison, compare
-from ...grouping import Group
-from ...results import At
-from ...verdicts import GroupResult
-from ...views.standings import MOST_ROWS, Standings
-from ...wording import ABSENT, Unit, number, unit_of
+from ...api.compare.comparison import Comparison, compare
+from ...api.compare.grouping import Group
+from ...api.compare.verdicts import GroupResult
+from ...api.runs.results import At
+from ...api.views.standings import MOST_ROWS, Standings
+from ...core.wording import ABSENT, Unit, number, unit_of
 from .. import badges, markup
 from ..badges import Legend
 from ..markup import Content, first_of, heading, tag

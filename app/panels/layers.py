@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from ...health import Finding
-from ...results import LAYER_SECTIONS, is_in
-from ...run_view import RunView
-from ...views.histograms import Ridge, ridges
-from ...views.layer_map import series_of_layer
-from ...wording import number, shorten
+from ...api.runs.health import Finding
+from ...api.runs.results import LAYER_SECTIONS, is_in
+from ...api.runs.run_view import RunView
+from ...api.views.histograms import Ridge, ridges
+from ...api.views.layer_map import series_of_layer
+from ...core.wording import number, shorten
 from .. import markup
 from ..elements import chosen, figure, grid, html
 from ..markup import address, tag

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...run_view import RunView
+from ...api.runs.run_view import RunView
 from ..badges import Legend
 from ..elements import chosen, html, widget
 from ..markup import controls, empty, first_of, notices, select, tag

@@ -8,14 +8,23 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 
-from ...breakage import Breakage
-from ...comparison import Comparison
-from ...grouping import is_incidental
-from ...results import Result
-from ...run_view import RunView
-from ...sweep import FEWEST_RUNS, Importance
-from ...views.names import short_names
-from ...wording import ABSENT, as_number, as_written, measured, number, setting, setting_in_brief, shorten
+from ...api.compare.breakage import Breakage
+from ...api.compare.comparison import Comparison
+from ...api.compare.grouping import is_incidental
+from ...api.compare.sweep import FEWEST_RUNS, Importance
+from ...api.runs.results import Result
+from ...api.runs.run_view import RunView
+from ...api.views.names import short_names
+from ...core.wording import (
+    ABSENT,
+    as_number,
+    as_written,
+    measured,
+    number,
+    setting,
+    setting_in_brief,
+    shorten,
+)
 from .. import markup
 from ..badges import Legend
 from ..elements import chosen, figure, html, literal

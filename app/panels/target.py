@@ -7,10 +7,10 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 import streamlit as st
 from markupsafe import Markup
 
-from ...comparison import Comparison
-from ...run_view import RunView
-from ...timeline import time_to_reach
-from ...wording import ABSENT, Unit, duration, shorten
+from ...api.compare.comparison import Comparison
+from ...api.runs.run_view import RunView
+from ...api.runs.timeline import time_to_reach
+from ...core.wording import ABSENT, Unit, duration, shorten
 from .. import markup
 from ..badges import Legend
 

@@ -2,10 +2,10 @@
 
 from markupsafe import Markup
 
-from ...results import RESOURCE_SECTIONS
-from ...run_view import RunView
-from ...timeline import mean, time_split
-from ...wording import duration, number
+from ...api.runs.results import RESOURCE_SECTIONS
+from ...api.runs.run_view import RunView
+from ...api.runs.timeline import mean, time_split
+from ...core.wording import duration, number
 from ..elements import grid, html
 from ..markup import join, tag, tiles
 from ..source import Source

@@ -6,11 +6,11 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 
-from ...run_view import RunView
-from ...validation_pass import ValidationPass
-from ...views.names import short_names
-from ...views.passes import find_pass, pass_choices
-from ...wording import ABSENT, counted, interval, measured, number, plural
+from ...api.runs.run_view import RunView
+from ...api.runs.validation_pass import ValidationPass
+from ...api.views.names import short_names
+from ...api.views.passes import find_pass, pass_choices
+from ...core.wording import ABSENT, counted, interval, measured, number, plural
 from .. import markup
 from ..elements import chosen, figure, html, literal
 from ..markup import tag

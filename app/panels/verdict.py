@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import streamlit as st
 from markupsafe import Markup
 
-from ...comparison import Comparison
-from ...grouping import GroupBy
-from ...run_view import RunView
-from ...verdicts import Verdict
-from ...views.standings import Standings, standings
-from ...wording import number
+from ...api.compare.comparison import Comparison
+from ...api.compare.grouping import GroupBy
+from ...api.compare.verdicts import Verdict
+from ...api.runs.run_view import RunView
+from ...api.views.standings import Standings, standings
+from ...core.wording import number
 from .. import markup
 from ..badges import Legend, group_legend
 from ..elements import chosen, grid, html

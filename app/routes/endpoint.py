@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
-from ...errors import DatabaseError, GradwatchError, LimitError
+from ...core.errors import DatabaseError, GradwatchError, LimitError
 from ..source import Source
 
 MAX_REQUEST_BYTES = 8 * 2**20

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.responses import JSONResponse, Response
 
-from ... import Series, Summary
-from ...errors import GradwatchError
-from ...run_view import RunView
-from ...timeline import elapsed, values_at
-from ...verdicts import interval_quantiles
-from ...views.group_curve import Member, departures, group_curve
+from ...api.compare.verdicts import interval_quantiles
+from ...api.runs.run_view import RunView
+from ...api.runs.timeline import elapsed, values_at
+from ...api.views.group_curve import Member, departures, group_curve
+from ...core.errors import GradwatchError
+from ...db.model import Series, Summary
 from ..source import Source
 from .endpoint import Fields
 from .packing import columns_response

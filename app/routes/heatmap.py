@@ -5,10 +5,10 @@ import time
 import numpy as np
 from starlette.responses import Response
 
-from ...run_view import RunView
-from ...views.layer_map import Spans, gradient_gaps, layer_map, series_of_layer, with_absent_rows
-from ...views.layer_rows import thin_rows
-from ...views.names import short_names
+from ...api.runs.run_view import RunView
+from ...api.views.layer_map import Spans, gradient_gaps, layer_map, series_of_layer, with_absent_rows
+from ...api.views.layer_rows import thin_rows
+from ...api.views.names import short_names
 from ..source import Source, live_share
 from .endpoint import Fields
 from .packing import columns_response

@@ -2,7 +2,7 @@
 
 from starlette.responses import PlainTextResponse, Response
 
-from ...errors import GradwatchError
+from ...core.errors import GradwatchError
 from ..source import Source
 from .endpoint import Fields
 

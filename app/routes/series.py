@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from starlette.responses import Response, StreamingResponse
 
-from ... import Series, Summary
-from ...errors import GradwatchError, LimitError
-from ...run_view import RunView
-from ...timeline import elapsed, values_at, windows
+from ...api.runs.run_view import RunView
+from ...api.runs.timeline import elapsed, values_at, windows
+from ...core.errors import GradwatchError, LimitError
+from ...db.model import Series, Summary
 from ..source import Source
 from .endpoint import Fields
 from .packing import columns_response
@@ -128,7 +128,7 @@ def _columns(found: Series) -> dict[str, Any]:
 
 def points(source: Source, fields: Fields) -> Response:
     """Every point of some series, as CSV."""
-    from ...transfer import points_csv  # slow to import, and seldom needed
+    from ...api.transfer.logs import points_csv  # slow to import, and seldom needed
 
     runs = source.find(fields.items("runs", str, MAX_RUNS))
     pieces = points_csv(runs, set(fields.items("names", str, MAX_NAMES)))

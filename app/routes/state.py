@@ -5,10 +5,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from ...filters import FilterError, select
-from ...grouping import GroupBy, code_of, differing_keys, group_runs
-from ...run_view import RunView
-from ...views.chart_specs import chart_specs
+from ...api.compare.grouping import GroupBy, code_of, differing_keys, group_runs
+from ...api.runs.filters import FilterError, select
+from ...api.runs.run_view import RunView
+from ...api.views.chart_specs import chart_specs
 from ..badges import Legend, group_legend, health_label
 from ..source import Source
 from .endpoint import Fields

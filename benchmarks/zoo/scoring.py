@@ -10,7 +10,7 @@ import gradwatch
 from gradwatch.analysis.findings import Finding
 from gradwatch.analysis.findings.engine import KINDS, examine
 from gradwatch.analysis.findings.history import Glance, History
-from gradwatch.health import history_of
+from gradwatch.api.runs.health import history_of
 
 _MOMENTS = 12  # at which a healthy run is also examined as it was while it trained
 

@@ -11,9 +11,9 @@ from typing import TypeVar
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from ...errors import DatabaseError, DatabaseNotFoundError, DatabaseUnavailableError
+from ...core.errors import DatabaseError, DatabaseNotFoundError, DatabaseUnavailableError
+from ...core.log import warn
 from .. import schema
-from ..log import warn
 from .location import Location, may_write
 from .postgres import Server, is_lock_timeout
 from .sqlite_file import LogInUseError, sqlite_file

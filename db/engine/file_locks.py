@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..descriptors import reserve_standard_streams
+from ...core.descriptors import reserve_standard_streams
 
 if sys.platform != "win32":
     import fcntl

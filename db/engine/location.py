@@ -11,7 +11,7 @@ import psutil
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from ...errors import DatabaseError
+from ...core.errors import DatabaseError
 
 Address = str | os.PathLike[str] | None
 

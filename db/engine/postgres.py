@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import Connection, Engine, create_engine, text
 from sqlalchemy.exc import DBAPIError
 
-from ...errors import DatabaseError
-from ..descriptors import reserve_standard_streams
+from ...core.descriptors import reserve_standard_streams
+from ...core.errors import DatabaseError
 from .location import Location
 
 # A fold takes milliseconds. If its node dies inside one, the server hears no end of the connection, and

@@ -16,7 +16,7 @@ from sqlalchemy import (
     select,
 )
 
-from ...errors import DatabaseError
+from ...core.errors import DatabaseError
 from .. import schema
 from .location import Location
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...core.secrets import mask_text
 from ..model import Ending, Status
-from ..secrets import mask_text
 
 _SLOT = 2**16
 _SIGNALS = 64

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..log import warn
+from ...core.log import warn
 from .crash_report import CrashReport, read_crash_report
 from .format import CLOSED, ENTRY, Header, crash_path, segment_path, unpack_message
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from ..engine.connection import Connector, MemoryConnector
 from ..model import Ending
-from ..run_writer import RunState, RunWriter
+from ..runs.writer import RunState, RunWriter
 from ..schema import GAP, attempts, journals
 from .format import Header, Position
 from .reader import JournalReader

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..log import warn
+from ...core.log import warn
 from ..model import Batch, Ending, Points, Record, Stepping
 from .format import ENTRY, MESSAGE, POINTS_WORDS, Position, Segments, unpack_message
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ..descriptors import reserve_standard_streams
-from ..log import warn
+from ...core.descriptors import reserve_standard_streams
+from ...core.log import warn
 from .format import CLOSED, Header, pack_message, points_entry, segment_path
 
 SEGMENT_BYTES = 32 * 2**20

@@ -7,8 +7,8 @@ from typing import Any
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
-from ...db.limits import storable
-from ...errors import FormatError
+from ...core.errors import FormatError
+from ...core.limits import storable
 from ..json_text import parse_json
 from ..settings import as_setting, flatten
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from ...db.limits import check_name
+from ...core.errors import FormatError
+from ...core.limits import check_name
 from ...db.model import Attempt, Floats, NewRun, Record, Status, Stepping
-from ...errors import FormatError
 from ..columns import as_seconds
 from ..events.summaries import describe_image
 from ..limits import LARGEST_STEP

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from ...errors import GradwatchError
+from ...core.errors import GradwatchError
 from ..events.reader import EventReader
 from ..events.writer import EventWriter
 from . import document

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.errors import RunLookupError
 from ...db.model import Attempt, Floats, Ints, Points, Record, RunInfo
 from ...db.store import Store
-from ...errors import RunLookupError
 from ..columns import positions_by_key
 
 

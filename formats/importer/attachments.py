@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ...core.errors import FormatError
 from ...db.model import Attempt, NewRun
-from ...errors import FormatError
 from ..export import document
 from ..json_text import parse_json
 from .destination import Destination

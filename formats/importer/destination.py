@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ...db import catalog
-from ...db.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_SERIES, storable
+from ...core.errors import FormatError
+from ...core.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_SERIES, storable
+from ...core.secrets import mask_secrets
 from ...db.model import Batch, Ending, NewRun, Points, Record, RunInfo, new_id
-from ...db.run_writer import RunWriter
-from ...db.secrets import mask_secrets
+from ...db.runs import catalog
+from ...db.runs.writer import RunWriter
 from ...db.store import Store
-from ...errors import FormatError
 from ..columns import select
 from ..export.document import PROGRESS_FACT
 from ..limits import LARGEST_STEP

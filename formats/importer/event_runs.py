@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ...core.errors import FormatError
 from ...db.model import Batch, Points
-from ...errors import FormatError
 from ..columns import select
 from ..events.reader import EventReader, Position, Stretch
 from ..naming import Origin, counts_epochs

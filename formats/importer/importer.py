@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ...core.errors import FormatError
 from ...db.store import Store
-from ...errors import FormatError
 from ..text.model import Options
 from .destination import Catalogue
 from .discovery import TEXT_SUFFIXES, UNREADABLE, Kind, is_named_as_events, kind_of, walk

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...db import catalog
-from ...db.copying import copy_run
+from ...core.errors import FormatError
+from ...core.limits import check_name
 from ...db.engine.connection import MemoryConnector
-from ...db.limits import check_name
 from ...db.model import Attempt, Batch, Ending, NewRun, Status
-from ...db.run_writer import RunWriter
+from ...db.runs import catalog
+from ...db.runs.copying import copy_run
+from ...db.runs.writer import RunWriter
 from ...db.store import Store
-from ...errors import FormatError
 from ..decoding import decode
 from ..export import document
 from ..json_text import parse_json

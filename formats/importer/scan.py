@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...errors import FormatError
+from ...core.errors import FormatError
 from ..settings import SETTINGS_FILES, read_settings
 from .destination import Catalogue
 from .report import ImportedRun, ImportNote, ImportReport

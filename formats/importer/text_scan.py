@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...errors import FormatError
+from ...core.errors import FormatError
 from ..decoding import decode
 from ..json_text import BrokenJsonError
 from ..limits import MAX_TEXT_BYTES

@@ -7,9 +7,9 @@ from datetime import datetime
 
 import numpy as np
 
-from ...db.limits import MAX_STEP
+from ...core.errors import FormatError
+from ...core.limits import MAX_STEP
 from ...db.model import Floats, Ints
-from ...errors import FormatError
 from ..columns import as_seconds
 from ..naming import looks_like_metric, squash
 from .table import Numbers, Table

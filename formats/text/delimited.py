@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...errors import FormatError
+from ...core.errors import FormatError
 from ..limits import check_width
 from ..naming import looks_like_metric
 from .axis import looks_like_step

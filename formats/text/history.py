@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...errors import FormatError
+from ...core.errors import FormatError
 from ..json_text import TOO_DEEP
 from ..limits import MAX_NESTING, MAX_RUNS_IN_FILE, check_width
 from ..naming import Origin, looks_like_metric, scope_of

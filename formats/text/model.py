@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ...core.errors import FormatError
 from ...db.model import Floats, Ints
-from ...errors import FormatError
 from ..naming import Origin
 
 Decimal = Literal[".", ","]

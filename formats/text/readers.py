@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import history, monitor, own_csv, tabular, tensorboard_download, trainer_state, wandb
+from . import history, tabular
+from .known import monitor, own_csv, tensorboard_download, trainer_state, wandb
 from .model import NotALogError, Options, TextRun
 from .source import Source, parse
 

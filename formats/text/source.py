@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...errors import FormatError
+from ...core.errors import FormatError
 from ..json_text import BrokenJsonError, parse_json
 from .delimited import read_delimited
 from .model import Options

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ...core.errors import FormatError
 from ...db.model import Floats, Ints
-from ...errors import FormatError
 from ..limits import check_width
 from ..naming import squash
 from ..settings import flatten

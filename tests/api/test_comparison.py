@@ -6,9 +6,9 @@ import pytest
 from support.dashboard_data import Writer
 
 import gradwatch
-from gradwatch import wording
+from gradwatch.api.runs.timeline import elapsed, time_split, values_at
+from gradwatch.core import wording
 from gradwatch.db.model import Attempt
-from gradwatch.timeline import elapsed, time_split, values_at
 
 
 @pytest.fixture

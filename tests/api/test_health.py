@@ -8,8 +8,8 @@ from support.histories import falling
 from support.programs import launch, wait_until
 
 import gradwatch
-from gradwatch import health
-from gradwatch.health import Health, check, health_of
+from gradwatch.api.runs import health
+from gradwatch.api.runs.health import Health, check, health_of
 
 
 def tracked(name, losses, **options):

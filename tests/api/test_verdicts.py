@@ -8,8 +8,8 @@ from scipy import stats
 from support.dashboard_data import Writer, falling
 
 import gradwatch
-from gradwatch.comparison import Comparison
-from gradwatch.sweep import importances
+from gradwatch.api.compare.comparison import Comparison
+from gradwatch.api.compare.sweep import importances
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from support.dashboard import Chart, Server, rows
 
 import gradwatch
-from gradwatch.health import health_of
+from gradwatch.api.runs.health import health_of
 
 DATA = """
 import numpy as np, gradwatch

@@ -10,8 +10,8 @@ from support.dashboard import Chart, Server, eventually, rows, settle
 from support.dashboard_data import Writer
 
 import gradwatch
+from gradwatch.api.runs.health import health_of
 from gradwatch.db.model import Record
-from gradwatch.health import health_of
 
 MARKUP = '<img src="//example.invalid/a" onerror="alert(1)">![x](//example.invalid/b) **b** :red[c] $x$'
 LONG = ("名前 اسم 🙂 " * 40)[:299] + "."

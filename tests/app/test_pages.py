@@ -15,7 +15,7 @@ from support.dashboard_data import Writer, falling
 
 import gradwatch
 from gradwatch import Record
-from gradwatch.health import health_of
+from gradwatch.api.runs.health import health_of
 
 ORIGIN = {"scope": None, "origin": "head/weight", "paths": ["head/weight"], "count": 1, "of": 2}
 ACCURACIES = {"small": [0.951, 0.960, 0.955], "large": [0.958, 0.953, 0.967], "huge": [0.990, 0.992, 0.995]}

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from gradwatch.api.views.colours import COLOURS
 from gradwatch.app.assets import STATIC
-from gradwatch.views.colours import COLOURS
 
 # What is left of a linear RGB colour without the long-wave or the middle-wave cones.
 VISION = {

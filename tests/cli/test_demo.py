@@ -7,8 +7,8 @@ import pytest
 
 import gradwatch
 from gradwatch import cli
+from gradwatch.api.compare.comparison import compare
 from gradwatch.cli import demo
-from gradwatch.comparison import compare
 
 PROJECT = "digits-demo"
 BROKEN = {

@@ -68,7 +68,7 @@ def test_mistakes_are_one_line(db_path, tmp_path, capsys):
 # The second attempt goes back to step 80. Its first journal files are folded and gone before it is killed.
 RESUMED_AND_KILLED = """
 from gradwatch.db.journal import writer
-from gradwatch.trackers import delivery
+from gradwatch.trackers.recording import delivery
 writer.SEGMENT_BYTES, delivery._INTERVAL = 1000, 600
 with gradwatch.start(name="job", db=sys.argv[1], config={"lr": 1}) as run:
     for step in range(100):

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradwatch.db import envelope
-from gradwatch.db.codec import Columns, CorruptDataError, pack, unpack
-from gradwatch.db.summaries import merge, summarise
+from gradwatch.db.series import envelope
+from gradwatch.db.series.codec import Columns, CorruptDataError, pack, unpack
+from gradwatch.db.series.summaries import merge, summarise
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 any_bits = st.integers(-(2**63), 2**63 - 1)

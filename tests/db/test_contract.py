@@ -9,10 +9,11 @@ import pytest
 from sqlalchemy import func, select, update
 
 import gradwatch
-from gradwatch.db import schema, tails
+from gradwatch.api.runs.timeline import elapsed
+from gradwatch.db import schema
 from gradwatch.db.model import Batch, Ending, NewRun, Points
+from gradwatch.db.series import tails
 from gradwatch.db.store import Store
-from gradwatch.timeline import elapsed
 
 pytestmark = pytest.mark.usefixtures("any_db")
 

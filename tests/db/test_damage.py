@@ -5,7 +5,7 @@ import pytest
 
 import gradwatch
 from gradwatch.cli import main
-from gradwatch.db import record_queries
+from gradwatch.db.runs import records as record_queries
 
 PAGE = 4096
 DAMAGE = {"part of a page": 512, "a whole page": 0}  # a page begins with the number of the next
@@ -53,7 +53,7 @@ def test_a_damaged_config(db_path, tmp_path, caplog, start, key):
 def test_a_damaged_image(db_path, tmp_path, caplog, monkeypatch, start, checksum):
     with monkeypatch.context() as patch, gradwatch.start(name="bad") as run:
         if not checksum:
-            patch.setattr("gradwatch.db.run_writer.pack_record", lambda r: record_queries.pack_json(r.data))
+            patch.setattr("gradwatch.db.runs.writer.pack_record", lambda r: record_queries.pack_json(r.data))
         for seed in range(3):
             run.log_image("picture", np.random.default_rng(seed).integers(0, 255, (96, 96, 3), "u1"))
         run.flush()

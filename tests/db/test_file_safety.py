@@ -15,8 +15,8 @@ import pytest
 from support.programs import launch, run_program
 
 import gradwatch
+from gradwatch.api.runs.health import health_of
 from gradwatch.db.engine import sqlite_file, wal
-from gradwatch.health import health_of
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="acting as two users needs root")
 Mount = namedtuple("Mount", "mountpoint fstype")

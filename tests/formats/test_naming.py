@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradwatch.db.limits import check_name
+from gradwatch.core.limits import check_name
 from gradwatch.formats.naming import Origin, assign_names
 
 NAMES = {

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 from sklearn import metrics as sk
 
-from gradwatch.trackers.recorder import Recorder
+from gradwatch.trackers.recording.recorder import Recorder
 from gradwatch.trackers.validation import Validation
 
 RANKING = ("auroc", "average_precision")

@@ -6,7 +6,8 @@ import torch
 from support.torch_runs import steps, stored, values
 
 import gradwatch
-from gradwatch.trackers import recorder, update_steps
+from gradwatch.trackers.recording import recorder
+from gradwatch.trackers.recording.steps import update_steps
 
 
 class Learner:

@@ -13,10 +13,10 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ...db.model import Stepping
-from ..evaluations import STEP_SERIES, place_checkpoint
-from ..run import Run
+from ..recording.steps.evaluations import STEP_SERIES, place_checkpoint
+from ..recording.values import convert
+from ..run.run import Run
 from ..torch.tree import Tree, weights_mark
-from ..values import convert
 from .names import SeriesNames
 
 if TYPE_CHECKING:

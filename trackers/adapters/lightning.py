@@ -13,10 +13,10 @@ from torch import Tensor
 
 from ...analysis.findings.roles import role_of
 from ...formats.naming import is_usual_metric, scope_in
-from ..batches import count_samples
 from ..gradients import DEFAULT_EVERY
-from ..run import Run
-from ..starting import start
+from ..run.batches import count_samples
+from ..run.run import Run
+from ..run.starting import start
 from .following import LOSS, Follower
 from .lightning_internals import (
     checkpoint_step,

@@ -3,7 +3,7 @@
 import threading
 
 from ...formats.naming import Origin, assign_names
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 
 _WATCHED = ("optim/lr", "grad_norm/total")
 

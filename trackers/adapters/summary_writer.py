@@ -14,8 +14,8 @@ from ...db.engine.location import Address
 from ...formats.events import hparams
 from ...formats.events.summaries import records_of
 from ...formats.events.tensors import scalar_of
-from ..run import Run
-from ..starting import start
+from ..run.run import Run
+from ..run.starting import start
 from .names import SeriesNames
 
 _FLUSH_SECONDS = 2.0  # the longest that `flush` waits for the database, and the least between two waits

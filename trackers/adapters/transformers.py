@@ -7,9 +7,9 @@ from typing import Any
 from transformers import TrainerCallback
 
 from ...formats.naming import scope_of
-from ..batches import count_samples
 from ..gradients import DEFAULT_EVERY
-from ..run import Run
+from ..run.batches import count_samples
+from ..run.run import Run
 from .following import LOSS, Follower
 from .transformers_internals import step_batches, step_loss
 

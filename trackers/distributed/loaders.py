@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..patches import patch
+from ..recording.patches import patch
 from .job import count_collectives
 from .shards import Shard, accelerate_loop, shard_of
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from ...errors import GradwatchError
+from ...core.errors import GradwatchError
 from .board import Board, BoardError
 from .job import Job
 

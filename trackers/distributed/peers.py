@@ -16,7 +16,7 @@ from .meeting import FINISHED, Meeting, ticks
 from .samples import JobSamples
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
 
 _ANNOUNCE_SECONDS = 0.5
 # Rank 0 concludes that it tracks alone once its run is this old and no other rank has spoken up.

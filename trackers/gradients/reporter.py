@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
-from ..clock import now
+from ..recording.clock import now
 from .evidence import Evidence
 from .hand_clipping import HandClipping
 from .histogram import histogram
@@ -17,7 +17,7 @@ from .names import TOTAL, scoped, series_name
 from .schedule import Schedule
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
 
 # Routed experts and dropped layers lose and regain gradients at nearly every step.
 _EXACT_GRADIENT_CHANGES = 100

@@ -14,7 +14,7 @@ from .reporter import Reporter
 from .schedule import DEFAULT_EVERY
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
     from ..torch.models import WatchedModels
 
 _FRAMEWORKS = {"torch": "torch", "keras": "tensorflow", "tensorflow": "tensorflow", "tf_keras": "tensorflow"}

@@ -11,7 +11,7 @@ from .gpu import Gpu, load_nvml
 from .system import ProcessTree
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
 
 _TICK_SECONDS = 1.0  # NVML refreshes utilization no faster
 # A young run is read at every tick, so that a short one still draws a curve.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..gradients.watches import Watches
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 from .collector import Collector
 from .evaluation import Evaluation
 from .training import Training

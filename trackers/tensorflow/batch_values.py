@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 from . import replicas
 from .clock import Moment
 from .fit_steps import FitSteps

@@ -9,8 +9,8 @@ import keras
 
 from ..gradients import DEFAULT_EVERY
 from ..gradients.evidence import note_training_mode
-from ..recorder import Recorder
-from ..run import Run, Task
+from ..recording.recorder import Recorder
+from ..run.run import Run, Task
 from . import following, settings, versions
 from .collector import Collector
 from .fit_optimizers import find_optimizers

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..patches import patch
+from ..recording.patches import patch
 
 # Kept on the clipped tensor, so that it goes when that does.
 _MARK = "_gradwatch_unclipped"

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 
 T = TypeVar("T")
 

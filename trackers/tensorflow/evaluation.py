@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..guard import Guard
-from ..recorder import Recorder
+from ..recording.guard import Guard
+from ..recording.recorder import Recorder
 from . import replicas, versions
 from .forward import TrainingModes
 from .lineage import is_batchs_own

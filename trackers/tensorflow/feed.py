@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from ..guard import Guard
-from ..recorder import Recorder
+from ..recording.guard import Guard
+from ..recording.recorder import Recorder
 from .clock import Clock, Moment, Moments
 from .forward import FirstInput
 from .gauge import Gauge

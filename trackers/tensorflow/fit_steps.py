@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..clock import now
+from ..recording.clock import now
 from .clock import Clock, Moment, Moments
 from .feed import Feed
 from .ring import Place

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 from . import versions
 from .fit_optimizers import find_optimizers
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..patches import patch
+from ..recording.patches import patch
 from . import replicas, versions
 from .names import is_layer, named_layers
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 
 _MOST_VALUES = 2048  # of one metric
 _RATES = ("learning_rate", "lr")  # which a schedule's callback adds, and the optimizer gives at each step

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..clock import now
 from ..gradients.names import TOTAL, series_name
-from ..recorder import Recorder
+from ..recording.clock import now
+from ..recording.recorder import Recorder
 from .clock import Clock, Moment, Moments
 from .feed import Feed
 from .ring import Place

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..gradients.reporter import Reporter
-from ..patches import patch
+from ..recording.patches import patch
 from . import clipping, versions
 from .collector import Collector
 from .feed import Feed

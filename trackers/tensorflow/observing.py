@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..guard import Guard
-from ..patches import Around, patched
+from ..recording.guard import Guard
+from ..recording.patches import Around, patched
 from . import replicas, versions
 from .forward import current_graph
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 from ..validation import RENAMED, Report, store_record
 from .collector import Collector
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..run import Run, Task
+from ..run.run import Run, Task
 from ..validation import Report, Validation
 from .logs import numbers
 from .pass_results import PassResults

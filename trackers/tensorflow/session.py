@@ -11,7 +11,7 @@ from ..gradients.arrays import array_norm
 from ..gradients.histogram import HISTOGRAM_VALUES, stride
 from ..gradients.measurement import Measurement, Parameter
 from ..gradients.schedule import Due
-from ..run import Run
+from ..run.run import Run
 from . import tensors
 from .lineage import norm_before_clipping
 from .names import is_variable, paths_without_model

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..run import Run
+from ..run.run import Run
 from . import versions
 
 

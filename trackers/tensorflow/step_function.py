@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from ..batches import count_samples
-from ..patches import patch
+from ..recording.patches import patch
+from ..run.batches import count_samples
 from . import versions
 
 

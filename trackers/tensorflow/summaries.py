@@ -8,7 +8,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from ...db.model import Stepping
 from ...formats.events.summaries import records_of
 from ...formats.events.tensors import scalar_of
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 
 _SCALAR_PLUGINS = ("", "scalars")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..run import Task
+from ..run.run import Task
 from . import versions
 
 Outputs = Literal["logits", "probabilities"]

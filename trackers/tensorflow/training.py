@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..clock import now
 from ..gradients.names import scoped
 from ..gradients.watches import Watches
-from ..guard import Guard
-from ..patches import patched
+from ..recording.clock import now
+from ..recording.guard import Guard
+from ..recording.patches import patched
 from . import clipping, following, loops, replicas, versions
 from .batch_values import BatchValues
 from .collector import Collector

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
-from ..patches import patched, replaced
+from ..recording.patches import patched, replaced
 
 _PACKAGES = ("keras", "tf_keras")
 

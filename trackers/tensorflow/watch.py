@@ -10,7 +10,7 @@ from ..gradients.arrays import log_arrays
 from ..gradients.evidence import note_training_mode
 from ..gradients.names import parameter_path, scoped
 from ..gradients.reporter import Reporter
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 from . import versions
 from .collector import Collector
 from .names import identity, is_layer, is_variable, paths_without_model

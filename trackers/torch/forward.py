@@ -19,7 +19,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from ..gradients.evidence import note_training_mode
 from ..gradients.histogram import HISTOGRAM_VALUES
 from ..gradients.reporter import Reporter
-from ..recorder import Recorder
+from ..recording.recorder import Recorder
 from .tensors import capturing, thinned
 from .transfer import Deferred, deliver
 from .tree import layers, unwrapped

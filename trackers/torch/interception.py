@@ -14,7 +14,7 @@ from torch.amp.grad_scaler import GradScaler
 from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
 
-from ..patches import Around, patch
+from ..recording.patches import Around, patch
 
 # Every function in `clip_grad` passes the gradients to this one before it changes them. Wrapping the public
 # functions instead would miss a program that imported them by name.

@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..values import Pending
+from ..recording.values import Pending
 from .tensors import is_distributed, is_replicated, local
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
 
 Arrays = Sequence[NDArray[Any]]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import LimitError
+from ...core.errors import LimitError
 
 TASKS = ("binary", "multiclass", "multilabel", "regression", "tokens", None)
 _WITH_MATRIX = ("binary", "multiclass", "multilabel")

@@ -8,7 +8,7 @@ from .options import Options
 from .report import Report
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
 
 RENAMED = "{}_builtin"  # a built-in metric's series, where a metric of the user's has its name
 

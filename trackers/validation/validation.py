@@ -22,7 +22,7 @@ from .report import Report
 from .storing import store
 
 if TYPE_CHECKING:
-    from ..recorder import Recorder
+    from ..recording.recorder import Recorder
 
 
 class Validation:

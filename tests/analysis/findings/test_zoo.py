@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gradwatch
-from gradwatch.health import KINDS
+from gradwatch.api.runs.health import KINDS
 
 ROOT = Path(__file__).parents[3]
 CASES = {

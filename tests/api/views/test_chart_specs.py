@@ -1,4 +1,4 @@
-from gradwatch.views.chart_specs import CROWD, OTHER, RESULTS, Contents, chart_specs
+from gradwatch.api.views.chart_specs import CROWD, OTHER, RESULTS, Contents, chart_specs
 
 
 def titles(*names):

@@ -6,7 +6,7 @@ from scipy import stats
 from support.dashboard_data import Writer
 
 import gradwatch
-from gradwatch.views.group_curve import Departure, Member, departures, group_curve
+from gradwatch.api.views.group_curve import Departure, Member, departures, group_curve
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from support.dashboard_data import Writer
 
 import gradwatch
 from gradwatch import Record, Summary
-from gradwatch.views.histograms import ridges
-from gradwatch.views.layer_map import Cell, gradient_gaps, layer_map, series_of_layer, with_absent_rows
-from gradwatch.views.layer_rows import thin_rows
+from gradwatch.api.views.histograms import ridges
+from gradwatch.api.views.layer_map import Cell, gradient_gaps, layer_map, series_of_layer, with_absent_rows
+from gradwatch.api.views.layer_rows import thin_rows
 
 CALM = Summary(3, 0, 0, 2, 1.0, 1.0, 0, 1.0, 0)
 

@@ -6,10 +6,10 @@ import pytest
 from support.dashboard_data import Writer
 
 import gradwatch
-from gradwatch.grouping import group_runs
-from gradwatch.views.colours import group_colours, run_colours
-from gradwatch.views.names import short_names
-from gradwatch.views.standings import standings
+from gradwatch.api.compare.grouping import group_runs
+from gradwatch.api.views.colours import group_colours, run_colours
+from gradwatch.api.views.names import short_names
+from gradwatch.api.views.standings import standings
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ import numpy as np
 
 import gradwatch
 from gradwatch.db import schema
-from gradwatch.trackers import delivery, starting
+from gradwatch.trackers.recording import delivery
+from gradwatch.trackers.run import starting
 
 # Nothing of the machine that writes it goes into the file.
 starting.describe_environment = lambda: {"command": "python train.py"}

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support.event_files import imported, points, scalar, stored, tensorboard_reads, write_events
 
 import gradwatch
+from gradwatch.api.transfer.logs import csv_text, points_csv
 from gradwatch.trackers.gradients.histogram import histogram
-from gradwatch.transfer import csv_text, points_csv
 
 ODD_NAN = struct.unpack("<d", bytes.fromhex("010000000000f8ff"))[0]
 VALUES = [0.1, -0.0, 5e-324, 1e300, float("inf"), float("-inf"), float("nan"), ODD_NAN]

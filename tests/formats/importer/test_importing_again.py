@@ -8,8 +8,8 @@ import pytest
 from support.event_files import append, curve, framed, imported, points, scalar, stored, write_events
 
 import gradwatch
+from gradwatch.api.transfer.logs import LogFollower
 from gradwatch.formats.events import reader
-from gradwatch.transfer import LogFollower
 
 
 def test_only_what_is_new_is_added(tmp_path, any_db):

@@ -2,7 +2,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from gradwatch.trackers.patches import patch
+from gradwatch.trackers.recording.patches import patch
 from gradwatch.trackers.tensorflow.names import named_variables, paths_without_model
 
 

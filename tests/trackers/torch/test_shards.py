@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from gradwatch.trackers.gradients.reporter import Reporter
-from gradwatch.trackers.recorder import Recorder
+from gradwatch.trackers.recording.recorder import Recorder
 from gradwatch.trackers.torch import shards
 
 

@@ -1,0 +1,1 @@
+"""Sets runs side by side, and says which setting is better."""

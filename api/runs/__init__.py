@@ -1,0 +1,1 @@
+"""Reads, filters, edits and examines stored runs."""

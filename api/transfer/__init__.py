@@ -1,0 +1,1 @@
+"""Moves runs in and out: imports, exports and `sync`."""

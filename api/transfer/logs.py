@@ -1,0 +1,193 @@
+"""Logs in and runs out: what `gradwatch import`, `gradwatch export` and `--logdir` do."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from ...core.errors import GradwatchError
+from ...core.limits import check_name
+from ...db.engine.location import Address
+from ...db.store import Store
+from ...formats.export import csv_file
+from ...formats.export.exporters import EXPORTERS
+from ...formats.export.output import runs_in
+from ...formats.export.snapshot import Snapshot, take_snapshot
+from ...formats.importer.importer import Importer, check_paths
+from ...formats.importer.report import ImportedRun, ImportNote, ImportReport
+from ...formats.text.model import Options
+from ..runs.run_view import RunView
+
+__all__ = [
+    "EXPORT_FORMATS", "ImportNote", "ImportReport", "ImportedRun", "LogFollower", "csv_text", "export_runs",
+    "import_logs", "points_csv",
+]  # fmt: skip
+
+EXPORT_FORMATS = tuple(EXPORTERS)
+_POLL_SECONDS = 1.0
+_REST_PER_SECOND_WORKED = 4  # a folder too large to walk in a moment is walked less often
+
+_log = logging.getLogger("gradwatch")
+
+PathLike = str | os.PathLike[str]
+
+
+def import_logs(
+    *paths: PathLike,
+    project: str | None = None,
+    db: Address = None,
+    step: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    align: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> ImportReport:
+    """Read event files, text logs and exports, from files or folders, adding only what is new.
+
+    New runs go to `project`; without one, to an export's own project, or else to "default". `step` names a
+    text log's step column and `decimal` its decimal mark, where the file leaves them open. `align` puts
+    evaluation rows that count their own batches at the training step before them. `progress` is called
+    with the bytes done and in all. A bad file does not raise: it becomes one of the report's notes.
+    """
+    store, importer = _open(paths, project, db, Options(step, decimal, align), following=False)
+    with closing(store):
+        return importer.scan(progress)
+
+
+class LogFollower:
+    """Keeps a database up with logs that are still being written. It takes the arguments of `import_logs`."""
+
+    def __init__(
+        self,
+        *paths: PathLike,
+        project: str | None = None,
+        db: Address = None,
+        step: str | None = None,
+        decimal: Literal[".", ","] | None = None,
+        align: bool = False,
+    ) -> None:
+        self._store, self._importer = _open(paths, project, db, Options(step, decimal, align), following=True)
+        self._noted: set[ImportNote | Path] = set()
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def poll(self, progress: Callable[[int, int], None] | None = None) -> ImportReport:
+        """Import from the files that changed since the last call. Each note is reported once."""
+        with closing(self._store):
+            report = self._importer.scan(progress)
+        notes = tuple(note for note in report.notes if note not in self._noted)
+        passed_over = tuple(path for path in report.passed_over if path not in self._noted)
+        self._noted.update(notes, passed_over)
+        return replace(report, notes=notes, passed_over=passed_over)
+
+    def start(self, on_report: Callable[[ImportReport], None] | None = None) -> None:
+        """Poll from a background thread. `on_report` hears of new runs and new notes, not of every point."""
+        self._stopping.clear()
+        self._thread = threading.Thread(
+            target=self._follow, args=(on_report,), name="gradwatch-follow", daemon=True
+        )
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Stop polling. A run that is half read is left as it was."""
+        self._stopping.set()
+        if self._thread:
+            self._thread.join()
+        self._store.close()
+
+    def _follow(self, on_report: Callable[[ImportReport], None] | None) -> None:
+        last_failure = None
+        while not self._stopping.is_set():
+            began = time.thread_time()
+            try:
+                report = self.poll(self._check_stopping)
+                if on_report and (report.notes or any(run.created for run in report.runs)):
+                    on_report(report)
+                last_failure = None
+            except _StoppedError:
+                return
+            except Exception as error:  # noqa: BLE001  (a locked or full database may recover)
+                if str(error) != last_failure:
+                    _log.warning("gradwatch: importing failed, and will be tried again: %s", error)
+                last_failure = str(error)
+            rest = _REST_PER_SECOND_WORKED * (time.thread_time() - began)
+            self._stopping.wait(min(max(_POLL_SECONDS, rest), 10 * _POLL_SECONDS))
+
+    def _check_stopping(self, done: int, total: int) -> None:
+        if self._stopping.is_set():
+            raise _StoppedError
+
+
+def export_runs(runs: Iterable[RunView], format: str, out: PathLike) -> int:
+    """Write every point of the runs, and return how many that was.
+
+    `format` is "tensorboard", for which `out` is a folder, or "csv" or "json", for which it is a file.
+    """
+    if format not in EXPORTERS:
+        raise GradwatchError(f"format must be one of {', '.join(EXPORT_FORMATS)}, but got {format!r}.")
+    path, count = Path(out).expanduser(), 0
+    chosen = list(dict.fromkeys(runs))
+    for given in chosen:
+        if not isinstance(given, RunView):
+            raise TypeError(f"runs must be as db.runs() gives them, but one is {given!r:.60}.")
+    if path.exists() and any(path.resolve() == Path(r._store.location.path or "/").resolve() for r in chosen):
+        raise GradwatchError(f"{out} is the database itself. Export to another path.")
+
+    def snapshots() -> Iterator[Snapshot]:
+        nonlocal count
+        for run in chosen:
+            snapshot = take_snapshot(run._store, run.id)
+            count += snapshot.size
+            yield snapshot
+
+    try:
+        if others := sorted(runs_in(path) - {run.id for run in chosen}):
+            raise GradwatchError(
+                f"{out} is an export of other runs, such as {others[0]}, which this one would replace. "
+                "Export to another path, or delete that file first."
+            )
+        EXPORTERS[format](snapshots(), path)
+    except OSError as error:
+        wanted = "folder" if format == "tensorboard" else "file"
+        raise GradwatchError(
+            f"{out} cannot be written: {error.strerror or error}. Give a {wanted} that you may write."
+        ) from None
+    return count
+
+
+def points_csv(runs: Iterable[RunView], names: Collection[str] | None = None) -> Iterator[str]:
+    """The CSV export of some series, or of all, in pieces to be joined or streamed."""
+    return csv_file.pieces(take_snapshot(run._store, run.id, names) for run in runs)
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """Any table as CSV. Numbers are exact, and text that a spreadsheet would run as a formula gets a `'`."""
+    return csv_file.table_text(rows)
+
+
+class _StoppedError(Exception):
+    """Unwinds a pass when the follower is stopped."""
+
+
+def _open(
+    paths: Sequence[PathLike],
+    project: str | None,
+    db: Address,
+    options: Options,
+    *,
+    following: bool,
+) -> tuple[Store, Importer]:
+    roots = check_paths(paths)
+    if options.decimal not in (None, ".", ","):
+        raise GradwatchError(f"decimal must be '.' or ',', but got {options.decimal!r}.")
+    try:
+        project = None if project is None else check_name(project, "project")
+    except ValueError as error:
+        raise GradwatchError(str(error)) from None
+    store = Store(db, create=True, keep_open=True)
+    store.check()
+    return store, Importer(store, roots, project, options, following=following)

@@ -1,0 +1,1 @@
+"""Writes, lists, copies and deletes whole runs, with their records."""

@@ -1,0 +1,29 @@
+"""The `monitor.csv` of Stable-Baselines3 and Gym: a row an episode, with its reward, length and time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..model import TextRun
+from ..source import Source
+from ..table import Column
+from ..tabular import read_table
+
+_NAMES = {"r": "rollout/ep_rew", "l": "rollout/ep_len", "t": "time/time_elapsed"}
+
+
+def read(source: Source) -> list[TextRun] | None:
+    table = source.table
+    if table is None or [name.lower() for name in table.columns][:3] != list(_NAMES):
+        return None
+    lengths = table.numbers(source.options.decimal).get(list(table.columns)[1])
+    if lengths is None:
+        return None
+    # Counted in environment steps, as the trainer's other logs are.
+    with np.errstate(all="ignore"):
+        columns = {"total_timesteps": Column(lengths.rows.tolist(), np.cumsum(lengths.values).tolist())}
+    columns |= {_NAMES.get(name.lower(), name): column for name, column in table.columns.items()}
+    runs = read_table(replace(table, columns=columns), source.options, source.notes)
+    for run in runs:
+        run.recognised = True
+    return runs

@@ -1,0 +1,1 @@
+"""Checks a run for findings while it trains."""

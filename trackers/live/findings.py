@@ -1,0 +1,177 @@
+"""Checks a run while it trains, and says each error or warning once."""
+
+import logging
+import os
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+
+import psutil
+
+from ...analysis.findings import Finding
+from ...analysis.findings.engine import MUTED_FACT, check_kinds, examine
+from ...analysis.findings.finding import SEVERITIES
+from ...core.errors import GradwatchError
+from ...core.log import warn
+from ...db.model import Batch, Series
+from ...db.store import Store
+from ..recording.background import BackgroundThread
+from ..recording.recorder import Recorder
+from .history import LiveHistory
+
+_SHARE = 0.002  # of a core
+_FREE_SECONDS = 0.03  # of checking, so that a young run's first checks come quickly
+_SOONEST = 0.5
+_CATCH_UP_WAIT = 2.0
+_CALLBACK_WAIT = 5.0
+_EARLIER_POINTS = 100_000
+# These happen at one step, which the reduction of a long series may blur later.
+_EVENTS = ("loss_spike", "resume_jump")
+
+OnFinding = Callable[[Finding], object]
+
+
+def check_arguments(on_finding: object, mute: str | Iterable[str]) -> frozenset[str]:
+    """Refuse bad arguments of `start`, and return the kinds to mute."""
+    if on_finding is not None and not callable(on_finding):
+        raise TypeError(f"on_finding must be a function that takes a finding, but got {on_finding!r:.60}.")
+    return check_kinds(mute)
+
+
+class LiveFindings:
+    """The checks have a thread of their own, and so has the callback: neither holds up delivery."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        *,
+        on_finding: OnFinding | None = None,
+        mute: str | Iterable[str] = (),
+        earlier: Store | None = None,
+    ) -> None:
+        """`earlier` is the database of a run that is resumed."""
+        self._mute = check_arguments(on_finding, mute)
+        self._recorder = recorder
+        self._history = LiveHistory(partial(_read_earlier, earlier, recorder.run_id) if earlier else None)
+        self._resumed = earlier is not None
+        self._lock = threading.RLock()  # a signal handler may finish the run inside `findings`
+        self._heard: queue.SimpleQueue[Batch] = queue.SimpleQueue()
+        self._latest: list[Finding] = []
+        self._events: dict[str, Finding] = {}
+        self._said: set[str] = set()
+        self._closed = False
+        self._pid = os.getpid()
+        self._calls: queue.SimpleQueue[Finding | None] = queue.SimpleQueue()
+        self._checker = BackgroundThread("findings", self._loop)
+        self._caller: BackgroundThread | None = None
+        if not recorder.enabled:
+            return
+        if self._mute or self._resumed:
+            recorder.fact(MUTED_FACT, sorted(self._mute))
+        recorder.listen(self._hear)
+        recorder.on_closed(self._close)
+        self._checker.start()
+        if on_finding is not None:
+            self._caller = BackgroundThread("on-finding", partial(self._call, on_finding))
+            self._caller.start()
+
+    def findings(self) -> list[Finding]:
+        """Check all that has been logged so far."""
+        if self._recorder.enabled and not self._closed and os.getpid() == self._pid:
+            if not (self._caller and self._caller.is_current):
+                self._recorder.flush(_CATCH_UP_WAIT)
+            self._check()
+        return list(self._latest)
+
+    def _hear(self, batch: Batch) -> None:
+        self._heard.put(batch)
+        self._checker.wake()
+
+    def _loop(self) -> None:
+        due, accounted = time.monotonic() + _SOONEST, _FREE_SECONDS
+        while not self._closed:
+            self._checker.sleep(due - time.monotonic())
+            if self._take_in() or time.monotonic() >= due:
+                began = time.thread_time()
+                self._check()
+                # Taking values in counts too, but must not put the checks off for ever.
+                ended = time.thread_time()
+                spent, accounted = min(ended - accounted, 3 * (ended - began)), max(ended, accounted)
+                due = time.monotonic() + max(_SOONEST, spent / _SHARE)
+
+    def _take_in(self) -> bool:
+        alarming = False
+        with self._lock, self._recorder.guard("following the run for findings"):
+            while not self._heard.empty():
+                alarming |= self._history.hear(self._heard.get())
+        return alarming
+
+    def _check(self, *, last: bool = False) -> None:
+        news: list[Finding] = []
+        with self._lock, self._recorder.guard("checking for findings"):
+            if self._closed:
+                return
+            self._closed = last
+            self._take_in()
+            # No step is due in a validation, nor while a notebook waits for its next cell.
+            waiting = self._recorder.is_paused or hasattr(sys, "ps1")
+            history = self._history.snapshot(_memory_limit())
+            found = examine(history, self._mute | {"stalled"} if waiting else self._mute).findings
+            kinds = {each.kind for finding in found for each in (finding, *finding.symptoms)}
+            for finding in found:
+                self._events.update({finding.kind: finding} if finding.kind in _EVENTS else {})
+            blurred = [event for kind, event in self._events.items() if kind not in kinds]
+            self._latest = sorted([*found, *blurred], key=lambda finding: SEVERITIES.index(finding.severity))
+            news = [finding for finding in found if self._is_news(finding)]
+            for finding in news if self._caller else ():
+                self._calls.put(finding)
+        for finding in news:
+            warn(str(finding), logging.ERROR if finding.severity == "error" else logging.WARNING)
+
+    def _is_news(self, finding: Finding) -> bool:
+        if finding.severity == "info" or finding.kind in self._said:
+            return False
+        if (
+            self._resumed
+            and finding.kind == "loss_spike"
+            and (finding.step or 0) < (self._history.first_step or 0)
+        ):
+            return False  # the attempt that it happened in has said so
+        self._said.update(each.kind for each in (finding, *finding.symptoms))
+        return True
+
+    def _call(self, on_finding: OnFinding) -> None:
+        while (finding := self._calls.get()) is not None:
+            try:
+                on_finding(finding)
+            except BaseException as error:  # noqa: BLE001 - sys.exit() here would end only this thread
+                self._recorder.warn_once(
+                    "on_finding",
+                    f"on_finding raised {type(error).__name__}: {error}. Training goes on. It runs in a "
+                    "thread of its own: to stop the training, have it set a flag that the loop reads.",
+                )
+
+    def _close(self) -> None:
+        if os.getpid() != self._pid:
+            return  # a forked child has none of the threads, and the lock may be held
+        self._check(last=True)
+        self._history = LiveHistory(None)  # a finished run may be kept for long
+        self._calls.put(None)
+        for thread in (self._checker, self._caller):
+            if thread:
+                thread.wait_for_end(_CALLBACK_WAIT)  # an alert should leave before the process does
+
+
+@cache
+def _memory_limit() -> float:
+    return float(psutil.virtual_memory().total)
+
+
+def _read_earlier(store: Store, run_id: str, name: str) -> Series | None:
+    try:
+        return store.series(run_id, name, max_points=_EARLIER_POINTS)
+    except GradwatchError:  # the database is away, so this attempt is judged by itself
+        return None

@@ -1,0 +1,1 @@
+"""The way of one logged value: convert it, give it a step, append it to the journal, deliver it."""

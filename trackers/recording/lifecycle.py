@@ -1,0 +1,105 @@
+"""Flushes and ends a run, and calls the trackers' hooks as it does."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...db.model import Ending
+from .guard import Warnings
+from .ticker import Ticker
+from .writers import Writer
+
+Hook = Callable[[], object]
+
+_DEVICE_WAIT = 10.0
+
+
+class Lifecycle:
+    """Any thread may flush or finish. So may a signal handler that has interrupted either."""
+
+    def __init__(self, writer: Writer, warnings: Warnings, release_held: Hook) -> None:
+        """`release_held` writes what the recorder itself has been holding back."""
+        self.finished = False
+        self.ticker = Ticker(warnings)
+        self._writer = writer
+        self._warnings = warnings
+        self._release_held = release_held
+        self._flush_hooks: list[Hook] = []
+        self._finish_hooks: list[Hook] = []
+        self._closed_hooks: list[Hook] = []
+        self._finishing = threading.RLock()
+        self._inside: set[int] = set()  # the threads that are running hooks
+        self._ending: Ending | None = None
+        self._result: bool | None = None
+
+    def on_flush(self, hook: Hook) -> None:
+        """Have `hook` called in the caller's thread before each flush, and before the run finishes."""
+        self._flush_hooks.append(hook)
+
+    def on_finish(self, hook: Hook) -> None:
+        """Hooks run last in, first out, and may still write."""
+        self._finish_hooks.append(hook)
+
+    def on_closed(self, hook: Hook) -> None:
+        """Have `hook` called once the listeners have been given the whole attempt."""
+        self._closed_hooks.append(hook)
+
+    def flush(self, timeout: float | None = None) -> bool:
+        thread, complete = threading.get_ident(), True
+        if thread not in self._inside:
+            try:
+                self._inside.add(thread)
+                complete = self._gather(timeout)
+            finally:
+                self._inside.discard(thread)
+        return self._writer.flush(timeout) and complete
+
+    def finish(self, ending: Ending, timeout: float | None = None) -> bool:
+        """The first ending counts."""
+        self._ending = ending = self._ending or ending
+        thread = threading.get_ident()
+        try:
+            wait = 2 * _DEVICE_WAIT if timeout is None else timeout
+            if thread in self._inside or not self._finishing.acquire(timeout=wait):
+                # A signal handler has interrupted the hooks, or holds a lock that they are waiting for.
+                return self._writer.close(ending, timeout)
+            if self._result is None:
+                self._close(ending, timeout)
+        finally:
+            with suppress(RuntimeError):  # it was not acquired
+                if thread not in self._inside:
+                    self._finishing.release()
+        self._run_once(self._closed_hooks, "closing a listener")  # a user's callback may call `finish` again
+        return bool(self._result)
+
+    def _close(self, ending: Ending, timeout: float | None) -> None:
+        complete = False
+        try:
+            self._inside.add(threading.get_ident())
+            complete = self._gather(timeout)
+            self.finished = True
+            self._run_once(self._finish_hooks, "detaching from the training")
+            self._flush_hooks.clear()
+            self.ticker.stop()
+            complete &= self.ticker.collect(_DEVICE_WAIT if complete else 0)
+            self._release_held()
+        finally:
+            try:
+                self.finished = True
+                self._result = self._writer.close(ending, timeout) and complete
+            finally:
+                self._inside.discard(threading.get_ident())
+
+    def _gather(self, timeout: float | None) -> bool:
+        """Bring everything that trackers still hold into the journal."""
+        for hook in list(self._flush_hooks):
+            with self._warnings.guard("collecting the latest values"):
+                hook()
+        complete = self.ticker.collect(_DEVICE_WAIT if timeout is None else timeout)
+        self._release_held()
+        return complete
+
+    def _run_once(self, hooks: list[Hook], doing: str) -> None:
+        while hooks:
+            with self._warnings.guard(doing):
+                hooks.pop()()

@@ -1,0 +1,1 @@
+"""Decides which step a value belongs to, and times the steps."""

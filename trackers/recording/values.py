@@ -1,0 +1,171 @@
+"""Turns what a user logs into floats, without waiting for a GPU."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Protocol
+
+import numpy as np
+
+from ...core.errors import LimitError
+from ...core.limits import MAX_STEP, MAX_TEXT_LENGTH
+
+# These go to the journal as they are.
+PLAIN_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
+_MAX_DEPTH = 32
+
+
+class Pending(Protocol):
+    """Values on their way from a device."""
+
+    def ready(self) -> bool:
+        """Whether `result` would return at once."""
+
+    def result(self) -> Mapping[str, float]: ...
+
+
+@dataclass
+class Converted:
+    """One call's values. `names` has those of all numbers, pending or not."""
+
+    names: list[str] = field(default_factory=list)
+    numbers: dict[str, float] = field(default_factory=dict)
+    pending: list[Pending] = field(default_factory=list)
+    texts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Immutable:
+    """TensorFlow's and JAX's tensors never change, so the background thread can do the waiting."""
+
+    tensors: Mapping[str, Any]
+
+    def ready(self) -> bool:
+        return True
+
+    def result(self) -> Mapping[str, float]:
+        return {name: float(np.asarray(tensor).item()) for name, tensor in self.tensors.items()}
+
+
+def convert(values: Mapping[Any, Any]) -> Converted:
+    """Check and convert a whole call, so that nothing of it is stored if one value is of no use."""
+    flat: dict[str, Any] = {}
+    _flatten(values, "", flat, 0)
+    texts = {name: str.__str__(flat[name])[:MAX_TEXT_LENGTH] for name in flat if isinstance(flat[name], str)}
+    flat = {name: value for name, value in flat.items() if name not in texts and not _is_absent(value)}
+    converted = Converted(list(flat), texts=texts)
+    torch_tensors, other_tensors = {}, {}
+    for name, value in flat.items():
+        if isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
+            converted.numbers[name] = _to_float(name, value)
+        elif hasattr(value, "is_cpu") and hasattr(value, "numel"):  # PyTorch
+            _check_scalar(name, value, is_real=not value.is_complex())
+            if value.is_meta:
+                raise TypeError(f"log() got a tensor on the meta device for {name!r}, which has no value.")
+            if value.is_cpu and not hasattr(value, "placements"):  # a DTensor's item may be one rank's share
+                converted.numbers[name] = float(value.item())
+            else:
+                torch_tensors[name] = value
+        elif hasattr(value, "shape") and hasattr(value, "dtype"):
+            tensor = _snapshot(name, value)
+            if "cpu" in str(getattr(tensor, "backing_device", getattr(tensor, "device", "cpu"))).lower():
+                converted.numbers[name] = float(np.asarray(tensor).item())
+            else:
+                other_tensors[name] = tensor
+        else:
+            raise TypeError(
+                f"log() needs a number for {name!r}, but got {_describe(value)}. {_advice(value)}"
+            )
+    if torch_tensors:
+        from ..torch.transfer import read_later
+
+        converted.pending.append(read_later(torch_tensors))
+    if other_tensors:
+        converted.pending.append(_Immutable(other_tensors))
+    return converted
+
+
+def as_step(step: Any) -> int:
+    """Accept any whole number: a NumPy integer, a tensor, a variable, or a float such as 1e6."""
+    try:
+        whole = operator.index(step)
+    except TypeError:
+        try:
+            number = float("nan") if isinstance(step, str | bytes) else float(step)
+        except (TypeError, ValueError):
+            number = float("nan")
+        if not number.is_integer():
+            raise TypeError(f"step must be a whole number, but got {_describe(step)}.") from None
+        whole = int(number)
+    if abs(whole) > MAX_STEP:
+        raise LimitError(f"step must be within ±2**53, but got {whole}.")
+    return int(whole)
+
+
+def _flatten(values: Mapping[Any, Any], prefix: str, flat: dict[str, Any], depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"log() got mappings nested over {_MAX_DEPTH} deep. Does one contain itself?")
+    for key, value in values.items():
+        # Under a name, whole numbers make natural keys: {"recall": {0: ..., 1: ...}}.
+        if not isinstance(key, str) and not (prefix and isinstance(key, int | np.integer)):
+            raise TypeError(f"log() needs strings as names, but got the key {_describe(key)}.")
+        name = f"{prefix}{key}" if prefix else str.__str__(key)
+        if isinstance(value, Mapping):
+            _flatten(value, f"{name}/", flat, depth + 1)
+        elif name in flat:
+            raise ValueError(
+                f"log() got {name!r} twice in one call, once through a nested mapping. Rename one."
+            )
+        else:
+            flat[name] = value
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType"  # pandas's
+
+
+def _to_float(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"log() got an integer for {name!r} that is too large for a float.") from None
+
+
+def _snapshot(name: str, value: Any) -> Any:
+    """The present value of a NumPy array, or of a TensorFlow, Keras or JAX tensor or variable."""
+    if type(value).__name__ in ("SymbolicTensor", "KerasTensor") or "Tracer" in type(value).__name__:
+        raise TypeError(
+            f"log() got a symbolic tensor for {name!r}, which has no value yet. "
+            "Return it from the compiled function, and log it outside."
+        )
+    kind = str(getattr(value.dtype, "name", value.dtype))
+    _check_scalar(name, value, is_real=kind.startswith(("float", "bfloat", "int", "uint", "bool")))
+    if hasattr(value, "mask") and hasattr(value, "filled"):
+        return value.astype(float).filled(np.nan)  # a masked value, such as the mean of nothing, is not 0
+    if hasattr(value, "assign"):  # a variable; Keras's has a backend's variable as its value
+        value = value if hasattr(value, "read_value") else value.value
+        return value.read_value() if hasattr(value, "read_value") else value
+    return value
+
+
+def _check_scalar(name: str, value: Any, *, is_real: bool) -> None:
+    if not is_real:
+        raise TypeError(f"log() needs a real number for {name!r}, but got an array of {value.dtype}.")
+    shape = value.shape
+    if any(size != 1 for size in shape):
+        raise TypeError(
+            f"log() needs one number for {name!r}, but got {type(value).__name__} of shape {tuple(shape)}. "
+            "Reduce it first, with its mean for example."
+        )
+
+
+def _describe(value: object) -> str:
+    return "None" if value is None else f"{type(value).__name__} {value!r:.60}"
+
+
+def _advice(value: object) -> str:
+    if callable(value):
+        return "Did you mean to call it?"
+    return "Log one number for each name."

@@ -1,0 +1,1 @@
+"""The `Run` that a script holds, and `start`."""

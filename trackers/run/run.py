@@ -1,0 +1,250 @@
+"""The run that a training script holds."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+
+from ...core.errors import LimitError
+from ...core.limits import MAX_TEXT_LENGTH
+from ..gradients import DEFAULT_EVERY, Watches
+from ..recording.recorder import Recorder
+from ..recording.values import as_step
+from ..recording.writers import WorkerAddress, WorkerWriter
+from .batches import Batches
+from .config import Config
+from .ending import open_runs
+
+if TYPE_CHECKING:
+    from ...analysis.findings import Finding
+    from ..distributed import Peers
+    from ..live.findings import LiveFindings
+    from ..validation import Validation
+
+T = TypeVar("T")
+Task = Literal["binary", "multiclass", "multilabel", "regression", "tokens"]
+
+
+class Run:
+    """One training, as `gradwatch.start` returns it. Threads and worker processes may share it."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        name: str,
+        config: object,
+        peers: "Peers | None" = None,
+        live: "LiveFindings | None" = None,
+    ) -> None:
+        self._recorder = recorder
+        self._name = name
+        self._peers = peers
+        self._live = live
+        vars(self)["log"] = recorder.log  # what the method below does, with one call less
+        self._watches = Watches(recorder)
+        self._config = Config(config, recorder)
+
+    @property
+    def id(self) -> str:
+        """Identifies the run, as in `start(resume=id)`. The same on every rank."""
+        return self._identity()[0]
+
+    @property
+    def name(self) -> str:
+        """The name given to `start`, or one made from the id."""
+        return self._identity()[1]
+
+    @property
+    def step(self) -> int:
+        """The step that values go to. Assigned before a resumed run's first step, it rewinds the run."""
+        return self._recorder.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._recorder.step = step
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The settings, with nested keys joined by dots. Changes are stored as they are made."""
+        return self._config
+
+    @config.setter
+    def config(self, config: Any) -> None:
+        self._config.replace(config)
+
+    def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        """Store numbers, NumPy scalars or one-element tensors. Never waits for the database or a GPU.
+
+        Nested mappings join with "/". None gives no point, and text is stored as text. Any other value that
+        is no number raises `TypeError`, and nothing of that call is stored.
+        """
+        self._recorder.log(values, step)
+
+    def log_image(self, name: str, image: Any, step: int | None = None) -> None:
+        """Store a picture: a tensor, an array or a PIL image, channels first or last. A batch is tiled."""
+        from .media import encode_image
+
+        self._recorder.log_record("image", name, *encode_image(image), step)
+
+    def log_text(self, name: str, text: str, step: int | None = None) -> None:
+        """Store a sample of text. It is always shown as plain text."""
+        if not isinstance(text, str):
+            raise TypeError(
+                f"log_text() needs a string for {name!r}, but got {type(text).__name__}. Use str()."
+            )
+        if len(text) > MAX_TEXT_LENGTH:
+            raise LimitError(
+                f"log_text() takes {MAX_TEXT_LENGTH:,} characters, but {name!r} has {len(text):,}."
+            )
+        self._recorder.log_record("text", name, {"text": text}, b"", step)
+
+    def log_summary(self, summary: Any, step: int | None = None) -> None:
+        """Store the scalars of a `tf.compat.v1` summary, as `Session.run` returns it."""
+        from ..tensorflow.summaries import log_summary
+
+        log_summary(self._recorder, summary, step)
+
+    def define(
+        self, name: str, *, goal: Literal["min", "max"] | None = None, role: Literal["loss"] | None = None
+    ) -> None:
+        """Say what a name does not: which direction is better, or that a series is a training loss."""
+        if goal not in ("min", "max", None):
+            raise ValueError(f'goal must be "min" or "max", but got {goal!r}.')
+        if role not in ("loss", None):
+            raise ValueError(f'role must be "loss", but got {role!r}.')
+        self._recorder.define(
+            name, **{key: value for key, value in (("goal", goal), ("role", role)) if value}
+        )
+
+    def watch(
+        self, model: Any, optimizer: Any = None, *, name: str | None = None, every: int = DEFAULT_EVERY
+    ) -> None:
+        """Record the total gradient norm at each optimizer step, and each parameter's every `every` steps.
+
+        `model` is a PyTorch or Keras model, or a mapping of names to tensors. Call this for each model, with
+        `name` to tell them apart. Calling it again replaces that model's optimizer.
+        """
+        self._watches.watch(model, optimizer, name=name, every=every)
+        self._recorder.watching = True
+
+    def log_gradients(self, gradients: Any) -> None:
+        """Record what `watch` does, from (gradient, variable) pairs or a mapping of names to gradients."""
+        self._watches.log_gradients(gradients)
+        self._recorder.watching = True
+
+    def batches(self, iterable: Iterable[T]) -> Iterable[T]:
+        """Yield the same items, and record the wait for them, the throughput and the samples seen."""
+        return Batches(iterable, self._recorder.loaded)
+
+    @contextmanager
+    def loading(self, samples: int | None = None) -> Iterator[None]:
+        """Record the block as a wait for input, in a loop that has no iterable for `batches`."""
+        if samples is not None and not (hasattr(samples, "__index__") and samples >= 0):
+            raise TypeError(f"samples must be a whole number from 0, but got {samples!r:.60}.")
+        began = time.perf_counter()
+        yield
+        self._recorder.loaded(time.perf_counter() - began, None if samples is None else int(samples))
+
+    def validation(
+        self,
+        task: Task | None,
+        *,
+        scope: str = "val",
+        step: int | None = None,
+        outputs: Literal["logits", "probabilities"] | None = None,
+        classes: Sequence[Any] | None = None,
+        ignore_index: int | None = -100,
+        metrics: Mapping[str, Callable[..., Any]] | None = None,
+        confusion_metrics: Mapping[str, Callable[..., Any]] | None = None,
+        ranks: Literal["all", "local"] = "all",
+        loader: Any = None,
+    ) -> "Validation":
+        """One pass over a whole set: call `update` for each batch in the `with` block.
+
+        The metrics are recorded under `scope` when the block ends, and are then in its `result`.
+        `docs/validation.md` describes the tasks and each argument.
+        """
+        from ..validation import Validation
+
+        return Validation(
+            self._recorder,
+            task,
+            scope=scope,
+            step=step,
+            outputs=outputs,
+            classes=classes,
+            ignore_index=ignore_index,
+            metrics=metrics,
+            confusion_metrics=confusion_metrics,
+            ranks=ranks,
+            loader=loader,
+            peers=self._peers,
+            probe_modes=self._watches.probe_modes,
+        )
+
+    def findings(self) -> list["Finding"]:
+        """What has gone wrong so far, the gravest first."""
+        return self._live.findings() if self._live else []
+
+    def state_dict(self) -> dict[str, int]:
+        """For a checkpoint: the step to go on from, and the samples seen."""
+        return self._recorder.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a checkpoint. Once a resumed run trains, what was logged after it is superseded."""
+        if not isinstance(state, Mapping) or "step" not in state:
+            raise ValueError(
+                f"load_state_dict() needs what run.state_dict() returned, but got {state!r:.60}."
+            )
+        step = as_step(state["step"])
+        samples_seen = as_step(state["samples_seen"]) if "samples_seen" in state else None
+        self._recorder.restore(step, as_step(state.get("counter", step)), samples_seen)
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Return whether everything has reached the database, after a bounded wait (`timeout` seconds)."""
+        return self._recorder.flush(timeout)
+
+    def finish(self, timeout: float | None = None) -> bool:
+        """End the run, and return as `flush` does. Leaving `with`, or the interpreter, does this too.
+
+        Called from an `except` or `finally` block, it takes its status from the exception being handled.
+        """
+        error = open_runs.own_error(self._recorder, sys.exception())
+        return open_runs.finish(self._recorder, error, timeout)
+
+    def __enter__(self) -> Self:
+        open_runs.leave_to_with(self._recorder)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        open_runs.finish(self._recorder, error)
+
+    def __repr__(self) -> str:
+        return f"<gradwatch.Run {self._name!r} at step {self.step}>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # a copy of a model or a callback that holds the run still logs to it
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        identity = (self._recorder.run_id, self._name)
+        return _in_worker, (*identity, self._recorder.worker_address(), self.step, self._config.stored)
+
+    def _identity(self) -> tuple[str, str]:
+        if self._peers is not None and self._peers.rank:
+            return self._peers.identity()
+        return self._recorder.run_id, self._name
+
+
+def _in_worker(
+    run_id: str, name: str, address: WorkerAddress | None, step: int, config: dict[str, Any]
+) -> Run:
+    """Unpickle a run, as in a spawned loader worker: it can log, and cannot end the run."""
+    recorder = Recorder(run_id)
+    run = Run(recorder, name, config)
+    recorder.step = step
+    recorder.become_worker(WorkerWriter(address) if address else None)
+    return run
