@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from ..core.names import DIAGNOSTIC_SECTIONS, spaced, word_set
+from ..core.names import DIAGNOSTIC_SCOPES, is_under, spaced, word_set
 
 _LOWER = word_set(
     "loss losses logloss error err mae mse rmse msle mape nll perplexity ppl crossentropy wer cer fid ece"
@@ -27,7 +27,7 @@ _DIAGNOSTICS = word_set("entropy kl clipfrac ratio length len norm value values"
 @lru_cache(maxsize=16384)
 def goal_of(name: str) -> Literal["min", "max"] | None:
     """None where the name does not say. "precision_loss" and "top1_error" are to be lowered."""
-    if name.startswith(DIAGNOSTIC_SECTIONS):
+    if is_under(name, DIAGNOSTIC_SCOPES) and not name.startswith("time/"):
         return None
     text = re.sub(r"cross[ _-]entropy", "crossentropy", spaced(name))
     text = re.sub(r"(?<=\d)d(?![a-z])", "", text)  # the d of `loss_3d` is no discriminator's

@@ -7,10 +7,11 @@ from typing import Any
 from ..api.runs import database
 from ..api.runs.config_changes import config_changes
 from ..api.runs.health import Report, check
-from ..api.runs.results import LAYER_SECTIONS, metric_names
+from ..api.runs.results import metric_names
 from ..api.runs.run_view import RunView
 from ..api.runs.timeline import time_split
 from ..api.runs.validation_pass import validation_pass
+from ..core.names import is_of_one_layer
 from ..core.wording import duration, interval, plural, setting, shorten
 from ..db.model import Summary
 from .output import cell, moment, print_json, print_table
@@ -72,13 +73,10 @@ def _print_verdict(run: RunView, report: Report) -> None:
 
 
 def _print_series(summaries: dict[str, Summary], layers: bool) -> None:
-    def of_a_layer(name: str) -> bool:
-        return name.partition("/")[0] in LAYER_SECTIONS and not name.endswith(("/total", "/unclipped"))
-
     names = [
         name
         for name in dict.fromkeys([*metric_names([summaries]), *summaries])
-        if layers or not of_a_layer(name)
+        if layers or not is_of_one_layer(name)
     ]
     print()
     if names:

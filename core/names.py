@@ -1,9 +1,31 @@
-"""What is common to all that reads a meaning out of a series' name."""
+"""The names of the series that gradwatch makes itself, and the words in those that users give.
+
+A name's first segment is its *scope*.
+"""
 
 import re
 
-LAYER_SECTIONS = ("grad_norm/", "weight_norm/", "update_ratio/", "dead_units/")
-DIAGNOSTIC_SECTIONS = (*LAYER_SECTIONS, "optim/", "gpu/", "system/")
+LAYER_SCOPES = ("grad_norm", "weight_norm", "update_ratio", "dead_units")  # with a series for each parameter
+RESOURCE_SCOPES = ("time", "gpu", "system")
+DIAGNOSTIC_SCOPES = (*LAYER_SCOPES, "optim", *RESOURCE_SCOPES)
+
+TOTAL, UNCLIPPED = "total", "unclipped"  # in place of a parameter's path, for the whole model
+
+STEP_TIME = "time/step"
+DATA_WAIT = "time/data_wait"
+THROUGHPUT = "time/samples_per_second"
+SAMPLES_SEEN = "time/samples_seen"
+CPU = "system/cpu"
+MEMORY = "system/memory"
+
+
+def is_under(name: str, scopes: tuple[str, ...]) -> bool:
+    scope, slash, _ = name.partition("/")
+    return bool(slash) and scope in scopes
+
+
+def is_of_one_layer(name: str) -> bool:
+    return is_under(name, LAYER_SCOPES) and name.rpartition("/")[2] not in (TOTAL, UNCLIPPED)
 
 
 def word_set(words: str) -> frozenset[str]:

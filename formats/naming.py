@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..core.limits import MAX_NAME_LENGTH, storable
+from ..core.names import DIAGNOSTIC_SCOPES, is_under
 
 _SCOPES = {
     **dict.fromkeys(("train", "training", "trn"), "train"),
@@ -37,17 +38,6 @@ _UNSCOPED = {
     **dict.fromkeys(("lr", "learningrate"), "optim/lr"),
     **dict.fromkeys(("gradnorm", "gradientnorm", "globalgradnorm", "grad20normtotal"), "grad_norm/total"),
 }
-_OWN_SECTIONS = (
-    "grad_norm/",
-    "weight_norm/",
-    "update_ratio/",
-    "dead_units/",
-    "optim/",
-    "time/",
-    "gpu/",
-    "system/",
-    "train_eval/",
-)
 
 _WORD = "|".join(_SCOPES)
 _SCOPE_PATTERNS = [
@@ -146,7 +136,7 @@ def _preferred(tag: str, origin: Origin, only_validated: Collection[str]) -> str
     tag = origin.prefix + "/".join(filter(None, (tag, origin.leaf)))
     tag = "_".join(unicodedata.normalize("NFKC", tag).lower().split()) if origin.headers else tag
     lower = tag.lower()
-    if tag.startswith(_OWN_SECTIONS) and origin.scope in (None, "train"):
+    if is_under(tag, (*DIAGNOSTIC_SCOPES, "train_eval")) and origin.scope in (None, "train"):
         return tag
     if _LEARNING_RATE.fullmatch(lower):
         return "optim/lr"

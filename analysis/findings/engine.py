@@ -1,4 +1,4 @@
-"""Applies every rule, and folds each symptom under its cause."""
+"""Applies every rule, and puts each symptom under its cause."""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -9,11 +9,17 @@ import numpy as np
 
 from .finding import SEVERITIES, Finding, NotChecked, Report
 from .history import History
+from .inputs import COMMON, RecordInput, SeriesInput
 from .rules import RULES
 
 VERSION = 3  # raise it when a rule changes, so that cached verdicts are worked out again
 KINDS = tuple(RULES)
 MUTED_FACT = "muted_findings"
+
+_READ = dict.fromkeys([*COMMON, *(each for rule in RULES.values() for each in rule.reads)])
+SERIES_READ = tuple(each for each in _READ if isinstance(each, SeriesInput))
+RECORDS_READ = {each.kind: each.latest for each in _READ if isinstance(each, RecordInput)}
+NAMES_READ = 24  # of each kind of record
 
 _log = logging.getLogger("gradwatch")
 
@@ -36,7 +42,9 @@ def examine(history: History, mute: Collection[str] = ()) -> Report:
         else:
             checked.append(kind)
     shown = [replace(f, series=tuple(name for name in f.series if name in history.series)) for f in found]
-    return Report(_fold(shown), tuple(checked), not_checked, tuple(kind for kind in KINDS if kind in mute))
+    return Report(
+        _group_by_cause(shown), tuple(checked), not_checked, tuple(kind for kind in KINDS if kind in mute)
+    )
 
 
 def check_kinds(kinds: str | Iterable[str], argument: str = "mute") -> frozenset[str]:
@@ -52,7 +60,7 @@ def check_kinds(kinds: str | Iterable[str], argument: str = "mute") -> frozenset
     return frozenset(given)
 
 
-def _fold(findings: list[Finding]) -> tuple[Finding, ...]:
+def _group_by_cause(findings: list[Finding]) -> tuple[Finding, ...]:
     """`findings` come in the rules' order, which decides where two could each explain the other."""
     causes: dict[int, int] = {}
 

@@ -3,35 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeVar
 
+from ...core.evidence import Evidence
 from .curve import Curve
 from .finding import NotChecked
 from .roles import Roles, assign_roles
-from .watched import Watched, find_watched
+from .watched import StoredRecord, Watched, find_watched
 
-# The kinds of record that the rules read, each with how many of the latest they need of each name.
-RECORDS_READ = {"evidence": 300, "gradient_state": 200, "parameters": 16, "validation": 24}
-NAMES_READ = 24
 _MOST_UPDATES_A_POINT = 100  # assumed of a loss that is logged rarely, in a run with no watched model
 
+E = TypeVar("E", bound=Evidence)
 
-class Glance(NamedTuple):
+
+class SeriesSummary(NamedTuple):
     """What is known of a series without reading it."""
 
     last: float
     nonfinite: int
-
-
-class Note(Protocol):
-    """A stored record."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def step(self) -> int: ...
-    @property
-    def data(self) -> Mapping[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -46,14 +35,14 @@ class Start:
 class History:
     """Series are read on demand, since a large model has thousands and few of them matter."""
 
-    series: Mapping[str, Glance]
+    series: Mapping[str, SeriesSummary]
     read: Callable[[str], Curve]
     status: str = "finished"
     now: float = 0.0
     last_step: int | None = None
     error: str | None = None
     meta: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    records: Mapping[str, Sequence[Note]] = field(default_factory=dict)  # by kind, in step order
+    records: Mapping[str, Sequence[StoredRecord]] = field(default_factory=dict)  # by kind, in step order
     config: Mapping[str, Any] = field(default_factory=dict)
     attempts: Sequence[Start] = ()
     memory_limit: float | None = None  # bytes
@@ -109,16 +98,17 @@ class History:
             return models
         raise NotChecked("No model was watched.")
 
-    def evidence(self, name: str) -> dict[str | None, list[Note]]:
-        """The trackers' observations of one name, by the scope of their model.
+    def evidence(self, kind: type[E]) -> dict[str | None, list[E]]:
+        """The trackers' observations of one kind, by the name of their model.
 
         Those of earlier attempts are left out, since the script may have been mended in between.
         """
         resumed = (self.attempts[-1].step or 0) if len(self.attempts) > 1 else None
-        found: dict[str | None, list[Note]] = {}
+        found: dict[str | None, list[E]] = {}
         for note in self.records.get("evidence", ()):
-            if note.name == name and (resumed is None or note.step >= resumed):
-                found.setdefault(note.data.get("scope"), []).append(note)
+            if note.name == kind.name and (resumed is None or note.step >= resumed):
+                seen = kind.from_data(note.step, note.data)
+                found.setdefault(seen.model, []).append(seen)
         return found
 
     def setting(self, *parts: str) -> float | None:

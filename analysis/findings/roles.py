@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from ...core.names import DIAGNOSTIC_SECTIONS, spaced, word_set
+from ...core.names import DIAGNOSTIC_SCOPES, is_under, spaced, word_set
 from ..goals import goal_of
 
-_OWN_SECTIONS = (*DIAGNOSTIC_SECTIONS, "time/")
 _MOST = 6  # series read in each role
 
 _LOSS = word_set("loss losses cost")
@@ -46,7 +45,7 @@ class Roles:
 def assign_roles(
     names: Iterable[str], meta: Mapping[str, Mapping[str, Any]], config: Mapping[str, Any]
 ) -> Roles:
-    own = [name for name in names if not name.startswith(_OWN_SECTIONS)]
+    own = [name for name in names if not is_under(name, DIAGNOSTIC_SCOPES)]
     by_role: dict[_Role | None, list[str]] = {}
     for name in sorted(own, key=lambda name: (name not in ("train/loss", "val/loss"), len(name), name)):
         by_role.setdefault(role_of(name), []).append(name)
@@ -72,7 +71,7 @@ def assign_roles(
 
 @lru_cache(maxsize=16384)
 def role_of(name: str) -> _Role | None:
-    if name.startswith(_OWN_SECTIONS):
+    if is_under(name, DIAGNOSTIC_SCOPES):
         return None
     words = words_of(name)
     if words & _NO_VALUE:
@@ -87,7 +86,7 @@ def role_of(name: str) -> _Role | None:
 
 
 def hints_at_reinforcement(name: str) -> bool:
-    return not name.startswith(_OWN_SECTIONS) and bool(words_of(name) & _REINFORCEMENT)
+    return not is_under(name, DIAGNOSTIC_SCOPES) and bool(words_of(name) & _REINFORCEMENT)
 
 
 def measure_of(name: str) -> frozenset[str]:

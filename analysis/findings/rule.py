@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .finding import Finding
 from .history import History
+from .inputs import Input
 
 # What a run shows when it does not learn, whatever the cause.
 STUCK = ("not_learning", "one_class")
@@ -15,6 +16,7 @@ class Rule:
     """`check` yields the findings of one kind, or raises `NotChecked`."""
 
     check: Callable[[History], Iterable[Finding]]
+    reads: tuple[Input, ...]  # besides `inputs.COMMON`
     symptoms: tuple[str, ...] = ()  # the kinds that this mistake causes
     when: Callable[[Finding, Finding], bool] | None = None  # a further condition on cause and symptom
 

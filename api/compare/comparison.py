@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...analysis.statistics import Interval
 from ...core.errors import GradwatchError, SeriesNotFoundError
+from ...core.names import SAMPLES_SEEN
 from ...core.wording import listed, plural, shorten
 from ..runs import results
 from ..runs.health import Finding
@@ -16,7 +17,7 @@ from ..runs.results import At, Result, Summaries, check_at, read_result, summari
 from ..runs.timeline import Arrival, time_to_reach
 from ..runs.validation_pass import ValidationPass, sampling_interval, validation_pass
 from .breakage import Breakage, Examine, breakage, findings_of
-from .comparability import SAMPLES_SEEN, caveats, describe_code, describe_lengths, unequal_lengths
+from .comparability import caveats, describe_code, describe_lengths, unequal_lengths
 from .grouping import Group, GroupBy, code_of, differing_keys, group_runs
 from .sweep import Importance, importances
 from .verdicts import GroupResult, Verdict, group_result, judge, with_unequal_lengths

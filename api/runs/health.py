@@ -9,8 +9,16 @@ from weakref import WeakKeyDictionary
 
 from ...analysis.findings import Finding, Report
 from ...analysis.findings.curve import Curve
-from ...analysis.findings.engine import KINDS, MUTED_FACT, VERSION, check_kinds, examine
-from ...analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, History, Start
+from ...analysis.findings.engine import (
+    KINDS,
+    MUTED_FACT,
+    NAMES_READ,
+    RECORDS_READ,
+    VERSION,
+    check_kinds,
+    examine,
+)
+from ...analysis.findings.history import History, SeriesSummary, Start
 from ...core.errors import RunLookupError
 from ...db.derived_cache import DerivedCache
 from ...db.model import Record
@@ -103,7 +111,9 @@ def history_of(run: "RunView") -> History:
 
     return History(
         series={
-            name: Glance(float("nan") if e.summary.last is None else e.summary.last, e.summary.nonfinite)
+            name: SeriesSummary(
+                float("nan") if e.summary.last is None else e.summary.last, e.summary.nonfinite
+            )
             for name, e in entries.items()
             if e.summary.count
         },

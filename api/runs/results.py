@@ -11,6 +11,7 @@ import numpy as np
 
 from ...analysis.findings.roles import is_held_out, measure_of, words_of
 from ...core import names as _names
+from ...core.names import DIAGNOSTIC_SCOPES
 from ...db.model import Series, Summary
 from ...db.series.envelope import MIN_POINTS
 from .database import Database
@@ -20,8 +21,6 @@ At = Literal["best", "last", "tail"] | int
 Summaries = Mapping[str, Summary]
 
 VALIDATION_SCOPES = ("val", "validation", "valid", "eval", "test")
-LAYER_SECTIONS = tuple(prefix.removesuffix("/") for prefix in _names.LAYER_SECTIONS)
-RESOURCE_SECTIONS = ("time", "gpu", "system")
 _LEADING = ("accuracy", "loss", "f1", "perplexity", "rmse", "mae", "r2", "auroc")
 _PACE = re.compile(
     r"(^|[/_])(runtime|per_second|total_flos|model_preparation_time|jit_compilation_time)$|(^|/)epoch$"
@@ -78,7 +77,7 @@ def is_pace(name: str) -> bool:
 
 def _is_metric(name: str, summary: Summary) -> bool:
     """Whether a series says how well a model does, and not how the training goes."""
-    if name.endswith("/count") or name.partition("/")[0] in (*LAYER_SECTIONS, *RESOURCE_SECTIONS, "optim"):
+    if name.endswith("/count") or name.partition("/")[0] in DIAGNOSTIC_SCOPES:
         return False
     return summary.goal is not None or not (is_pace(name) or _SCHEDULE.search(name))
 

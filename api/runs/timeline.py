@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...core.names import DATA_WAIT, STEP_TIME
 from ...db.model import Attempt, Floats, Ints, Series
 
 if TYPE_CHECKING:
@@ -90,12 +91,12 @@ def mean(run: RunView, name: str) -> float | None:
 def time_split(run: RunView) -> TimeSplit | None:
     """None if no step was timed."""
     names = run.names()
-    if "time/step" not in names:
+    if STEP_TIME not in names:
         return None
     starts = [each.started for each in run.attempts()[1:]]
     before = np.array([[0], [-1]])  # the step and the attempt of the point before a window
     steps = seconds = timed_steps = timed_seconds = waited = 0.0
-    for window in windows(run, "time/step"):
+    for window in windows(run, STEP_TIME):
         # Quick steps share a point and a slow one has its own, so each point counts for the steps it covers.
         # An attempt may start at any step, so its first point counts once.
         places = np.hstack([before, [window.steps, np.searchsorted(starts, window.times, side="right")]])
@@ -104,7 +105,7 @@ def time_split(run: RunView) -> TimeSplit | None:
         covered, values = np.maximum(gaps * (restarts == 0), 1) * finite, np.where(finite, window.values, 0)
         steps, seconds = steps + covered.sum(), seconds + covered @ values
         span = (window.steps[0], window.steps[-1])
-        if "time/data_wait" in names and len(waits := run.series("time/data_wait", steps=span)):
+        if DATA_WAIT in names and len(waits := run.series(DATA_WAIT, steps=span)):
             own = np.minimum(np.searchsorted(waits.steps, window.steps), len(waits) - 1)
             timed = (waits.steps[own] == window.steps) & np.isfinite(waits.values[own])
             timed_steps += covered[timed].sum()

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...analysis.goals import goal_of
-from ..runs.results import LAYER_SECTIONS, VALIDATION_SCOPES, is_in, is_pace
+from ...core.names import LAYER_SCOPES, SAMPLES_SEEN
+from ..runs.results import VALIDATION_SCOPES, is_in, is_pace
 
 RESULTS = "train and validation"
 SECONDARY = "more validation metrics"
@@ -20,7 +21,7 @@ SECTION_ORDER = (
     "grad_norm",
     SECONDARY,
     "optim",
-    *LAYER_SECTIONS[1:],
+    *LAYER_SCOPES[1:],
     "time",
     "gpu",
     "system",
@@ -95,7 +96,7 @@ def _section(name: str) -> str:
 def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) -> list[ChartSpec]:
     scoped = section in (RESULTS, SECONDARY)
     own = [name for name in names if is_in(name, [section])]
-    if section not in LAYER_SECTIONS:
+    if section not in LAYER_SCOPES:
         own = _crowd(own) if section not in (OTHER, "gpu") else []
     layers = [name for name in own if name.rpartition("/")[2] not in ("total", "unclipped")]
     shared: dict[str, list[str]] = {}
@@ -130,7 +131,7 @@ def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) ->
         )
     if layers:
         having = [run_id for run_id, contents in runs.items() if not contents.meta.keys().isdisjoint(layers)]
-        title = f"{section} by layer" if section in LAYER_SECTIONS else f"{section}, every series"
+        title = f"{section} by layer" if section in LAYER_SCOPES else f"{section}, every series"
         noisy = not _EXACT.fullmatch(layers[0])
         charts.append(
             ChartSpec(f"{section}/**", "heatmap", title, section, layers, having, [], "", "", noisy)
@@ -157,7 +158,7 @@ def _rank(title: str) -> tuple[int, list[str], str]:
         if title in LEADING
         else len(LEADING) + ("loss" not in title or title == "log_loss")
     )
-    last = title in ("count", "time/samples_seen") or (is_pace(title) and not is_in(title, ["time"]))
+    last = title in ("count", SAMPLES_SEEN) or (is_pace(title) and not is_in(title, ["time"]))
     parts = [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", title)]
     return lead + last, parts, title
 

@@ -7,8 +7,6 @@ from markupsafe import Markup
 
 from ...api.runs.health import Finding, Report
 from ...api.runs.results import (
-    LAYER_SECTIONS,
-    RESOURCE_SECTIONS,
     is_in,
     is_per_batch,
     metric_names,
@@ -17,6 +15,7 @@ from ...api.runs.results import (
     summaries_of,
 )
 from ...api.runs.run_view import RunView
+from ...core.names import LAYER_SCOPES, RESOURCE_SCOPES
 from ...core.wording import measured, plural, shorten
 from ..elements import grid, html
 from ..markup import address, join, link, tag, tiles
@@ -66,9 +65,9 @@ def _onward(run: RunView, names: Sequence[str], finding: Finding) -> Markup | No
         return link(target, f"Show {shorten(finding.subject, 60)}{at} →")
     if finding.kind == "crashed":
         return link(address("run", run=run.id, tab="Details"), "Show the traceback →")
-    if any(is_in(name, RESOURCE_SECTIONS) for name in finding.series):
+    if any(is_in(name, RESOURCE_SCOPES) for name in finding.series):
         return link(address("run", run=run.id, tab="Time"), "Show where the time goes →")
-    has_layers = any(is_in(name, LAYER_SECTIONS) for name in names)
+    has_layers = any(is_in(name, LAYER_SCOPES) for name in names)
     if has_layers and (zoom := zoom_around(run, finding.step)):
         return link(address("run", run=run.id, tab="Layers", finding=1, zoom=zoom), f"Show every layer{at} →")
     return None

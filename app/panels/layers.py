@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import streamlit as st
 
 from ...api.runs.health import Finding
-from ...api.runs.results import LAYER_SECTIONS, is_in
+from ...api.runs.results import is_in
 from ...api.runs.run_view import RunView
 from ...api.views.histograms import Ridge, ridges
 from ...api.views.layer_map import series_of_layer
+from ...core.names import LAYER_SCOPES
 from ...core.wording import number, shorten
 from .. import markup
 from ..elements import chosen, figure, grid, html
@@ -21,8 +22,8 @@ MOST_NAMES = 5000
 
 
 def layers(source: Source, run: RunView) -> None:
-    if any(is_in(name, LAYER_SECTIONS) for name in source.contents(run).meta):
-        grid("layers", [run], sections=LAYER_SECTIONS, histograms=True)
+    if any(is_in(name, LAYER_SCOPES) for name in source.contents(run).meta):
+        grid("layers", [run], sections=LAYER_SCOPES, histograms=True)
     else:
         call = tag("code", "run.watch(model, optimizer)")
         html(markup.empty("No layer was watched. ", call, " records them."))
@@ -31,7 +32,7 @@ def layers(source: Source, run: RunView) -> None:
 
 def layer_address(run: RunView, names: Sequence[str], finding: Finding) -> str | None:
     """Where to look at a finding's subject: its own curves on top, and its row outlined in the maps."""
-    own = series_of_layer([name for name in names if is_in(name, LAYER_SECTIONS)], finding.subject or "")
+    own = series_of_layer([name for name in names if is_in(name, LAYER_SCOPES)], finding.subject or "")
     if not own and finding.kind != "no_gradient":  # which has a row, though it has no series
         return None
     view = {"finding": 1, "layer": finding.subject, "pin": own[:4], "zoom": zoom_around(run, finding.step)}

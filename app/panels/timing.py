@@ -2,9 +2,9 @@
 
 from markupsafe import Markup
 
-from ...api.runs.results import RESOURCE_SECTIONS
 from ...api.runs.run_view import RunView
 from ...api.runs.timeline import mean, time_split
+from ...core.names import RESOURCE_SCOPES
 from ...core.wording import duration, number
 from ..elements import grid, html
 from ..markup import join, tag, tiles
@@ -26,7 +26,7 @@ def timing(source: Source, run: RunView) -> None:
     }
     facts = [(gpu, f"{share:.0f}%", "mean utilization") for gpu, share in busy.items()]
     html(tag("div.stack", _split(run, bool(busy)), tiles(facts) if facts else None), key="time-split")
-    grid("timing", [run], sections=RESOURCE_SECTIONS)
+    grid("timing", [run], sections=RESOURCE_SCOPES)
 
 
 def _split(run: RunView, has_gpu: bool) -> Markup:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from ...core.limits import MAX_STEP
 from ...core.log import warn
+from ...core.names import DIAGNOSTIC_SCOPES
 from ..model import Series, Summary
 from ..runs.catalog import in_groups
 from ..schema import BAND_SERIES, chunks, series, tails
@@ -23,9 +24,6 @@ Span = tuple[float | None, float | None]
 _READ_WHOLE = 100_000  # points; a longer series is never held whole just to be reduced
 _CHUNK_KEEPS = 128
 
-_DIAGNOSTIC_SCOPES = (
-    "grad_norm/", "weight_norm/", "update_ratio/", "dead_units/", "optim/", "time/", "gpu/", "system/"
-)  # fmt: skip
 
 _FIND = select(series.c.number, series.c["count"]).where(
     series.c.run_id == bindparam("run"), series.c.name == bindparam("name"), series.c.attempt.is_not(None)
@@ -72,7 +70,7 @@ def list_series(
     query = query.where(series.c.attempt.is_not(None)).order_by(series.c.run_id, series.c.number)
     if not diagnostics:
         query = query.where(
-            *(func.substr(series.c.name, 1, len(scope)) != scope for scope in _DIAGNOSTIC_SCOPES)
+            *(func.substr(series.c.name, 1, len(scope) + 1) != f"{scope}/" for scope in DIAGNOSTIC_SCOPES)
         )
     for group in in_groups(run_ids):
         banded = select(tails.c.run_id, tails.c.band).where(tails.c.run_id.in_(group)).distinct()

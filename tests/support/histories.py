@@ -1,10 +1,16 @@
 """Drawn runs for the edges of the findings' rules. The zoo's tests have the real trainings."""
 
+import dataclasses
+from contextlib import suppress
+
 import numpy as np
 
 from gradwatch.analysis.findings.curve import Curve
 from gradwatch.analysis.findings.engine import examine
-from gradwatch.analysis.findings.history import Glance, History
+from gradwatch.analysis.findings.finding import NotChecked
+from gradwatch.analysis.findings.history import History, SeriesSummary
+from gradwatch.analysis.findings.inputs import COMMON, SeriesInput
+from gradwatch.analysis.findings.rules import RULES
 from gradwatch.db.model import Record
 
 
@@ -31,13 +37,39 @@ def history(series, records=(), **fields):
     by_kind = {}
     for kind, name, step, data in records:
         by_kind.setdefault(kind, []).append(Record(kind, name, step, 0.0, data))
-    glances = {n: Glance(c.values[-1], int((~np.isfinite(c.values)).sum())) for n, c in curves.items()}
+    summaries = {
+        n: SeriesSummary(c.values[-1], int((~np.isfinite(c.values)).sum())) for n, c in curves.items()
+    }
     fields.setdefault("last_step", max((curve.step(-1) for curve in curves.values()), default=None))
-    return History(glances, curves.__getitem__, records=by_kind, **fields)
+    return History(summaries, curves.__getitem__, records=by_kind, **fields)
+
+
+def undeclared_reads(whole):
+    """The series and the evidence that a rule reads of this run without having declared them."""
+    found = []
+    for kind, rule in RULES.items():
+        series, evidence = [], []
+
+        class Spy(History):
+            def evidence(self, wanted, evidence=evidence):
+                evidence.append(wanted)
+                return super().evidence(wanted)
+
+        given = {field.name: getattr(whole, field.name) for field in dataclasses.fields(whole) if field.init}
+        given["read"] = lambda name, series=series: series.append(name) or whole.read(name)
+        with suppress(NotChecked), np.errstate(all="ignore"):
+            list(rule.check(Spy(**given)))
+        inputs = [each for each in (*COMMON, *rule.reads) if isinstance(each, SeriesInput)]
+        named = [name for name in series if whole.meta.get(name, {}).get("role") != "loss"]
+        found += [(kind, name) for name in named if not any(each.matches(name) for each in inputs)]
+        found += [(kind, each.name) for each in evidence if each not in rule.reads]
+    return found
 
 
 def report(series, records=(), **fields):
-    result = examine(history(series, records, **fields))
+    drawn = history(series, records, **fields)
+    assert undeclared_reads(drawn) == []
+    result = examine(drawn)
     assert not [reason for reason in result.not_checked.values() if "failed" in reason]
     return result
 

@@ -12,6 +12,7 @@ from numbers import Real
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from ...core.names import STEP_TIME
 from ...db.model import Stepping
 from ..recording.steps.evaluations import STEP_SERIES, place_checkpoint
 from ..recording.values import convert
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from ..torch.watcher import Watcher
 
 LOSS = "train/loss"
-_OFFSET_SERIES = "time/step"  # whose meta keeps the offset for a later attempt
+_OFFSET_SERIES = STEP_TIME  # whose meta keeps the offset for a later attempt
 
 
 @dataclass

@@ -1,16 +1,21 @@
-"""Observations that findings need and that no series holds, stored as `evidence` records."""
-
-from __future__ import annotations
+"""Works out the evidence that is common to the frameworks, and stores it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
+from ...core.evidence import (
+    Evidence,
+    InputScale,
+    NonFiniteGradients,
+    ParametersReplaced,
+    TrainingMode,
+    WeightsReset,
+)
+from ..recording.recorder import Recorder
 
 _ALWAYS_STORED = 8
 _LISTED_PATHS = 20
@@ -18,37 +23,36 @@ _LISTED_PATHS = 20
 _UNRELATED_COSINE = 0.5
 
 
-class Evidence:
+class EvidenceLog:
     """One model's observations. One that keeps recurring is stored ever more rarely, with its count."""
 
-    def __init__(self, recorder: Recorder, scope: str | None) -> None:
+    def __init__(self, recorder: Recorder, model: str | None) -> None:
         self._recorder = recorder
-        self._scope = scope
+        self._model = model
         self._occurrences: Counter[str] = Counter()
 
-    def note(self, name: str, step: int, **data: Any) -> None:
-        """Store the first eight occurrences of `name`, and then the 16th, the 32nd and so on."""
-        self._occurrences[name] += 1
-        count = self._occurrences[name]
+    def add(self, evidence: Evidence) -> None:
+        """Store the first eight occurrences of its kind, and then the 16th, the 32nd and so on."""
+        self._occurrences[evidence.name] += 1
+        count = self._occurrences[evidence.name]
         if count <= _ALWAYS_STORED or count.bit_count() == 1:
-            self._recorder.record(
-                "evidence", name, {"scope": self._scope, "occurrence": count, **data}, step=step
-            )
+            self._recorder.observe(replace(evidence, model=self._model, occurrence=count))
 
     def input_scale(self, step: int, values: ArrayLike, layer: str, normalized: bool) -> None:
         """Describe what the first layer with parameters was given; `normalized` if it rescales that."""
         flat = np.asarray(values, dtype=np.float64).ravel()
         finite = flat[np.isfinite(flat)]
         if finite.size:
-            self.note(
-                "input_scale",
-                step,
-                layer=layer,
-                normalized=normalized,
-                mean=float(finite.mean()),
-                std=float(finite.std()),
-                max_abs=float(np.abs(finite).max()),
-                nonfinite=flat.size - finite.size,
+            self.add(
+                InputScale(
+                    step=step,
+                    layer=layer,
+                    normalized=normalized,
+                    mean=float(finite.mean()),
+                    std=float(finite.std()),
+                    max_abs=float(np.abs(finite).max()),
+                    nonfinite=flat.size - finite.size,
+                )
             )
 
     def non_finite(self, step: int, gradient_norms: Mapping[str, float]) -> None:
@@ -56,13 +60,14 @@ class Evidence:
         hit = [path for path, norm in gradient_norms.items() if not np.isfinite(norm)]
         if hit:
             # A backward pass carries a NaN towards the input, so the last one hit is nearest its source.
-            self.note(
-                "non_finite",
-                step,
-                origin=hit[-1],
-                paths=hit[-_LISTED_PATHS:],
-                count=len(hit),
-                of=len(gradient_norms),
+            self.add(
+                NonFiniteGradients(
+                    step=step,
+                    origin=hit[-1],
+                    paths=hit[-_LISTED_PATHS:],
+                    count=len(hit),
+                    of=len(gradient_norms),
+                )
             )
 
     def between_steps(self, step: int, samples: Mapping[str, tuple[ArrayLike, ArrayLike]]) -> None:
@@ -75,11 +80,11 @@ class Evidence:
             if cosine < _UNRELATED_COSINE:
                 cosines[path] = cosine
         if cosines:
-            self.note("weights_reset", step, cosines=cosines, checked=len(samples))
+            self.add(WeightsReset(step=step, cosines=cosines, checked=len(samples)))
 
     def replaced(self, step: int, paths: Sequence[str]) -> None:
         """Say that other tensors now stand under these paths."""
-        self.note("parameters_replaced", step, paths=list(paths[:_LISTED_PATHS]), count=len(paths))
+        self.add(ParametersReplaced(step=step, paths=list(paths[:_LISTED_PATHS]), count=len(paths)))
 
 
 def note_training_mode(
@@ -90,5 +95,6 @@ def note_training_mode(
     Unless `observed`, they were not seen to run, and only the model's mode at the time is known.
     """
     listed = dict(list(layers.items())[:_LISTED_PATHS])
-    data = {"validation": scope, "layers": listed, "count": len(layers), "observed": observed}
-    recorder.record("evidence", "training_mode", data, step=step)
+    recorder.observe(
+        TrainingMode(step=step, validation=scope, layers=listed, count=len(layers), observed=observed)
+    )

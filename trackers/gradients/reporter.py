@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import ArrayLike
 
 from ..recording.clock import now
-from .evidence import Evidence
+from .evidence import EvidenceLog
 from .hand_clipping import HandClipping
 from .histogram import histogram
 from .measurement import Measurement, Parameter, parameter_series
@@ -31,7 +31,7 @@ class Reporter:
         recorder.follow_updates()
         self.scope = scope
         self.schedule = Schedule(every)
-        self.evidence = Evidence(recorder, scope)
+        self.evidence = EvidenceLog(recorder, scope)
         self._total_name = series_name("grad_norm", scope, TOTAL)
         self._unclipped_name = series_name("grad_norm", scope, "unclipped")
         self._rate_name = series_name("optim", scope, "lr")

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 import psutil
 
+from ...core.names import CPU, MEMORY
+
 # Below this a reading is mostly rounding: the system counts CPU time in hundredths of a second.
 _LEAST_SECONDS = 0.25
 
@@ -68,7 +70,7 @@ class ProcessTree:
         )
         self._spent = {worker: total * earlier for worker, total in spent.items()} | self._spent
         memory = self._process.memory_info().rss + self._private_bytes(resident)
-        return {"system/memory": float(memory)} | self._cpu(spent, insist=last and not self._has_cpu_reading)
+        return {MEMORY: float(memory)} | self._cpu(spent, insist=last and not self._has_cpu_reading)
 
     def _cpu(self, spent: dict[psutil.Process, float], *, insist: bool) -> dict[str, float]:
         now, own, reaped = time.monotonic(), time.process_time(), self._reaped_seconds()
@@ -81,7 +83,7 @@ class ProcessTree:
         seconds += max(reaped - self._reaped - counted, 0.0)
         self._time, self._own, self._reaped, self._spent = now, own, reaped, spent
         self._has_cpu_reading = True
-        return {"system/cpu": 100 * min(max(seconds, 0.0) / elapsed, float(os.cpu_count() or 1))}
+        return {CPU: 100 * min(max(seconds, 0.0) / elapsed, float(os.cpu_count() or 1))}
 
     def _private_bytes(self, resident: dict[psutil.Process, int]) -> int:
         """A forked worker's resident size includes its parent's pages, such as a data set in memory."""

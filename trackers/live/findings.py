@@ -58,7 +58,7 @@ class LiveFindings:
         self._history = LiveHistory(partial(_read_earlier, earlier, recorder.run_id) if earlier else None)
         self._resumed = earlier is not None
         self._lock = threading.RLock()  # a signal handler may finish the run inside `findings`
-        self._heard: queue.SimpleQueue[Batch] = queue.SimpleQueue()
+        self._batches: queue.SimpleQueue[Batch] = queue.SimpleQueue()
         self._latest: list[Finding] = []
         self._events: dict[str, Finding] = {}
         self._said: set[str] = set()
@@ -71,7 +71,7 @@ class LiveFindings:
             return
         if self._mute or self._resumed:
             recorder.fact(MUTED_FACT, sorted(self._mute))
-        recorder.listen(self._hear)
+        recorder.listen(self._receive)
         recorder.on_closed(self._close)
         self._checker.start()
         if on_finding is not None:
@@ -86,8 +86,8 @@ class LiveFindings:
             self._check()
         return list(self._latest)
 
-    def _hear(self, batch: Batch) -> None:
-        self._heard.put(batch)
+    def _receive(self, batch: Batch) -> None:
+        self._batches.put(batch)
         self._checker.wake()
 
     def _loop(self) -> None:
@@ -105,8 +105,8 @@ class LiveFindings:
     def _take_in(self) -> bool:
         alarming = False
         with self._lock, self._recorder.guard("following the run for findings"):
-            while not self._heard.empty():
-                alarming |= self._history.hear(self._heard.get())
+            while not self._batches.empty():
+                alarming |= self._history.add(self._batches.get())
         return alarming
 
     def _check(self, *, last: bool = False) -> None:

@@ -10,19 +10,14 @@ from typing import Any
 import numpy as np
 
 from ...analysis.findings.curve import Floats, Ints
-from ...analysis.findings.history import NAMES_READ, RECORDS_READ, Glance, History, Start
-from ...analysis.findings.roles import hints_at_reinforcement, role_of
-from ...core.names import LAYER_SECTIONS
+from ...analysis.findings.engine import NAMES_READ, RECORDS_READ, SERIES_READ
+from ...analysis.findings.history import History, SeriesSummary, Start
+from ...analysis.findings.inputs import LOSSES, SeriesInput
 from ...db.model import Batch, Ending, Points, Record, Series
 from ..recording import clock
 from .series import LayerSamples, Trace
 
 _IGNORED, _TRACED, _LAYER = 0, 1, 2
-_MOST_OF_A_SORT = 16
-_MOST_GPU_SERIES = 64
-_OWN_SERIES = frozenset(
-    {"time/step", "time/data_wait", "time/samples_per_second", "system/memory", "system/cpu"}
-)
 # A loop that does nothing but log would make digesting its points the checks' main cost. Past this
 # allowance, only the end of each batch and its non-finite values are looked at.
 _POINTS_AT_ONCE, _POINTS_A_SECOND = 500_000, 20_000
@@ -45,7 +40,7 @@ class LiveHistory:
         self._last: Floats = np.empty(0)
         self._nonfinite: Ints = np.empty(0, np.int64)
         self._seen = np.empty(0, np.bool_)
-        self._admitted: Counter[str] = Counter()
+        self._admitted: Counter[SeriesInput] = Counter()
         self._traces: dict[int, Trace] = {}
         self._layers = LayerSamples()
         self._unsorted: list[tuple[Ints, Ints, Floats, Floats]] = []
@@ -56,10 +51,10 @@ class LiveHistory:
         self._last_step: int | None = None
         self._ending: Ending | None = None
 
-    def hear(self, batch: Batch) -> bool:
+    def add(self, batch: Batch) -> bool:
         """Take in a batch. Return whether a series has its first value that is not finite."""
         for name, meta in batch.definitions.items():
-            if meta.get("role") == "loss" and len(self._meta) < _MOST_OF_A_SORT:
+            if meta.get("role") == "loss" and len(self._meta) < (LOSSES.most or 0):
                 self._meta[name] = meta
                 self._number([name])
                 self._use[self._numbers[name]] = _TRACED
@@ -72,13 +67,13 @@ class LiveHistory:
         return bool(len(batch.points)) and self._take(batch.points)
 
     def snapshot(self, memory_limit: float | None) -> History:
-        """It reads from this object, so it is only good until the next `hear`."""
+        """It reads from this object, so it is only good until the next `add`."""
         self._sort_out()
         kept = np.flatnonzero(self._seen & (self._use != _IGNORED))
-        glances = map(Glance, self._last[kept].tolist(), self._nonfinite[kept].tolist())
+        summaries = map(SeriesSummary, self._last[kept].tolist(), self._nonfinite[kept].tolist())
         attempt = Start(self._started, self.first_step)
         return History(
-            series=dict(zip(map(self._names.__getitem__, kept.tolist()), glances, strict=True)),
+            series=dict(zip(map(self._names.__getitem__, kept.tolist()), summaries, strict=True)),
             read=lambda name: (
                 trace.curve()
                 if (trace := self._traces.get(self._numbers[name]))
@@ -159,26 +154,10 @@ class LiveHistory:
         return np.array([self._numbers[name] for name in names], np.int64)
 
     def _use_of(self, name: str) -> int:
-        sort: str | None
-        if name.startswith(LAYER_SECTIONS):
-            if not name.endswith(("/total", "/unclipped")):
-                return _LAYER
-            sort = name.partition("/")[0]
-        elif name.startswith("gpu/"):
-            sort = "gpu" if name.endswith(("/utilization", "/memory_allocated", "/memory_total")) else None
-        elif name in _OWN_SERIES or name.startswith("optim/"):
-            sort = name.partition("/")[0]
-        elif name.endswith("/count"):
-            sort = "count"
-        else:
-            sort = role_of(name) or ("hint" if hints_at_reinforcement(name) else None)
-            if sort != "loss" and hints_at_reinforcement(name) and not self._admitted["hint"]:
-                sort = "hint"
-        if sort is None:
+        wanted = next((each for each in SERIES_READ if each.matches(name)), None)
+        if wanted is None:
             return _IGNORED
-        self._admitted[sort] += 1
-        return (
-            _TRACED
-            if self._admitted[sort] <= (_MOST_GPU_SERIES if sort == "gpu" else _MOST_OF_A_SORT)
-            else _IGNORED
-        )
+        if wanted.most is None:
+            return _LAYER
+        self._admitted[wanted] += 1
+        return _TRACED if self._admitted[wanted] <= wanted.most else _IGNORED

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ...core.errors import LimitError
+from ...core.evidence import Evidence
 from ...core.limits import MAX_SERIES, MAX_STEP, check_name
 from ...core.secrets import mask_text, secrets_of_process
 from ...db.model import Batch, Ending, Stepping
@@ -246,6 +247,9 @@ class Recorder:
                 name, stepping = moved, stepping if moved == name else Stepping.EXPLICIT
             where = {"step": step, "time": time, "stepping": int(stepping)}
             return self._send({"type": "record", "kind": kind, "name": name, "data": data, **where}, blob)
+
+    def observe(self, evidence: Evidence) -> None:
+        self.record("evidence", evidence.name, evidence.as_data(), step=evidence.step)
 
     def log_record(
         self, kind: str, name: str, data: Mapping[str, Any], blob: bytes, step: int | None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from ...core.evidence import Retracing
 from ..recording.guard import Guard
 from ..recording.recorder import Recorder
 from .clock import Clock, Moment, Moments
@@ -75,8 +76,8 @@ class Feed:
                     publisher.publish(reading, moment)
         if self.gauge.traces > self._traces_noted:
             self._traces_noted = self.gauge.traces
-            self.publishers[0].reporter.evidence.note(
-                "retracing", self._recorder.step, traces=self.gauge.traces
+            self.publishers[0].reporter.evidence.add(
+                Retracing(step=self._recorder.step, traces=self.gauge.traces)
             )
         if any(probe.lost for probe in list(self.gauge.probes.values())):
             self._recorder.warn_once(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.evidence import OptimizerIdle
 from .feed import Feed
 from .publisher import Publisher
 from .ring import eagerly
@@ -55,16 +56,17 @@ class Idleness:
     def _note(self, step: int, steps: int) -> None:
         now = self._weight_squares()
         self._publisher.tabulate(step)
-        self._publisher.reporter.evidence.note(
-            "optimizer_idle",
-            step,
-            optimizer=type(self._optimizer).__name__,
-            steps=steps,
-            backward_passes=None,
-            optimizer_steps=0,
-            since=self._since,
-            weights_changed=not np.array_equal(now, self._weights) if self._weights.size else None,
-            gradient_finite=None,
+        self._publisher.reporter.evidence.add(
+            OptimizerIdle(
+                step=step,
+                optimizer=type(self._optimizer).__name__,
+                steps=steps,
+                backward_passes=None,
+                optimizer_steps=0,
+                since=self._since,
+                weights_changed=not np.array_equal(now, self._weights) if self._weights.size else None,
+                gradient_finite=None,
+            )
         )
 
     def _count(self) -> int:

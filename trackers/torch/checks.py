@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...core.evidence import GradientsCleared, OptimizerIdle
 from ..gradients.reporter import Reporter
 from .backward import BackwardHooks
 from .fingerprints import Fingerprints
@@ -119,7 +121,7 @@ class LoopChecks:
 
     def _note_clearing(self, step: int, path: str | None, arrays: Arrays) -> None:
         carried = [bool(flag) for flag in arrays]
-        self._reporter.evidence.note("gradients_cleared", step, cleared=not all(carried), path=path)
+        self._reporter.evidence.add(GradientsCleared(step=step, cleared=not all(carried), path=path))
         # Passes before the last clearing, such as a generator's through its discriminator, add nothing.
         summed = len(carried) if all(carried) else carried[::-1].index(False) + 1
         self._accumulations[summed] += 1
@@ -130,15 +132,14 @@ class LoopChecks:
             return
         step, since = self._recorder.step, self._since
         self._idle_noted = self._backward.passes or step - since
-        data = {
-            "optimizer": self.optimizer,
-            "steps": step - since,
-            "backward_passes": self._backward.passes,
-            "optimizer_steps": self.steps,
-            "since": since,
-            "weights_changed": None,
-            "gradient_finite": None,
-        }
+        idle = OptimizerIdle(
+            step=step,
+            optimizer=self.optimizer,
+            steps=step - since,
+            backward_passes=self._backward.passes,
+            optimizer_steps=self.steps,
+            since=since,
+        )
         flags = {}
         if tensor is not None and tensor.grad is not None:
             flags["gradient_finite"] = local(tensor.grad.detach()).isfinite().all()
@@ -146,9 +147,10 @@ class LoopChecks:
                 flags["weights_changed"] = changed
 
         def note(arrays: Arrays) -> None:
-            data.update(zip(flags, map(bool, arrays), strict=True))
-            self._reporter.evidence.note("optimizer_idle", step, **data)
-            if data["weights_changed"] and self.steps:
+            read = dict(zip(flags, map(bool, arrays), strict=True))
+            changed, finite = read.get("weights_changed"), read.get("gradient_finite")
+            self._reporter.evidence.add(replace(idle, weights_changed=changed, gradient_finite=finite))
+            if changed and self.steps:
                 self._recorder.warn_once(
                     f"replaced optimizer {self._reporter.scope}",
                     f"The watched {self.optimizer} has stopped stepping, yet the weights go on changing, so "

@@ -16,6 +16,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from ...core.evidence import TransientLayers
 from ..gradients.evidence import note_training_mode
 from ..gradients.histogram import HISTOGRAM_VALUES
 from ..gradients.reporter import Reporter
@@ -83,7 +84,7 @@ class TrainingProbe:
             pending = Deferred([sample], lambda got: evidence.input_scale(step, got[0], layer, normalized))
             deliver(self._reporter.recorder, step, pending)
         if gone := [name for reference, name in self._strangers if reference() is None]:
-            evidence.note("transient_layers", step, layers=gone[:20])
+            evidence.add(TransientLayers(step=step, layers=gone[:20]))
 
     def _see(self, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
         if not torch.is_grad_enabled():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from ...core.evidence import EmptyValidation
 from ...db.model import Stepping
 from .options import Options
 from .report import Report
@@ -16,7 +17,9 @@ RENAMED = "{}_builtin"  # a built-in metric's series, where a metric of the user
 def store(recorder: "Recorder", options: Options, report: Report, scope: str) -> None:
     if not report.metrics["count"]:
         # No point, which would draw as a real result; but findings should know that the pass took place.
-        recorder.record("evidence", "empty_validation", {"validation": scope}, step=options.step)
+        recorder.observe(
+            EmptyValidation(step=recorder.step if options.step is None else options.step, validation=scope)
+        )
         return
     recorder.validating(scope)
     values = {f"{scope}/{name}": value for name, value in report.metrics.items()}

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from ....core.names import MEMORY
 from ..finding import Finding, NotChecked
 from ..history import History
+from ..inputs import SYSTEM
 from ..phrases import size
 from ..rule import Rule
 
@@ -29,7 +31,7 @@ def check(history: History) -> Iterator[Finding]:
         return
     step = history.last_step
     when = "before its first step" if step is None else f"at step {step:,}"
-    memory = history.series.get("system/memory")
+    memory = history.series.get(MEMORY)
     if memory is not None:
         limit = f" of {size(history.memory_limit)}" if history.memory_limit else ""
         when += f", with {size(memory.last)}{limit} of memory in use at the last reading"
@@ -45,7 +47,7 @@ def check(history: History) -> Iterator[Finding]:
             f"The process vanished {when}. It raised no exception and left no sign of why, so the cause is "
             "not known. The system's or the scheduler's log may have it."
         )
-    yield Finding("crashed", "error", step, None, message, title, ("system/memory",))
+    yield Finding("crashed", "error", step, None, message, title, (MEMORY,))
 
 
 def _last_words(error: str) -> str:
@@ -68,4 +70,4 @@ def _last_words(error: str) -> str:
     return ": ".join(filter(None, [kind, message.strip()]))[:300]
 
 
-RULE = Rule(check)
+RULE = Rule(check, (SYSTEM,))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..curve import streak
 from ..finding import Finding, NotChecked
 from ..history import History
+from ..inputs import LAYERS
 from ..loss_shape import scatter
 from ..phrases import counted
 from ..rule import STUCK, Rule
@@ -64,9 +65,9 @@ def _source(history: History, model: Watched, path: str, shares: dict[str, float
     return next((p for p in order[at::-1] if _bias(history, model, p, "weight_norm") != 0), path)
 
 
-def _bias(history: History, model: Watched, path: str, section: str) -> float | None:
+def _bias(history: History, model: Watched, path: str, scope: str) -> float | None:
     bias = next((p for p in model.trainable if is_bias(p) and layer_of(p) == layer_of(path)), None)
-    norm = history.series.get(model.series(section, bias)) if bias else None
+    norm = history.series.get(model.series(scope, bias)) if bias else None
     return norm.last if norm else None
 
 
@@ -91,4 +92,4 @@ def _describe(history: History, model: Watched, path: str, least: float) -> Find
     return Finding("dead_units", "warning", step, subject, message, title, (shares.name,))
 
 
-RULE = Rule(check, ("no_gradient", "vanishing_gradients", *STUCK))
+RULE = Rule(check, (LAYERS,), ("no_gradient", "vanishing_gradients", *STUCK))

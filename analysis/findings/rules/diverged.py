@@ -7,6 +7,7 @@ import numpy as np
 from ..curve import Curve, quantile
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import LEARNING_RATES
 from ..loss_shape import fall, levels, opening, scatter
 from ..phrases import number
 from ..rule import STUCK, Rule
@@ -24,11 +25,11 @@ def check(history: History) -> Iterator[Finding]:
     if max(map(len, losses)) < 3:
         raise NotChecked("The loss has fewer than 3 points.")
     by_epoch = history.meta.get(losses[0].name, {}).get("axis") == "epoch"
-    patience = 0.15 if by_epoch else 3 if history.running else 1
+    wait_factor = 0.15 if by_epoch else 3 if history.running else 1
     found: list[_Left] = [None]
     if not history.roles.unsteady:
         found = [
-            _before_overflow(loss) or _for_good(loss.finite, patience, history.stride) for loss in losses
+            _before_overflow(loss) or _for_good(loss.finite, wait_factor, history.stride) for loss in losses
         ]
     if history.roles.unsteady or (history.roles.in_parts and not all(found)):
         found = [_without_bound(loss.finite) for loss in losses]
@@ -59,22 +60,22 @@ def _without_bound(loss: Curve) -> _Left:
     return int((loss.values > 100 * usual).argmax()), "warning"
 
 
-def _for_good(loss: Curve, patience: float, stride: float) -> _Left:
+def _for_good(loss: Curve, wait_factor: float, stride: float) -> _Left:
     if len(loss) < 6:
         return None
     start, tail = opening(loss), loss[-max(3, min(len(loss) // 8, 200)) :]
     if tail.level() < start - 0.55 * abs(start):
         return None
-    course = _Course(loss, start, tail, patience, stride)
+    course = _Course(loss, start, tail, wait_factor, stride)
     return course.far_above() or course.blown_up() or course.somewhat_above() or course.set_back()
 
 
 class _Course:
     """The ways in which a loss can end no better than it began. A height of 1 is where it began."""
 
-    def __init__(self, loss: Curve, start: float, tail: Curve, patience: float, stride: float) -> None:
+    def __init__(self, loss: Curve, start: float, tail: Curve, wait_factor: float, stride: float) -> None:
         self._stride = stride
-        self._loss, self._start, self._tail, self._patience = loss, start, tail, patience
+        self._loss, self._start, self._tail, self._wait_factor = loss, start, tail, wait_factor
         self._width = max(1, min(len(loss) // 12, 15))
         self._starts, self._blocks = levels(loss, self._width)
         self._scatter = scatter(loss)
@@ -128,7 +129,7 @@ class _Course:
 
     def _stays(self, left: int, points: int, goal: float) -> bool:
         """Whether it has been away for so many points, and at its recent pace will not be at `goal` soon."""
-        away, needed = self._loss[left:], points * self._patience
+        away, needed = self._loss[left:], points * self._wait_factor
         if len(away) < 3 or (away.total < needed and away.span / self._stride < 5 * needed):
             return False
         drop, error = fall(away.share(0.6, 0.8), away.share(0.8, 1))
@@ -168,4 +169,6 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
 
 
 _IN_GRADIENTS = ("exploding_gradients", "vanishing_gradients", "dead_units", "no_gradient", "not_updated")
-RULE = Rule(check, ("non_finite", "loss_spike", "overfitting", *_IN_GRADIENTS, *STUCK), _explains)
+RULE = Rule(
+    check, (LEARNING_RATES,), ("non_finite", "loss_spike", "overfitting", *_IN_GRADIENTS, *STUCK), _explains
+)

@@ -7,6 +7,7 @@ import numpy as np
 from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import LAYERS
 from ..phrases import number
 from ..rule import STUCK, Rule, follows
 from ..watched import Watched
@@ -106,5 +107,8 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
 
 
 RULE = Rule(
-    check, ("diverged", "non_finite", "loss_spike", "vanishing_gradients", "dead_units", *STUCK), _explains
+    check,
+    (LAYERS,),
+    ("diverged", "non_finite", "loss_spike", "vanishing_gradients", "dead_units", *STUCK),
+    _explains,
 )

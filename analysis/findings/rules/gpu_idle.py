@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..curve import Curve, quantile
 from ..finding import Finding, NotChecked
 from ..history import History
+from ..inputs import GPUS
 from ..phrases import duration, listed
 from ..rule import Rule
 
@@ -53,4 +54,4 @@ def _while_stepping(history: History, name: str) -> Curve:
     return load[(load.steps > load.steps[0]) & (load.steps < (history.last_step or 0))] if len(load) else load
 
 
-RULE = Rule(check)
+RULE = Rule(check, (GPUS,))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.evidence import GradientsCleared
 from ..curve import streak
 from ..finding import Finding, NotChecked
 from ..history import History
@@ -12,17 +13,17 @@ from ..rule import STUCK, Rule
 
 
 def check(history: History) -> Iterator[Finding]:
-    by_scope = history.evidence("gradients_cleared")
-    if not by_scope:
+    by_model = history.evidence(GradientsCleared)
+    if not by_model:
         raise NotChecked("Only a watched PyTorch model keeps gradients from step to step.")
     for model in history.watched:
         # zero_grad() leaves alone what its optimizer does not hold, which is no harm.
         unheld = {
             row["path"] for table in model.tables for row in table.data["parameters"] if not row["optimizer"]
         }
-        notes = [note for note in by_scope.get(model.scope, ()) if note.data["path"] not in unheld]
+        notes = [note for note in by_model.get(model.name, ()) if note.path not in unheld]
         # A backbone that joins the optimizer late brings old gradients along, once.
-        kept = streak(np.array([not note.data["cleared"] for note in notes], bool))
+        kept = streak(np.array([not note.cleared for note in notes], bool))
         if kept < 2:
             continue
         first, norm = notes[-kept], history.curve(model.series("grad_norm")).finite
@@ -32,12 +33,13 @@ def check(history: History) -> Iterator[Finding]:
             f"{len(notes)}{f', and `{norm.name}` went from {sizes}' if sizes else ''}. "
             "Call optimizer.zero_grad() before each backward pass."
         )
-        subject = model.subject(first.data["path"]) if first.data["path"] else norm.name
+        subject = model.subject(first.path) if first.path else norm.name
         title = "Gradients are never cleared"
         yield Finding("gradients_not_cleared", "error", first.step, subject, message, title, (norm.name,))
 
 
 RULE = Rule(
     check,
+    (GradientsCleared,),
     ("diverged", "exploding_gradients", "non_finite", "loss_spike", "dead_units", "overfitting", *STUCK),
 )

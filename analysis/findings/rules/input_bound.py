@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.names import DATA_WAIT, STEP_TIME
 from ..finding import Finding, NotChecked
 from ..history import History
+from ..inputs import TIMING
 from ..phrases import duration
 from ..rule import Rule
 
@@ -14,7 +16,7 @@ _LEAST_WAIT = 0.004  # seconds a step; beside a tiny model, merely collating a b
 
 
 def check(history: History) -> Iterator[Finding]:
-    waits, times = history.curve("time/data_wait").finite, history.curve("time/step").finite
+    waits, times = history.curve(DATA_WAIT).finite, history.curve(STEP_TIME).finite
     if len(waits) < _POINTS or not len(times):
         raise NotChecked("Too few batches were timed with run.batches or run.loading.")
     # Workers take a while to start, and a cache to fill.
@@ -50,4 +52,4 @@ def check(history: History) -> Iterator[Finding]:
     )
 
 
-RULE = Rule(check, ("gpu_idle", "slowdown"), lambda cause, _: cause.severity != "info")
+RULE = Rule(check, (TIMING,), ("gpu_idle", "slowdown"), lambda cause, _: cause.severity != "info")

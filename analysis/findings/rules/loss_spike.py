@@ -8,6 +8,7 @@ import numpy as np
 from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import LEARNING_RATES
 from ..loss_shape import levels, opening, scatter, trailing
 from ..phrases import counted, number
 from ..rule import Rule
@@ -108,4 +109,9 @@ def _deviations(loss: Curve, index: int, usual: float, peak: float) -> float:
     return float(np.log((peak - floor) / (usual - floor))) / spread * (3 if before.total > len(before) else 1)
 
 
-RULE = Rule(check, ("diverged",), lambda cause, symptom: 0 <= (symptom.step or 0) - (cause.step or 0) <= 15)
+RULE = Rule(
+    check,
+    (LEARNING_RATES,),
+    ("diverged",),
+    lambda cause, symptom: 0 <= (symptom.step or 0) - (cause.step or 0) <= 15,
+)

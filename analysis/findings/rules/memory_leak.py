@@ -5,9 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from ....core.names import MEMORY
 from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import GPUS, SYSTEM
 from ..phrases import duration, size
 from ..rule import Rule
 from .crashed import KILLED
@@ -20,7 +22,7 @@ _NEARLY_FULL = "Memory has grown until it is nearly full"
 
 
 def check(history: History) -> Iterator[Finding]:
-    names = [name for name in history.series if name == "system/memory" or name.endswith("/memory_allocated")]
+    names = [name for name in history.series if name == MEMORY or name.endswith("/memory_allocated")]
     readings = [curve for name in names[:9] if len(curve := _while_stepping(history, name)) >= _READINGS]
     if not readings:
         raise NotChecked(f"There are fewer than {_READINGS} readings of memory during the training.")
@@ -73,7 +75,7 @@ def _steady_growth(memory: Curve) -> tuple[float, float] | None:
 
 def _describe(history: History, memory: Curve, per_step: float, per_second: float) -> Finding:
     total = history.series.get(memory.name.replace("memory_allocated", "memory_total"))
-    limit = history.memory_limit if memory.name == "system/memory" else total and total.last
+    limit = history.memory_limit if memory.name == MEMORY else total and total.last
     left = max(limit - memory.values[-1], 0) / per_second if limit else None
     lasted = memory.times[-1] - memory.times[0]
     capacity = history.setting("buffer", "replay", "capacity", "memory_size")
@@ -112,4 +114,4 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
     )
 
 
-RULE = Rule(check, ("crashed",), _explains)
+RULE = Rule(check, (SYSTEM, GPUS), ("crashed",), _explains)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import LAYERS
 from ..phrases import counted, listed
 from ..rule import STUCK, Rule
 from ..watched import Watched, is_bias, layer_of
@@ -106,4 +107,4 @@ def _describe(
     )
 
 
-RULE = Rule(check, STUCK)
+RULE = Rule(check, (LAYERS,), STUCK)

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.evidence import NonFiniteGradients
 from ..curve import Curve, streak
 from ..finding import Finding, NotChecked
 from ..history import History
+from ..inputs import HELD_OUT_LOSSES, WEIGHT_NORMS
 from ..phrases import number
 from ..rule import STUCK, Rule, follows
 from ..watched import Watched
@@ -64,8 +66,8 @@ def _in_gradients(history: History, model: Watched, loss: Curve | None) -> Findi
         if not length or not (spoilt or length >= _LONGEST_OVERFLOW):
             continue
         step = considered.step(-length)
-        notes = history.evidence("non_finite").get(model.scope, ())
-        origin = next((note.data["origin"] for note in notes if note.step == step), None)
+        notes = history.evidence(NonFiniteGradients).get(model.name, ())
+        origin = next((note.origin for note in notes if note.step == step), None)
         subject = norm.name if origin is None else model.subject(origin)
         where = f"`{subject}`" if origin is None else f"The gradient of `{subject}`"
         message = (
@@ -93,6 +95,7 @@ def _beside_training(curve: Curve) -> Finding:
 
 RULE = Rule(
     check,
+    (HELD_OUT_LOSSES, WEIGHT_NORMS, NonFiniteGradients),
     ("not_updated", "no_gradient", "dead_units", "weights_reset", "overfitting", *STUCK),
     lambda cause, symptom: cause.severity == "error" and follows(cause, symptom),
 )

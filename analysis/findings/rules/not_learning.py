@@ -7,6 +7,7 @@ import numpy as np
 from ..curve import Curve, quantile
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import HELD_OUT_LOSSES, LEARNING_RATES, SCORES
 from ..loss_shape import fall, opening
 from ..phrases import number
 from ..roles import DISCRIMINATOR, GENERATOR, words_of
@@ -111,4 +112,4 @@ def _scores_rise(history: History) -> bool:
     return False
 
 
-RULE = Rule(check, ("one_class", "overfitting"))
+RULE = Rule(check, (HELD_OUT_LOSSES, SCORES, LEARNING_RATES), ("one_class", "overfitting"))

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.evidence import OptimizerIdle
 from ..curve import streak
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import HELD_OUT_LOSSES, LAYERS, LEARNING_RATES, UPDATE_RATIOS
 from ..phrases import counted, listed, number
 from ..rule import STUCK, Rule
 from ..watched import Watched, is_bias, layer_of
@@ -17,42 +19,40 @@ _LIVE_PASSES = 256  # backward passes with no step, which may still be accumulat
 
 
 def check(history: History) -> Iterator[Finding]:
-    idle = history.evidence("optimizer_idle")
+    idle = history.evidence(OptimizerIdle)
     models = history.watched
-    each = (_never_stepped(history, m) or _not_held(history, m) or _standing(history, m) for m in models)
+    each = (_never_stepped(history, m) or _not_held(history, m) or _not_moving(history, m) for m in models)
     if found := list(filter(None, each)):
         yield from found
-    elif not any(model.series("update_ratio") in history.series or model.scope in idle for model in models):
+    elif not any(model.series("update_ratio") in history.series or model.name in idle for model in models):
         yield from _constant_results(history)
 
 
 def _never_stepped(history: History, model: Watched) -> Finding | None:
-    notes = history.evidence("optimizer_idle").get(model.scope)
+    notes = history.evidence(OptimizerIdle).get(model.name)
     if not notes:
         return None
-    data = notes[-1].data
+    seen = notes[-1]
     stepped = len(history.curve(model.series("grad_norm")).since(notes[-1].step + 1))
-    if stepped or any(note.data["weights_changed"] for note in notes[-2:]):
+    if stepped or any(note.weights_changed for note in notes[-2:]):
         return None
     # Where backward passes cannot be counted, or there were none, each logged loss should have had one.
-    passes, since = data["backward_passes"], data["since"]
+    passes, since = seen.backward_passes, seen.since
     chances = passes or max(
         (history.curve(name).since(since).total for name in history.roles.losses), default=0
     )
-    undecided = history.running or data["optimizer_steps"]
+    undecided = history.running or seen.optimizer_steps
     least = _LIVE_PASSES if undecided and not _constant(history) else 8
-    if chances < max(least, 2 * (history.setting("accum") or 0)) or (data["optimizer_steps"] and not passes):
+    if chances < max(least, 2 * (history.setting("accum") or 0)) or (seen.optimizer_steps and not passes):
         return None
-    if data["gradient_finite"] is False:
+    if seen.gradient_finite is False:
         remedy = "The gradients are not finite, so loss scaling skips every step: look for a NaN in the loss."
     elif passes == 0:
         remedy = "No backward pass has reached the model either: compute the gradients, and then step."
     else:
         remedy = "Call its step, or apply_gradients, once the gradients are computed."
-    count = counted(passes, "backward pass") if passes else counted(data["steps"], "step")
-    message = (
-        f"The weights stand still from step {since:,} on: {data['optimizer']} has not stepped in {count}. "
-    )
+    count = counted(passes, "backward pass") if passes else counted(seen.steps, "step")
+    message = f"The weights stand still from step {since:,} on: {seen.optimizer} has not stepped in {count}. "
     subject = model.subject(model.trainable[0]) if model.trainable else None
     series = (*history.roles.held_out_losses[:1], *history.roles.losses)
     return Finding(
@@ -83,7 +83,7 @@ def _not_held(history: History, model: Watched) -> Finding | None:
     ):
         return None
     # An optimizer that never had the first layer trains a head or adapters on a fixed backbone.
-    meant = model.trainable[0] in model.unheld and step == model.tables[0].step and not model.strays
+    meant = model.trainable[0] in model.unheld and step == model.tables[0].step and not model.foreign_tensors
     remedy = (
         "If this backbone is meant to stay fixed, mark it as not trainable, which saves its backward pass."
         if meant
@@ -98,7 +98,7 @@ def _not_held(history: History, model: Watched) -> Finding | None:
     )
 
 
-def _standing(history: History, model: Watched) -> Finding | None:
+def _not_moving(history: History, model: Watched) -> Finding | None:
     """The optimizer steps, and moves nothing."""
     fed = {
         path: update.last
@@ -153,9 +153,7 @@ def _describe(model: Watched, paths: list[str], step: int, why: str, severity: S
     subjects = [model.subject(path) for path in paths]
     does = "gets gradients but never changes" if len(paths) == 1 else "get gradients but never change"
     message = f"{listed(subjects)} {does}: {why}"
-    series = tuple(
-        model.series(section, paths[0]) for section in ("weight_norm", "grad_norm", "update_ratio")
-    )
+    series = tuple(model.series(scope, paths[0]) for scope in ("weight_norm", "grad_norm", "update_ratio"))
     return Finding(
         "not_updated", severity, step, subjects[0], message, f"{subjects[0]} is never updated", series
     )
@@ -182,4 +180,4 @@ def _constant_results(history: History) -> Iterator[Finding]:
         )
 
 
-RULE = Rule(check, STUCK)
+RULE = Rule(check, (LAYERS, UPDATE_RATIOS, HELD_OUT_LOSSES, LEARNING_RATES, OptimizerIdle), STUCK)

@@ -7,10 +7,12 @@ import numpy as np
 
 from ..curve import streak
 from ..finding import Finding, NotChecked
-from ..history import History, Note
+from ..history import History
+from ..inputs import SCORES, VALIDATION_PASSES
 from ..phrases import counted
 from ..roles import is_held_out
 from ..rule import Rule
+from ..watched import StoredRecord
 
 # An untrained model often answers one class, and one on skewed data does for a while.
 _STEPS, _LIVE_STEPS, _LIVE_PASSES = 50, 300, 3
@@ -18,7 +20,7 @@ IMBALANCED = "The rare classes are never predicted"
 
 
 def check(history: History) -> Iterator[Finding]:
-    by_scope: dict[str, list[Note]] = {}
+    by_scope: dict[str, list[StoredRecord]] = {}
     for note in history.records.get("validation", ()):
         if "confusion" in note.data:
             by_scope.setdefault(note.name, []).append(note)
@@ -80,6 +82,7 @@ def _from_accuracy(history: History) -> Iterator[Finding]:
 # With balanced classes and a loss that does not fall, one answer is only a symptom.
 RULE = Rule(
     check,
+    (VALIDATION_PASSES, SCORES),
     ("not_learning", "overfitting"),
     lambda cause, symptom: cause.title == IMBALANCED or symptom.kind == "overfitting",
 )

@@ -7,6 +7,7 @@ import numpy as np
 from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import HELD_OUT_LOSSES
 from ..loss_shape import opening
 from ..phrases import counted, number
 from ..roles import measure_of
@@ -76,4 +77,4 @@ def _training_loss(history: History, train: Curve, held: Curve, best: int) -> tu
     return then, now
 
 
-RULE = Rule(check)
+RULE = Rule(check, (HELD_OUT_LOSSES,))

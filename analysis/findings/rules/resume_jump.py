@@ -7,6 +7,7 @@ import numpy as np
 from ..curve import Curve
 from ..finding import Finding, NotChecked, Severity
 from ..history import History, Start
+from ..inputs import UPDATE_RATIOS
 from ..loss_shape import opening, scatter
 from ..phrases import number
 from ..rule import Rule
@@ -76,6 +77,7 @@ def _first_update_grew(history: History, step: int) -> bool:
 
 RULE = Rule(
     check,
+    (UPDATE_RATIOS,),
     ("loss_spike", "diverged", "overfitting", "not_learning"),
     lambda cause, symptom: (
         abs((symptom.step or 0) - (cause.step or 0)) <= 30 or symptom.kind in ("overfitting", "not_learning")

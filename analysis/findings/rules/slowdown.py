@@ -5,9 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from ....core.evidence import Retracing
+from ....core.names import CPU, STEP_TIME, THROUGHPUT
 from ..curve import Curve, quantile
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import SYSTEM, TIMING
 from ..phrases import duration, number
 from ..rule import Rule
 
@@ -21,7 +24,7 @@ _GRADUAL, _SUDDEN = 2.0, 10.0  # a busy neighbour or an unfrozen backbone slows 
 
 
 def check(history: History) -> Iterator[Finding]:
-    times = history.curve("time/step").finite
+    times = history.curve(STEP_TIME).finite
     if len(history.attempts) > 1:
         times = times[times.times >= history.attempts[-1].time]
     if found := _retracing(history, times):
@@ -34,8 +37,8 @@ def check(history: History) -> Iterator[Finding]:
 
 def _retracing(history: History, times: Curve) -> Finding | None:
     """This slows every step alike, so only the count of traces shows it."""
-    for notes in history.evidence("retracing").values():
-        traces = notes[-1].data["traces"]
+    for notes in history.evidence(Retracing).values():
+        traces = notes[-1].traces
         # A few shapes of batch are traced once each, and are then quick.
         if traces >= _TRACES and (history.last_step or 0) <= 4 * notes[-1].step:
             pace = f", and a step takes {duration(times.share(0.5, 1).level())}" if len(times) else ""
@@ -61,7 +64,7 @@ def _slowing(history: History, times: Curve) -> Finding | None:
     if factor < (_GRADUAL if lasted >= 3 else 2 * _GRADUAL):
         return None
     # Larger batches keep the throughput, and a busy machine takes away the process's share of a core.
-    speed, cpu = (_early_and_late(history, name, parts) for name in ("time/samples_per_second", "system/cpu"))
+    speed, cpu = (_early_and_late(history, name, parts) for name in (THROUGHPUT, CPU))
     if speed and speed[0] < 0.9 * np.sqrt(factor) * speed[1]:
         return None
     if cpu and factor < _SUDDEN / 2 and cpu[0] > max(factor * cpu[1] / _GRADUAL, 1.3 * cpu[1], _COMPUTING):
@@ -96,5 +99,8 @@ def _early_and_late(history: History, name: str, parts: list[Curve]) -> tuple[fl
 
 # A graph that grows takes memory as well. Where steps are only somewhat slower, either may be the cause.
 RULE = Rule(
-    check, ("memory_leak", "gpu_idle"), lambda cause, _: cause.severity != "info" and cause.title != _SOMEWHAT
+    check,
+    (TIMING, SYSTEM, Retracing),
+    ("memory_leak", "gpu_idle"),
+    lambda cause, _: cause.severity != "info" and cause.title != _SOMEWHAT,
 )

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.names import CPU, MEMORY, STEP_TIME
 from ..curve import median
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import GPUS, HELD_OUT_LOSSES, SCORES, SYSTEM, TIMING
 from ..phrases import duration, size
 from ..rule import Rule
 
@@ -22,7 +24,7 @@ def check(history: History) -> Iterator[Finding]:
     if not history.running:
         return
     roles = history.roles
-    names = ("time/step", *roles.losses[:1], *roles.held_out_losses[:1], *roles.scores[:1])
+    names = (STEP_TIME, *roles.losses[:1], *roles.held_out_losses[:1], *roles.scores[:1])
     began = history.attempts[-1].time if history.attempts else -np.inf
     curves = [c[c.times >= began] for c in map(history.curve, names)]
     paced = max(curves, key=len)
@@ -37,7 +39,7 @@ def check(history: History) -> Iterator[Finding]:
     ):
         return
     busy = _is_busy(history, history.now - quiet / 2)
-    memory = history.series.get("system/memory")
+    memory = history.series.get(MEMORY)
     step = paced.step(-1) if history.last_step is None else history.last_step
     usual = (paced.times[-1] - paced.times[0]) / max(paced.span, 1)
     holding = f", with {size(memory.last)} of memory" if memory else ""
@@ -47,15 +49,13 @@ def check(history: History) -> Iterator[Finding]:
         "Look for a hung loader worker, a rank that waits for the others, or a run that was never finished."
     )
     severity: Severity = "warning" if quiet >= (_BUSY_SECONDS if busy else _IDLE_SECONDS) else "info"
-    yield Finding(
-        "stalled", severity, step, None, message, "The run has stalled", ("system/cpu", "time/step")
-    )
+    yield Finding("stalled", severity, step, None, message, "The run has stalled", (CPU, STEP_TIME))
 
 
 def _is_busy(history: History, since: float) -> bool:
-    names = [name for name in history.series if name == "system/cpu" or name.endswith("/utilization")][:9]
+    names = [name for name in history.series if name == CPU or name.endswith("/utilization")][:9]
     recent = [curve[curve.times >= since] for curve in (history.curve(name).finite for name in names)]
     return any(len(curve) and curve.level() >= 10 for curve in recent)
 
 
-RULE = Rule(check)
+RULE = Rule(check, (TIMING, HELD_OUT_LOSSES, SCORES, SYSTEM, GPUS))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ....core.evidence import InputScale
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import number
@@ -13,21 +14,21 @@ _NOTABLE = 30.0
 
 
 def check(history: History) -> Iterator[Finding]:
-    by_scope = history.evidence("input_scale")
-    if not by_scope:
+    by_model = history.evidence(InputScale)
+    if not by_model:
         raise NotChecked("No watched model was seen to take floating-point inputs.")
-    for scope, notes in by_scope.items():
+    for model, notes in by_model.items():
         # The middle one, since a single batch may be corrupt.
-        ordered = sorted(notes, key=lambda note: math.hypot(note.data["mean"], note.data["std"]))
-        data = ordered[(len(ordered) - 1) // 2].data
-        scale = math.hypot(data["mean"], data["std"])
-        if data["normalized"] or scale < _NOTABLE:
+        ordered = sorted(notes, key=lambda note: math.hypot(note.mean, note.std))
+        seen = ordered[(len(ordered) - 1) // 2]
+        scale = math.hypot(seen.mean, seen.std)
+        if seen.normalized or scale < _NOTABLE:
             continue
-        subject = "/".join(filter(None, (scope, data["layer"]))) or None
+        subject = "/".join(filter(None, (model, seen.layer))) or None
         message = (
             f"The inputs of {f'`{subject}`' if subject else 'the model'} have a mean of "
-            f"{number(data['mean'])} and a standard deviation of {number(data['std'])}, and reach "
-            f"{number(data['max_abs'])}. Scale each feature to a mean of about 0 and a deviation of about 1."
+            f"{number(seen.mean)} and a standard deviation of {number(seen.std)}, and reach "
+            f"{number(seen.max_abs)}. Scale each feature to a mean of about 0 and a deviation of about 1."
         )
         severity: Severity = "warning" if scale >= _LARGE else "info"
         yield Finding(
@@ -52,6 +53,7 @@ def _explains(cause: Finding, symptom: Finding) -> bool:
 
 RULE = Rule(
     check,
+    (InputScale,),
     (
         "diverged",
         "exploding_gradients",

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ....core.evidence import EmptyValidation
 from ..curve import Curve, Floats
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import VALIDATION_COUNTS, VALIDATION_PASSES
 from ..rule import Rule
 
 _MASKED_TOKENS = 0.25  # random masks change how many tokens count
@@ -15,8 +17,8 @@ _MASKED_TOKENS = 0.25  # random masks change how many tokens count
 def check(history: History) -> Iterator[Finding]:
     tasks = {note.name: note.data.get("task") for note in history.records.get("validation", ())}
     counts = {scope: history.curve(f"{scope}/count") for scope in tasks}
-    for note in history.evidence("empty_validation").get(None, ()):
-        scope = note.data["validation"]
+    for note in history.evidence(EmptyValidation).get(None, ()):
+        scope = note.validation
         both = counts.get(scope, history.curve(f"{scope}/count")).followed_by(
             Curve.of("", [note.step], [0], [0])
         )
@@ -55,4 +57,4 @@ def _masked(task: str | None, counts: Floats) -> bool:
     return task == "tokens" and len(np.unique(counts)) > 0.7 * min(len(counts), 20)
 
 
-RULE = Rule(check, ("overfitting",))
+RULE = Rule(check, (VALIDATION_PASSES, VALIDATION_COUNTS, EmptyValidation), ("overfitting",))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ....core.evidence import TrainingMode
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import listed
@@ -9,24 +10,24 @@ from ..rule import Rule
 
 
 def check(history: History) -> Iterator[Finding]:
-    passes = history.evidence("training_mode").get(None)
+    passes = history.evidence(TrainingMode).get(None)
     if not passes:
         raise NotChecked("No layers were seen to run inside run.validation.")
-    wrong = [note for note in passes if note.data["count"]]
+    wrong = [note for note in passes if note.count]
     if not wrong:
         return
-    first = wrong[0].data
-    layers = list(first["layers"])
-    kinds = " and ".join(dict.fromkeys(first["layers"].values()))
+    first = wrong[0]
+    layers = list(first.layers)
+    kinds = " and ".join(dict.fromkeys(first.layers.values()))
     message = (
-        f"{listed(layers, first['count'])} ({kinds}) ran in training mode in {len(wrong):,} of "
-        f"{len(passes):,} passes over `{first['validation']}`, which makes the results noisy and lets "
+        f"{listed(layers, first.count)} ({kinds}) ran in training mode in {len(wrong):,} of "
+        f"{len(passes):,} passes over `{first.validation}`, which makes the results noisy and lets "
         "batch norm learn from it. Call model.eval() before validating, or in Keras pass training=False."
     )
-    latest = [note for note in passes if note.data["validation"] == first["validation"]][-1]
-    severity: Severity = "error" if latest.data["count"] and latest.data.get("observed", True) else "warning"
-    title, series = "Validation runs in training mode", (f"{first['validation']}/loss",)
+    latest = [note for note in passes if note.validation == first.validation][-1]
+    severity: Severity = "error" if latest.count and latest.observed else "warning"
+    title, series = "Validation runs in training mode", (f"{first.validation}/loss",)
     yield Finding("validation_in_train_mode", severity, wrong[0].step, layers[0], message, title, series)
 
 
-RULE = Rule(check)
+RULE = Rule(check, (TrainingMode,))

@@ -7,6 +7,7 @@ import numpy as np
 from ..curve import streak
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
+from ..inputs import LAYERS
 from ..phrases import number
 from ..rule import STUCK, Rule, follows
 from ..watched import Watched
@@ -65,4 +66,4 @@ def _vanishing(history: History, model: Watched, paths: list[str]) -> Finding | 
     return Finding("vanishing_gradients", severity, step, subject, message, title, (first.name, last.name))
 
 
-RULE = Rule(check, ("no_gradient", "dead_units", *STUCK), follows)
+RULE = Rule(check, (LAYERS,), ("no_gradient", "dead_units", *STUCK), follows)

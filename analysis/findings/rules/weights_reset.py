@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ....core.evidence import ParametersReplaced, TransientLayers, WeightsReset
 from ..finding import Finding, NotChecked, Severity
 from ..history import History
 from ..phrases import counted, listed, number
@@ -19,17 +20,17 @@ def check(history: History) -> Iterator[Finding]:
 
 
 def _made_anew(history: History, model: Watched) -> Finding | None:
-    transient = history.evidence("transient_layers").get(model.scope, [])
-    replaced = history.evidence("parameters_replaced").get(model.scope, [])
+    transient = history.evidence(TransientLayers).get(model.name, [])
+    replaced = history.evidence(ParametersReplaced).get(model.name, [])
     if len(transient) >= 2:
-        step, subject = transient[0].step, transient[0].data["layers"][0]
+        step, subject = transient[0].step, transient[0].layers[0]
         evidence = f"A new `{subject}` layer is made in each forward pass, and dropped after it"
-    elif len(replaced) >= 3 and (paths := set.intersection(*(set(n.data["paths"]) for n in replaced[-3:]))):
+    elif len(replaced) >= 3 and (paths := set.intersection(*(set(n.paths) for n in replaced[-3:]))):
         step, subject = (
             replaced[0].step,
-            model.subject(next(p for p in replaced[-1].data["paths"] if p in paths)),
+            model.subject(next(p for p in replaced[-1].paths if p in paths)),
         )
-        evidence = f"`{subject}` has been made anew at least {replaced[-1].data['occurrence']:,} times"
+        evidence = f"`{subject}` has been made anew at least {replaced[-1].occurrence:,} times"
     else:
         return None
     message = f"{evidence}, so it never learns. Create layers once, in the constructor."
@@ -38,10 +39,10 @@ def _made_anew(history: History, model: Watched) -> Finding | None:
 
 
 def _initialized_again(history: History, model: Watched) -> Finding | None:
-    notes = history.evidence("weights_reset").get(model.scope)
+    notes = history.evidence(WeightsReset).get(model.name)
     if not notes:
         return None
-    times, cosines = notes[-1].data["occurrence"], notes[0].data["cosines"]
+    times, cosines = notes[-1].occurrence, notes[0].cosines
     subjects = [model.subject(path) for path in cosines]
     # Once may be a checkpoint that was loaded, and reinforcement learning resets networks on purpose.
     severity: Severity = "info" if times == 1 else "warning" if history.roles.reinforcement else "error"
@@ -58,5 +59,6 @@ def _initialized_again(history: History, model: Watched) -> Finding | None:
 
 RULE = Rule(
     check,
+    (TransientLayers, ParametersReplaced, WeightsReset),
     ("not_updated", "no_gradient", "loss_spike", "diverged", "overfitting", *STUCK),
 )

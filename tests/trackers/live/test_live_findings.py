@@ -148,8 +148,8 @@ def test_memory_stays_bounded_and_a_long_run_is_still_judged_well(monkeypatch):
     tracemalloc.start()
     try:
         for steps in np.arange(300_000).reshape(-1, 1000):
-            history.hear(batch_of(others, steps, np.repeat(losses[steps], len(others))))
-            history.hear(batch_of(layers, steps[:1], np.ones(len(layers))))
+            history.add(batch_of(others, steps, np.repeat(losses[steps], len(others))))
+            history.add(batch_of(layers, steps[:1], np.ones(len(layers))))
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
@@ -165,7 +165,7 @@ def test_a_flood_of_points_is_skimmed_but_no_nan_is_missed(monkeypatch):
     monkeypatch.setattr(live_history, "_POINTS_AT_ONCE", 1000)
     losses, history = falling(100_000), LiveHistory(None)
     losses[5] = math.nan
-    assert history.hear(batch_of(("loss",), np.arange(100_000), losses))
+    assert history.add(batch_of(("loss",), np.arange(100_000), losses))
     snapshot = history.snapshot(None)
     assert len(snapshot.curve("loss")) < 2000
     assert (examine(snapshot).findings[0].kind, examine(snapshot).findings[0].step) == ("non_finite", 5)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from ....analysis.findings.roles import is_held_out
+from ....core.names import RESOURCE_SCOPES, is_under
 from .resuming import Earlier
 
 SCOPE = "checkpoint/"
 STEP_SERIES = f"{SCOPE}step"
 Values = Mapping[str, float]
-_NOT_LOGGED = ("system/", "gpu/", "time/", SCOPE)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,11 @@ class Evaluations:
         self.sees_updates = False  # a watched model will show when training begins
         self.scopes: set[str] = set()  # whose passes are a checkpoint's until training goes on
         self._next_step = earlier.next_step if earlier else 0
-        own = (name for name in self.earlier_steps if not name.startswith(_NOT_LOGGED))
+        own = (
+            name
+            for name in self.earlier_steps
+            if not (is_under(name, RESOURCE_SCOPES) or name.startswith(SCOPE))
+        )
         # A run that logs nothing but validation gives no sign of when it trains.
         self._shows_training = not all(map(is_held_out, own))
         self._new_names: set[Hashable] = set()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....core.errors import DatabaseUnavailableError, ResumeError, RunLookupError
+from ....core.names import SAMPLES_SEEN
 from ....db.model import RunInfo, Series
 from ....db.store import Store
 
@@ -117,4 +118,4 @@ def _find(
     entries = store.list_series([run.id])[run.id]
     last_steps = {key: last for key, each in entries.items() if (last := each.summary.last_step) is not None}
     meta = {key: each.meta for key, each in entries.items() if each.meta}
-    return Earlier(store.runs(id=run.id)[0], last_steps, meta, store.series(run.id, "time/samples_seen"))
+    return Earlier(store.runs(id=run.id)[0], last_steps, meta, store.series(run.id, SAMPLES_SEEN))

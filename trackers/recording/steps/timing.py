@@ -3,6 +3,8 @@
 import struct
 from typing import Protocol
 
+from ....core.names import DATA_WAIT, SAMPLES_SEEN, STEP_TIME, THROUGHPUT
+
 # Steps faster than this share a point, their mean, so that timing stays cheap in the tightest loop.
 _WINDOW = 0.01
 _HELD_FOR = 0.5  # seconds; points written together cost a real training step less than one each
@@ -98,11 +100,11 @@ class StepTimer:
             if steps == 0 or self.pauses:
                 return
             if steps > 0 and seconds > 0:
-                values = {"time/step": _rounded(seconds / steps)}
+                values = {STEP_TIME: _rounded(seconds / steps)}
                 if self._timed_input:
-                    values["time/data_wait"] = _rounded(self._wait / steps)
+                    values[DATA_WAIT] = _rounded(self._wait / steps)
                 if self._window_samples:
-                    values["time/samples_per_second"] = _rounded(self._window_samples / seconds)
+                    values[THROUGHPUT] = _rounded(self._window_samples / seconds)
                 self._held.append((values | self._samples(early_samples), step, now))
         elif first := self._samples(0):
             self._held.append((first, step, now))
@@ -137,7 +139,7 @@ class StepTimer:
         if seen == self._reported_samples:
             return {}
         self._reported_samples = seen
-        return {"time/samples_seen": seen}
+        return {SAMPLES_SEEN: seen}
 
 
 def _rounded(value: float) -> float:
