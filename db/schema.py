@@ -1,5 +1,6 @@
 """The tables, as the newest migration leaves them. `docs/storage.md` describes each."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -24,6 +25,7 @@ REVISION = "0001"
 VERSION_TABLE = "gradwatch_version"
 BAND_SERIES = 1000  # a tail holds the series whose number, divided by this, is its `band`
 GAP = " gap"  # after a token in `journals`: some of that journal, before `segment`, was not folded here
+_IDS_A_QUERY = 900  # under the oldest SQLite's limit on parameters
 
 metadata = MetaData()
 
@@ -187,3 +189,9 @@ caches = Table(
 )
 
 RUN_DATA = (attempts, journals, series, chunks, tails, records, facts, caches)
+
+
+def in_groups(ids: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Split the values of an IN clause."""
+    for start in range(0, len(ids), _IDS_A_QUERY):
+        yield ids[start : start + _IDS_A_QUERY]

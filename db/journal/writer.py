@@ -61,7 +61,7 @@ class JournalWriter:
         self.dropped = 0
         self._folders = folders
         self._lock = lock
-        self._standing: dict[Hashable, bytes] = {"header": pack_message(header.as_message())}
+        self._lasting: dict[Hashable, bytes] = {"header": pack_message(header.as_message())}
         self._segments: list[_Segment] = []
         self._layouts: list[dict[tuple[str, ...], _Layout]] = []
         self._latest_layout: _Layout | None = None
@@ -77,12 +77,12 @@ class JournalWriter:
         if self._room <= 0:
             self.begin_segment()
         layout = self._latest_layout
-        if layout is None or layout[0] is not names or layout[1] != stepping:
+        if layout is None or layout[0] != names or layout[1] != stepping:
             layout = self._layouts[stepping].get(names) or self._declare(names, stepping)
             if layout is None:
                 self.dropped += len(names)
                 return
-            self._latest_layout = (names, *layout[1:])
+            self._latest_layout = layout
         _, _, pack, size, number = layout
         entry, segment = pack(size, number, step, time, *values), self._segments[-1]
         if not segment.unwritten:
@@ -96,31 +96,31 @@ class JournalWriter:
         if not self._append(entry):
             self.dropped += len(names)
 
-    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
-        """A `standing` message is repeated in each later segment, until one with the same key replaces it.
+    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, lasting: Hashable = None) -> None:
+        """A `lasting` message is repeated in each later segment, until one with the same key replaces it.
 
         A key such as `("config", name)` is part of the key `"config"`, which replaces it too.
         """
         entry = pack_message(message, blob)
         if self._room <= 0:
             self.begin_segment()
-        if standing is None:
+        if lasting is None:
             self.dropped += not self._append(entry)
-        elif self._forget_parts(standing) or self._standing.get(standing) != entry:
-            self._standing[standing] = entry
-            self._append(entry, essential=standing in ("ending", "rewind", "dropped"))
+        elif self._forget_parts(lasting) or self._lasting.get(lasting) != entry:
+            self._lasting[lasting] = entry
+            self._append(entry, essential=lasting in ("ending", "rewind", "dropped"))
 
-    def _forget_parts(self, standing: Hashable) -> bool:
-        if isinstance(standing, tuple):
+    def _forget_parts(self, lasting: Hashable) -> bool:
+        if isinstance(lasting, tuple):
             return False
-        parts = [key for key in self._standing if isinstance(key, tuple) and key[0] == standing]
+        parts = [key for key in self._lasting if isinstance(key, tuple) and key[0] == lasting]
         for key in parts:
-            del self._standing[key]
+            del self._lasting[key]
         return bool(parts)
 
     def begin_segment(self) -> None:
         segment = _Segment(self._segments[-1].number + 1 if self._segments else 0)
-        preamble = b"".join(self._standing.values())
+        preamble = b"".join(self._lasting.values())
         segment.unwritten += preamble
         self._write_out(segment)
         self._layouts, self._latest_layout = [{}, {}, {}], None
@@ -150,7 +150,7 @@ class JournalWriter:
                 self._write_out(segment)
             if self.dropped > self._reported_dropped and (final or self._has_room(0)):
                 self._reported_dropped = self.dropped
-                self.message({"type": "dropped", "count": self.dropped}, standing="dropped")
+                self.message({"type": "dropped", "count": self.dropped}, lasting="dropped")
             if len(self._segments) == 1 and self._segments[0].unwritten and not (final or self._ended):
                 # The database may still work. Memory is only freed a whole segment at a time.
                 self.begin_segment()

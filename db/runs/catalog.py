@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, delete, func, select, update
@@ -14,16 +14,10 @@ from ..column_types import DAMAGED
 from ..damage import is_damage, report_damage
 from ..liveness import STALE_AFTER, is_alive
 from ..model import Attempt, RunInfo, Status
-from ..schema import attempts, facts, runs
+from ..schema import attempts, facts, in_groups, runs
 
 _FORMER_NAME = "former_name"  # a fact: the name with which a renamed run's script still resumes it
 _NEVER_LONG = ("id", "project", "number", "name", "status", "heartbeat", "dropped")  # nor after what is
-_IDS_A_QUERY = 900  # under the oldest SQLite's limit on parameters
-
-
-def in_groups(ids: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    for start in range(0, len(ids), _IDS_A_QUERY):
-        yield ids[start : start + _IDS_A_QUERY]
 
 
 def list_runs(connection: Connection, *, trashed: bool = False, **equal: str | None) -> list[RunInfo]:

@@ -11,8 +11,7 @@ from ...core.limits import MAX_STEP
 from ...core.log import warn
 from ...core.names import DIAGNOSTIC_SCOPES
 from ..model import Series, Summary
-from ..runs.catalog import in_groups
-from ..schema import BAND_SERIES, chunks, series, tails
+from ..schema import BAND_SERIES, chunks, in_groups, series, tails
 from . import envelope
 from .codec import Columns
 from .sealing import unpack_or_warn

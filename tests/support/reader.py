@@ -33,7 +33,7 @@ class Reader(dict):
             InteractiveShell.instance()
         if "Session(" in code:
             self.make_graph()
-        if "run" in self and self["run"]._recorder.finished:
+        if "run" in self and self["run"]._recorder.life.finished:
             del self["run"]
         self.is_keras_page |= "model.fit(" in code.replace("keras_model", "") or "tf." in code
         for name in sorted(self._names_in(compile(code, "<manual>", "exec"))):

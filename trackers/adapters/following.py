@@ -86,13 +86,13 @@ class Follower:
             recorder.define(_OFFSET_SERIES, trainer_offset=progress.offset)
         self._step = step + progress.offset
         if progress.last_step is None:
-            recorder.restore(self._step, self._step, None)
+            recorder.steps.restore(self._step, self._step, None)
         else:
-            recorder.step = self._step
+            recorder.steps.step = self._step
         self.training, self.watchers = True, []
         if self._silent:
             return
-        with recorder.guard("watching the model"):
+        with recorder.warnings.guard("watching the model"):
             watches = self.run._watches
             self.watchers = watches.torch.watch(watches.reporter(None, self._every), model, optimizers)
         for watcher in self.watchers:
@@ -112,13 +112,13 @@ class Follower:
         recorder, progress = self.recorder, self._progress
         self._resume()
         if self._idle_since is not None:
-            recorder.loaded(time.perf_counter() - self._idle_since)
+            recorder.steps.loaded(time.perf_counter() - self._idle_since)
         self._idle_since = None
         self._step = progress.last_step = step + progress.offset
         progress.evaluated.clear()
-        if recorder.step != self._step:
-            recorder.step = self._step
-        recorder.loaded(None, samples)
+        if recorder.steps.step != self._step:
+            recorder.steps.step = self._step
+        recorder.steps.loaded(None, samples)
 
     def idle(self) -> None:
         """From here to the next batch, the loop only waits for input."""
@@ -130,7 +130,7 @@ class Follower:
         self._idle_since = None
         if self._pause is None:
             self._pause = ExitStack()
-            self._pause.enter_context(self.recorder.paused())
+            self._pause.enter_context(self.recorder.steps.paused())
 
     def write(self, values: Mapping[str, Any], step: int, own_counter: bool = False) -> None:
         """Store the numbers among `values`. With `own_counter`, `step` is not the trainer's step."""
@@ -142,7 +142,7 @@ class Follower:
 
     def remember_weights(self, model: Any, step: int) -> None:
         """The model's weights are, at this moment, those of the trainer's `step`."""
-        with self.recorder.guard("noting which weights the model has"):
+        with self.recorder.warnings.guard("noting which weights the model has"):
             marks = self._progress.steps_of_weights
             marks.clear()
             marks[weights_mark(Tree(model))] = step + self._progress.offset
@@ -151,9 +151,11 @@ class Follower:
         """Store an evaluation made outside training. `step` is the trainer's for its checkpoint."""
         progress, recorder = self._progress, self.recorder
         values = {name: value for name, value in values.items() if _is_number(value)}
-        earlier = recorder.evaluations.earlier_steps
+        earlier = recorder.steps.evaluations.earlier_steps
         if progress.last_step is None and not (earlier or recorder.watching):
-            return self._write(values, step or recorder.step, Stepping.AUTOMATIC)  # there is no training
+            return self._write(
+                values, step or recorder.steps.step, Stepping.AUTOMATIC
+            )  # there is no training
         if step is None:
             step = progress.steps_of_weights.get(weights_mark(Tree(model)))
         elif progress.last_step is None:
@@ -164,7 +166,9 @@ class Follower:
         if step is not None and step == progress.last_step and not repeated:
             progress.evaluated.update(values)
             return self._write(values, step, Stepping.AUTOMATIC)
-        latest = max(recorder.state()["step"] - 1, 0) if progress.last_step is None else progress.last_step
+        latest = (
+            max(recorder.steps.state()["step"] - 1, 0) if progress.last_step is None else progress.last_step
+        )
         existing = {name for name in values if name in earlier or recorder.has_logged(name)}
         placed = place_checkpoint(values, latest if step is None else step, existing, earlier)
         for name, moved in placed.names.items():
@@ -181,18 +185,24 @@ class Follower:
         if progress.last_step is not None:
             goes_on = restored and step + progress.offset > progress.last_step
             return progress.offset if goes_on else max(progress.last_step + 1 - step, 0)
-        if not recorder.evaluations.earlier_steps:
-            return recorder.state()["step"] - step if recorder.begun and recorder.step > step else 0
+        if not recorder.steps.evaluations.earlier_steps:
+            return (
+                recorder.steps.state()["step"] - step
+                if recorder.steps.begun and recorder.steps.step > step
+                else 0
+            )
         offset = int(recorder.meta(_OFFSET_SERIES).get("trainer_offset", 0))
-        return offset if restored and step + offset <= recorder.state()["step"] else 0
+        return offset if restored and step + offset <= recorder.steps.state()["step"] else 0
 
     def _write(self, values: Mapping[str, Any], step: int, stepping: Stepping) -> None:
         if self._silent:
             return
-        with self.recorder.guard("storing the trainer's metrics"):
-            converted = convert({name: value for name, value in values.items() if _is_number(value)})
-            self.recorder.write(converted.numbers, step, stepping)
-            for pending in converted.pending:
+        with self.recorder.warnings.guard("storing the trainer's metrics"):
+            numbers, extras = convert(
+                {name: value for name, value in values.items() if _is_number(value)}, set()
+            )
+            self.recorder.write(numbers, step, stepping)
+            for pending in extras.pending if extras else ():
                 self.recorder.write_later(pending, step, stepping)
 
     def _resume(self) -> None:

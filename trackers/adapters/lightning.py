@@ -93,18 +93,18 @@ class LightningLogger(Logger):  # type: ignore[misc]
         return self._follower.run
 
     def log_hyperparams(self, params: Any, *_: Any, **__: Any) -> None:
-        with self._follower.recorder.guard("storing the hyperparameters"):
+        with self._follower.recorder.warnings.guard("storing the hyperparameters"):
             given = params if isinstance(params, Mapping) else vars(params)
             self.experiment.config.update({key: given[key] for key in given if key != "_instantiator"})
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         if self._callback.trainer is None and not self._follower.recorder.watching:
-            self._follower.recorder.warn_once(
+            self._follower.recorder.warnings.once(
                 "lightning hooks",
                 "LightningLogger has not been shown a model, so it records metrics but no gradients. "
                 "Leave enable_autolog_hparams on, or call run.watch(model).",
             )
-        with self._follower.recorder.guard("storing the trainer's metrics"):
+        with self._follower.recorder.warnings.guard("storing the trainer's metrics"):
             self._callback.store(metrics, step)
 
     def log_graph(self, model: Any, input_array: Any = None) -> None:
@@ -158,7 +158,7 @@ class _Hooks(Callback):  # type: ignore[misc]
         self._follower.batch(self._step, count_samples(batch))
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, *_: Any) -> None:
-        with self._follower.recorder.guard("storing the step's metrics"), torch.no_grad():
+        with self._follower.recorder.warnings.guard("storing the step's metrics"), torch.no_grad():
             self._take_batch(trainer, module, outputs)
             if ends_step(trainer):
                 self._store_step()
@@ -191,7 +191,7 @@ class _Hooks(Callback):  # type: ignore[misc]
     def _take_batch(self, trainer: Any, module: Any, outputs: Any) -> None:
         follower = self._follower
         if (logged := logged_in_training(trainer)) is None:
-            follower.recorder.warn_once(
+            follower.recorder.warnings.once(
                 "lightning logs",
                 "This version of Lightning passes on what the module logs only once in log_every_n_steps.",
             )

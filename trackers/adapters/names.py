@@ -34,7 +34,7 @@ class SeriesNames:
         if name != tag and (is_others or (watching and name in _WATCHED)):
             name = assign_names([tag], Origin(), {*taken, name})[tag]
         if (
-            tag in recorder.evaluations.earlier_steps
+            tag in recorder.steps.evaluations.earlier_steps
             and tag not in taken
             and not {"tag", "trainer"} & set(recorder.meta(tag))
         ):

@@ -33,7 +33,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         follower, self._losses = self._follower, []
         follower.set_rank(args.process_index)
-        with follower.recorder.guard("storing the trainer's settings"):
+        with follower.recorder.warnings.guard("storing the trainer's settings"):
             follower.configure(_settings(args, given["model"]))
         follower.begin(
             state.global_step + 1, given["model"], given["optimizer"], restored=state.global_step > 0
@@ -48,7 +48,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
             self._losses.append(loss)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        with self._follower.recorder.guard("storing the step's loss"):
+        with self._follower.recorder.warnings.guard("storing the step's loss"):
             self.on_substep_end()
             losses, self._losses = self._losses, []
             if losses:
@@ -63,7 +63,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any], model: Any = None, **_: Any
     ) -> None:
         follower = self._follower
-        with follower.recorder.guard("storing the trainer's metrics"):
+        with follower.recorder.warnings.guard("storing the trainer's metrics"):
             follower.set_rank(args.process_index)
             prefix = _evaluation_prefix(logs)
             if prefix is not None and not follower.training:
@@ -122,7 +122,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
         if args.logging_nan_inf_filter and overflowed:
             loss = math.nan
         if not self._has_step_losses:
-            follower.recorder.warn_once(
+            follower.recorder.warnings.once(
                 "trainer loss",
                 "This Trainer does not show each step's loss, so train/loss has its logs only.",
             )

@@ -59,7 +59,7 @@ class Peers:
         self._seen: dict[int, bytes] = {}
         self._identity: tuple[str, str] | None = None
         self._samples = JobSamples(board)
-        self.loaders = Loaders(lambda: self._recorder.step)
+        self.loaders = Loaders(lambda: self._recorder.steps.step)
 
     def attach(self, recorder: "Recorder", run_id: str, run_name: str) -> None:
         """Tell the other ranks of this one, as soon as there is a way to."""
@@ -69,9 +69,9 @@ class Peers:
         if from_process_group():  # then the store is known to answer, and this takes no waiting
             self._announce()
         if recorder.enabled or self._job:
-            recorder.every(_ANNOUNCE_SECONDS, self._announce_later)
-        recorder.job_samples = self._count_samples
-        recorder.on_finish(self._finish)
+            recorder.life.every(_ANNOUNCE_SECONDS, self._announce_later)
+        recorder.steps.job_samples = self._count_samples
+        recorder.life.on_finish(self._finish)
 
     @property
     def job(self) -> Job | None:
@@ -92,7 +92,7 @@ class Peers:
                     self._identity = self._own  # so that the next question is not as slow
                     break
         if self._identity in (None, self._own):
-            self._recorder.warn_once(
+            self._recorder.warnings.once(
                 "ranks/identity",
                 f"Rank {self.rank} has not heard from rank 0, so run.id and run.name are not the stored "
                 "run's. Read them once the process group is up and rank 0 has called start().",
@@ -166,7 +166,7 @@ class Peers:
         """On rank 0: has no other rank started this run? Only the first answer takes any time."""
         grace = max(_GRACE_SECONDS - (time.monotonic() - self._started), _LEAST_GRACE_SECONDS)
         collectives = (count_collectives() or 0) - (self._collectives_before or 0)
-        if self._recorder.begun and collectives >= _COLLECTIVES_OF_TRAINING:
+        if self._recorder.steps.begun and collectives >= _COLLECTIVES_OF_TRAINING:
             # The others have trained along, so they are past the line that starts a run. With the process
             # group up, that announced them at once; before it, their background thread has to.
             grace = _LEAST_GRACE_SECONDS if self._collectives_before is None else 0
@@ -186,10 +186,10 @@ class Peers:
                 if self._job.rank:
                     self._samples.report(self._job, final=True)
                 else:
-                    self._recorder.correct_samples(self._samples.settle(self._job))
+                    self._recorder.steps.correct_samples(self._samples.settle(self._job))
                 late = time.monotonic() - self._started > _GRACE_SECONDS
                 if self.rank and not self._fetch_identity() and late:
-                    self._recorder.warn_once(
+                    self._recorder.warnings.once(
                         "ranks/no-writer",
                         f"Rank {self.rank} started a run and rank 0 did not, so nothing was stored. Call "
                         "start() on rank 0, or set GRADWATCH_RANKS=separate to give each rank its own run.",

@@ -24,7 +24,7 @@ def log_arrays(reporter: Reporter, gradients: Mapping[str, Any]) -> None:
     if not reporter.recorder.enabled:
         return
     step = reporter.claim()
-    with reporter.recorder.guard("recording gradients"):
+    with reporter.recorder.warnings.guard("recording gradients"):
         due = reporter.schedule.advance(step)
         reporter.describe(clipping="unknown")
         reporter.missing(step, [path for path in gradients if path not in arrays], due.sample)

@@ -28,7 +28,7 @@ class Reporter:
 
     def __init__(self, recorder: Recorder, scope: str | None, every: int) -> None:
         self.recorder = recorder
-        recorder.follow_updates()
+        recorder.steps.follow_updates()
         self.scope = scope
         self.schedule = Schedule(every)
         self.evidence = EvidenceLog(recorder, scope)
@@ -48,9 +48,9 @@ class Reporter:
     def claim(self, step: int | None = None) -> int:
         """Count one optimizer step, and return its step: the one given, or else by the run's step rules."""
         return (
-            self.recorder.claim(self._total_name)
+            self.recorder.steps.claim(self._total_name)
             if step is None
-            else self.recorder.place([self._total_name], step)
+            else self.recorder.steps.place([self._total_name], step)
         )
 
     def report(self, step: int, measured: Measurement, sample: bool) -> None:
@@ -83,10 +83,10 @@ class Reporter:
         self._unclipped_count += 1
         if self._late:
             self.flush()
-        if self._unclipped_count > 1 or self.recorder.finished:
+        if self._unclipped_count > 1 or self.recorder.life.finished:
             return {self._unclipped_name: norm}
         # The first waits for the iteration's end, in case the loop logs this series itself.
-        self.recorder.on_flush(self.flush)
+        self.recorder.life.on_flush(self.flush)
         self._late.append((step, norm, now()))
         return {}
 

@@ -26,8 +26,8 @@ def start_sampling(recorder: "Recorder", peers: Peers | None) -> None:
     sampler = _Sampler(recorder, peers)
     if peers and peers.rank and from_process_group():
         sampler.sample()  # rank 0 may finish a short run before this rank's first tick
-    recorder.every(_TICK_SECONDS, sampler.tick)
-    recorder.on_finish(lambda: sampler.sample(last=True))
+    recorder.life.every(_TICK_SECONDS, sampler.tick)
+    recorder.life.on_finish(lambda: sampler.sample(last=True))
 
 
 class _Sampler:
@@ -46,7 +46,7 @@ class _Sampler:
     def sample(self, *, last: bool = False) -> None:
         readings: dict[str, float] = {}
         with self._lock:
-            with self._recorder.guard("reading the GPUs"):
+            with self._recorder.warnings.guard("reading the GPUs"):
                 readings |= self._read_gpus()
                 if self._peers and self._peers.rank:
                     if readings:
@@ -54,7 +54,7 @@ class _Sampler:
                 elif self._peers:
                     readings |= self._peers.collect()
             if self._tree:
-                with self._recorder.guard("reading CPU and memory use"):
+                with self._recorder.warnings.guard("reading CPU and memory use"):
                     readings |= self._tree.read(last=last)
         # Outside the lock: SIGTERM may finish the run, and so sample, in a thread that holds the recorder's.
         if self._tree:

@@ -71,8 +71,8 @@ class LiveFindings:
             return
         if self._mute or self._resumed:
             recorder.fact(MUTED_FACT, sorted(self._mute))
-        recorder.listen(self._receive)
-        recorder.on_closed(self._close)
+        recorder.writer.listen(self._receive)
+        recorder.life.on_closed(self._close)
         self._checker.start()
         if on_finding is not None:
             self._caller = BackgroundThread("on-finding", partial(self._call, on_finding))
@@ -82,7 +82,7 @@ class LiveFindings:
         """Check all that has been logged so far."""
         if self._recorder.enabled and not self._closed and os.getpid() == self._pid:
             if not (self._caller and self._caller.is_current):
-                self._recorder.flush(_CATCH_UP_WAIT)
+                self._recorder.life.flush(_CATCH_UP_WAIT)
             self._check()
         return list(self._latest)
 
@@ -104,20 +104,20 @@ class LiveFindings:
 
     def _take_in(self) -> bool:
         alarming = False
-        with self._lock, self._recorder.guard("following the run for findings"):
+        with self._lock, self._recorder.warnings.guard("following the run for findings"):
             while not self._batches.empty():
                 alarming |= self._history.add(self._batches.get())
         return alarming
 
     def _check(self, *, last: bool = False) -> None:
         news: list[Finding] = []
-        with self._lock, self._recorder.guard("checking for findings"):
+        with self._lock, self._recorder.warnings.guard("checking for findings"):
             if self._closed:
                 return
             self._closed = last
             self._take_in()
             # No step is due in a validation, nor while a notebook waits for its next cell.
-            waiting = self._recorder.is_paused or hasattr(sys, "ps1")
+            waiting = self._recorder.steps.is_paused or hasattr(sys, "ps1")
             history = self._history.snapshot(_memory_limit())
             found = examine(history, self._mute | {"stalled"} if waiting else self._mute).findings
             kinds = {each.kind for finding in found for each in (finding, *finding.symptoms)}
@@ -148,7 +148,7 @@ class LiveFindings:
             try:
                 on_finding(finding)
             except BaseException as error:  # noqa: BLE001 - sys.exit() here would end only this thread
-                self._recorder.warn_once(
+                self._recorder.warnings.once(
                     "on_finding",
                     f"on_finding raised {type(error).__name__}: {error}. Training goes on. It runs in a "
                     "thread of its own: to stop the training, have it set a flag that the loop reads.",

@@ -15,15 +15,28 @@ from pathlib import Path
 
 from ...core.descriptors import reserve_standard_streams
 from ...db.journal.crash_report import EXIT_STATUS_OFFSET, signal_offset
-from ..run.ending.signals import STOP_SIGNALS, is_unhandled
 
 _CRASH = 0
+# The signals by which a person or a scheduler stops a job.
+STOP_SIGNALS: tuple[int, ...] = tuple(
+    getattr(signal, name)
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+    if hasattr(signal, name)
+)
+
+# `signal.getsignal` does not know of handlers that were set from C, as by MPI or `faulthandler`.
+_installed_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
 
 # `faulthandler` serves the whole process, so there is one file, and each run has a hard link to it.
 _links: list[Path] = []
 # By signal. Only `faulthandler` holds these, so one goes as soon as the program gives it a file of its own.
 _outputs: "weakref.WeakValueDictionary[int, _Output]" = weakref.WeakValueDictionary()
 _exit_in_doubt = False
+
+
+def is_unhandled(number: int) -> bool:
+    """Whether the signal has its default effect."""
+    return not _installed_handler(number)
 
 
 class _Output:

@@ -24,8 +24,10 @@ _INTERVAL_WHEN_ASKED = 0.2
 _INTERVAL_IN_A_CROWD = 2.0
 _HEARTBEAT = 5.0
 _LOCK_IS_NORMAL_FOR = 15.0
-_PATIENCE = 20.0  # how long `wait` bears no progress; a lock is likelier to pass than other failures
-_PATIENCE_WHEN_BROKEN = 5.0
+_WAIT_WITHOUT_PROGRESS = (
+    20.0  # how long `wait` bears no progress; a lock is likelier to pass than other failures
+)
+_WAIT_WHEN_BROKEN = 5.0
 _LONGEST_WAIT = 120.0
 
 
@@ -38,7 +40,7 @@ class Delivery:
         self._warnings = warnings
         self._reader = JournalReader(journal)
         self._folding = Folding(store.connector, journal.header, self._reader)
-        self._heard = Position()
+        self._listened_to = Position()
         self._error: Exception | None = None
         self._last_progress = time.monotonic()
         self._locked_since: float | None = None
@@ -84,8 +86,8 @@ class Delivery:
 
     def _deadline(self, began: float) -> float:
         broken = self._error is not None and not isinstance(self._error, DatabaseLockedError)
-        patience = _PATIENCE_WHEN_BROKEN if broken else _PATIENCE
-        return min(max(began, self._last_progress) + patience, began + _LONGEST_WAIT)
+        longest = _WAIT_WHEN_BROKEN if broken else _WAIT_WITHOUT_PROGRESS
+        return min(max(began, self._last_progress) + longest, began + _LONGEST_WAIT)
 
     def _say_where(self) -> str:
         cause = self._error or f"{self._store.location} did not answer in time."
@@ -157,15 +159,15 @@ class Delivery:
                 f"it was running, and has been made again with {'all' if whole else 'the latest'} values of "
                 "this attempt.",
             )
-        self._journal.release(before=min(self._folding.position, self._heard).segment)
+        self._journal.release(before=min(self._folding.position, self._listened_to).segment)
         return more
 
     def _tell_listeners(self) -> bool:
         """Listeners have a position of their own, so that they go on while the database is away."""
-        stretch = self._reader.read(self._heard)
+        stretch = self._reader.read(self._listened_to)
         if stretch is None:
             return False
-        self._heard = stretch.end
+        self._listened_to = stretch.end
         for listener in self.listeners:
             with self._warnings.guard(
                 f"passing values on to {getattr(listener, '__qualname__', 'a listener')}"

@@ -44,6 +44,10 @@ class Lifecycle:
         """Have `hook` called once the listeners have been given the whole attempt."""
         self._closed_hooks.append(hook)
 
+    def every(self, seconds: float, task: Hook) -> None:
+        """Have `task` called in the background as soon as possible, and then at that interval."""
+        self.ticker.every(seconds, task)
+
     def flush(self, timeout: float | None = None) -> bool:
         thread, complete = threading.get_ident(), True
         if thread not in self._inside:

@@ -1,7 +1,8 @@
 """Turns what a user logs into floats, without waiting for a GPU."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
@@ -10,10 +11,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...core.errors import LimitError
-from ...core.limits import MAX_STEP, MAX_TEXT_LENGTH
+from ...core.limits import MAX_STEP, MAX_TEXT_LENGTH, check_name
 
-# These go to the journal as they are.
-PLAIN_TYPES = frozenset({float, int, bool, np.float64, np.float32, np.float16, np.int64, np.int32})
+_FLOATS = frozenset({float, np.float64, np.float32, np.float16})
+_NUMBERS = _FLOATS | {int, bool, np.int64, np.int32}
 _MAX_DEPTH = 32
 
 
@@ -27,13 +28,17 @@ class Pending(Protocol):
 
 
 @dataclass
-class Converted:
-    """One call's values. `names` has those of all numbers, pending or not."""
+class Extras:
+    """What a call holds besides numbers under known names."""
 
-    names: list[str] = field(default_factory=list)
-    numbers: dict[str, float] = field(default_factory=dict)
+    series: list[str]  # the names of all its numbers, pending or not
+    texts: dict[str, str]
     pending: list[Pending] = field(default_factory=list)
-    texts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        """All that takes part in the step rules."""
+        return (*self.series, *(("text", check_name(name, "A name")) for name in self.texts))
 
 
 @dataclass(frozen=True)
@@ -49,29 +54,43 @@ class _Immutable:
         return {name: float(np.asarray(tensor).item()) for name, tensor in self.tensors.items()}
 
 
-def convert(values: Mapping[Any, Any]) -> Converted:
-    """Check and convert a whole call, so that nothing of it is stored if one value is of no use."""
+def convert(values: Mapping[Any, Any], known: set[str]) -> tuple[Mapping[str, float], Extras | None]:
+    """Check and convert a whole call, so that nothing of it is stored if one value is of no use.
+
+    `known` has names that were checked before. Plain numbers under those need no more work.
+    """
+    if type(values) is dict and known.issuperset(values):
+        if _FLOATS.issuperset(map(type, values.values())):
+            return values, None
+        if _NUMBERS.issuperset(map(type, values.values())):
+            with suppress(OverflowError):  # which is named below
+                return dict(zip(values, map(float, values.values()), strict=True)), None
+    if not isinstance(values, Mapping):
+        raise TypeError(
+            f'log() takes a mapping, as in {{"train/loss": loss}}, but got {type(values).__name__}.'
+        )
     flat: dict[str, Any] = {}
     _flatten(values, "", flat, 0)
     texts = {name: str.__str__(flat[name])[:MAX_TEXT_LENGTH] for name in flat if isinstance(flat[name], str)}
     flat = {name: value for name, value in flat.items() if name not in texts and not _is_absent(value)}
-    converted = Converted(list(flat), texts=texts)
+    numbers: dict[str, float] = {}
+    extras = Extras(list(flat), texts)
     torch_tensors, other_tensors = {}, {}
     for name, value in flat.items():
         if isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
-            converted.numbers[name] = _to_float(name, value)
+            numbers[name] = _to_float(name, value)
         elif hasattr(value, "is_cpu") and hasattr(value, "numel"):  # PyTorch
             _check_scalar(name, value, is_real=not value.is_complex())
             if value.is_meta:
                 raise TypeError(f"log() got a tensor on the meta device for {name!r}, which has no value.")
             if value.is_cpu and not hasattr(value, "placements"):  # a DTensor's item may be one rank's share
-                converted.numbers[name] = float(value.item())
+                numbers[name] = float(value.item())
             else:
                 torch_tensors[name] = value
         elif hasattr(value, "shape") and hasattr(value, "dtype"):
             tensor = _snapshot(name, value)
             if "cpu" in str(getattr(tensor, "backing_device", getattr(tensor, "device", "cpu"))).lower():
-                converted.numbers[name] = float(np.asarray(tensor).item())
+                numbers[name] = float(np.asarray(tensor).item())
             else:
                 other_tensors[name] = tensor
         else:
@@ -81,10 +100,10 @@ def convert(values: Mapping[Any, Any]) -> Converted:
     if torch_tensors:
         from ..torch.transfer import read_later
 
-        converted.pending.append(read_later(torch_tensors))
+        extras.pending.append(read_later(torch_tensors))
     if other_tensors:
-        converted.pending.append(_Immutable(other_tensors))
-    return converted
+        extras.pending.append(_Immutable(other_tensors))
+    return numbers, extras
 
 
 def as_step(step: Any) -> int:

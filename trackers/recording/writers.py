@@ -41,7 +41,7 @@ class Writer:
     ) -> None:
         pass
 
-    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
+    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, lasting: Hashable = None) -> None:
         pass
 
     def listen(self, listener: Callable[[Batch], object]) -> None:
@@ -74,8 +74,8 @@ class WorkerWriter(Writer):
     ) -> None:
         self._journal().points(names, stepping, step, time, values)
 
-    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
-        self._journal().message(message, blob, standing=standing)
+    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, lasting: Hashable = None) -> None:
+        self._journal().message(message, blob, lasting=lasting)
 
     def flush(self, timeout: float | None) -> bool:
         return not self._wrote
@@ -113,11 +113,11 @@ class MainWriter(Writer):
         with self._late.lock:
             return self._after_the_end(self._late).points(names, stepping, step, time, values)
 
-    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
+    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, lasting: Hashable = None) -> None:
         if self._late is None:
-            return self._journal.message(message, blob, standing=standing)
+            return self._journal.message(message, blob, lasting=lasting)
         with self._late.lock:
-            return self._after_the_end(self._late).message(message, blob, standing=standing)
+            return self._after_the_end(self._late).message(message, blob, lasting=lasting)
 
     def listen(self, listener: Callable[[Batch], object]) -> None:
         self._delivery.listeners.append(listener)
@@ -131,7 +131,7 @@ class MainWriter(Writer):
         with self.lock:
             if self._late is None:
                 self._journal.retry(final=True)
-                self._journal.message({"type": "ending", **asdict(ending)}, standing="ending")
+                self._journal.message({"type": "ending", **asdict(ending)}, lasting="ending")
                 self._journal.end()
                 self._late = WorkerWriter(self.address)
                 # The next reader compares a doubtful ending with the exit status, and needs the files for it.

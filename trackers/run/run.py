@@ -42,7 +42,6 @@ class Run:
         self._name = name
         self._peers = peers
         self._live = live
-        vars(self)["log"] = recorder.log  # what the method below does, with one call less
         self._watches = Watches(recorder)
         self._config = Config(config, recorder)
 
@@ -59,11 +58,11 @@ class Run:
     @property
     def step(self) -> int:
         """The step that values go to. Assigned before a resumed run's first step, it rewinds the run."""
-        return self._recorder.step
+        return self._recorder.steps.step
 
     @step.setter
     def step(self, step: int) -> None:
-        self._recorder.step = step
+        self._recorder.steps.step = step
 
     @property
     def config(self) -> dict[str, Any]:
@@ -136,7 +135,7 @@ class Run:
 
     def batches(self, iterable: Iterable[T]) -> Iterable[T]:
         """Yield the same items, and record the wait for them, the throughput and the samples seen."""
-        return Batches(iterable, self._recorder.loaded)
+        return Batches(iterable, self._recorder.steps.loaded)
 
     @contextmanager
     def loading(self, samples: int | None = None) -> Iterator[None]:
@@ -145,7 +144,7 @@ class Run:
             raise TypeError(f"samples must be a whole number from 0, but got {samples!r:.60}.")
         began = time.perf_counter()
         yield
-        self._recorder.loaded(time.perf_counter() - began, None if samples is None else int(samples))
+        self._recorder.steps.loaded(time.perf_counter() - began, None if samples is None else int(samples))
 
     def validation(
         self,
@@ -190,7 +189,7 @@ class Run:
 
     def state_dict(self) -> dict[str, int]:
         """For a checkpoint: the step to go on from, and the samples seen."""
-        return self._recorder.state()
+        return self._recorder.steps.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a checkpoint. Once a resumed run trains, what was logged after it is superseded."""
@@ -200,11 +199,11 @@ class Run:
             )
         step = as_step(state["step"])
         samples_seen = as_step(state["samples_seen"]) if "samples_seen" in state else None
-        self._recorder.restore(step, as_step(state.get("counter", step)), samples_seen)
+        self._recorder.steps.restore(step, as_step(state.get("counter", step)), samples_seen)
 
     def flush(self, timeout: float | None = None) -> bool:
         """Return whether everything has reached the database, after a bounded wait (`timeout` seconds)."""
-        return self._recorder.flush(timeout)
+        return self._recorder.life.flush(timeout)
 
     def finish(self, timeout: float | None = None) -> bool:
         """End the run, and return as `flush` does. Leaving `with`, or the interpreter, does this too.
@@ -231,7 +230,7 @@ class Run:
 
     def __reduce__(self) -> tuple[Any, ...]:
         identity = (self._recorder.run_id, self._name)
-        return _in_worker, (*identity, self._recorder.worker_address(), self.step, self._config.stored)
+        return _in_worker, (*identity, self._recorder.writer.address, self.step, self._config.stored)
 
     def _identity(self) -> tuple[str, str]:
         if self._peers is not None and self._peers.rank:
@@ -245,6 +244,6 @@ def _in_worker(
     """Unpickle a run, as in a spawned loader worker: it can log, and cannot end the run."""
     recorder = Recorder(run_id)
     run = Run(recorder, name, config)
-    recorder.step = step
+    recorder.steps.step = step
     recorder.become_worker(WorkerWriter(address) if address else None)
     return run

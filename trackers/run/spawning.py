@@ -61,9 +61,9 @@ class _FirstRanks(WorkerWriter):
         if self._stores():
             super().points(names, stepping, step, time, values)
 
-    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, standing: Hashable = None) -> None:
+    def message(self, message: Mapping[str, Any], blob: bytes = b"", *, lasting: Hashable = None) -> None:
         if self._stores():
-            super().message(message, blob, standing=standing)
+            super().message(message, blob, lasting=lasting)
 
     def _stores(self) -> bool:
         self._is_muted |= (from_process_group() or (0, 1))[0] > 0

@@ -108,7 +108,7 @@ def start(
     if peers:
         peers.attach(recorder, new.id, new.name)
     if writer or peers:
-        with recorder.guard("starting to sample the hardware"):
+        with recorder.warnings.guard("starting to sample the hardware"):
             start_sampling(recorder, peers)
     return run
 
@@ -161,9 +161,9 @@ def _header(run: NewRun) -> Header:
 
 
 def _mirror(recorder: Recorder, folder: str | os.PathLike[str]) -> None:
-    with recorder.guard("opening the TensorBoard folder"):
+    with recorder.warnings.guard("opening the TensorBoard folder"):
         from ...formats.mirror import TensorBoardMirror
 
         mirror = TensorBoardMirror(folder)
-        recorder.listen(mirror.write)
-        recorder.on_closed(mirror.close)
+        recorder.writer.listen(mirror.write)
+        recorder.life.on_closed(mirror.close)

@@ -18,7 +18,7 @@ class Attached:
     def __init__(self, collector: Collector) -> None:
         self._recorder = collector.recorder
         self._kept: dict[Any, tuple[Any, Callable[[], None]]] = {}  # each with its last callback's detach
-        self._recorder.on_finish(self._close)
+        self._recorder.life.on_finish(self._close)
 
     def training(
         self, watches: Watches, model: Any, name: str | None, every: int, detach: Callable[[], None]

@@ -95,7 +95,7 @@ class BatchValues:
         for name in names:
             if name not in self.names:
                 self._recorder.define(f"train/{name}", running_mean=True)
-        self._recorder.warn_once(
+        self._recorder.warnings.once(
             "keras/running means",
             f"train_step does not call compute_loss, so the batch's own {', '.join(names)} is not known. "
             "What it returns is recorded, marked as a running mean. For exact values, report them through "

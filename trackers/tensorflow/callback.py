@@ -95,7 +95,9 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._detach()  # Ctrl-C skips `on_train_end`
         self._fitting = True
         if self._active:
-            with self._recorder.guard("reading the optimizer's settings"):  # before a schedule changes them
+            with self._recorder.warnings.guard(
+                "reading the optimizer's settings"
+            ):  # before a schedule changes them
                 self._optimizers = {each: settings.of_optimizer(each) for each in find_optimizers(self.model)}
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -108,22 +110,22 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         training = self._training
         if self._optimizers is not None and (training is not None or self._step is not None):
             self._add_settings()
-        if training is not None and training.function.is_current and not self._recorder.finished:
+        if training is not None and training.function.is_current and not self._recorder.life.finished:
             training.function.arm()
         elif self._active and self._traceable:
             # Not before the first batch: another callback may yet restore or compile the model.
-            with self._recorder.guard("attaching to the model"):
+            with self._recorder.warnings.guard("attaching to the model"):
                 self._attach()
         elif self._active and self._step is None:
-            with self._recorder.guard("reading the optimizer's step"):
+            with self._recorder.warnings.guard("reading the optimizer's step"):
                 self._step = self._first_step()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if not self._active:
             return
-        self._pause.enter_context(self._recorder.paused())  # checkpoints are no step time
+        self._pause.enter_context(self._recorder.steps.paused())  # checkpoints are no step time
         self._add_settings()
-        with self._recorder.guard("recording an epoch's metrics"):
+        with self._recorder.warnings.guard("recording an epoch's metrics"):
             stored = self._training.end_epoch() if self._training else self._averaged
             epoch_logs = EpochLogs(
                 self._recorder, self.model, logs or {}, self._scope or "val", stored | self._validated
@@ -140,13 +142,13 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         if not self._active:
             return
         self._finish_epoch()
-        self._pause.enter_context(self._recorder.paused())
+        self._pause.enter_context(self._recorder.steps.paused())
         scope = self._scope or ("val" if self._in_fit else "test")
         self._pass = Pass(self._run, self.model, scope, self._choices)
         if self._traceable:
             from .attached import attached
 
-            with self._recorder.guard("attaching to the model"):
+            with self._recorder.warnings.guard("attaching to the model"):
                 self._evaluation = attached(self._recorder).evaluation(self.model, self._detach)
                 self._evaluation.current = self._pass
 
@@ -156,7 +158,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_test_end(self, logs: Logs = None) -> None:
         if self._pass is not None and self._active:
-            with self._recorder.guard("recording a validation pass"):
+            with self._recorder.warnings.guard("recording a validation pass"):
                 results = self._pass.finish(
                     logs, None if self._in_fit else self._place_evaluation(self._pass.scope)
                 )
@@ -167,7 +169,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
                     results.release()
                 if self._evaluation is not None and (modes := self._evaluation.modes).observed:
                     note_training_mode(
-                        self._recorder, self._pass.scope, self._recorder.step, modes.in_training
+                        self._recorder, self._pass.scope, self._recorder.steps.step, modes.in_training
                     )
         self._end_pass()
         self._pause.close()
@@ -179,7 +181,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
     @property
     def _active(self) -> bool:
-        return self._recorder.enabled and not self._recorder.finished
+        return self._recorder.enabled and not self._recorder.life.finished
 
     @property
     def _in_fit(self) -> bool:
@@ -198,7 +200,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         optimizers, self._optimizers = self._optimizers, None
         if optimizers is None or not self._active:
             return
-        with self._recorder.guard("adding Keras's settings to the config"):
+        with self._recorder.warnings.guard("adding Keras's settings to the config"):
             model, training = self.model, self._training
             scopes = (training and training.scopes) or {model.optimizer: self._name}
             for optimizer, scope in scopes.items():
@@ -213,14 +215,14 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _place_evaluation(self, scope: str) -> int | None:
         """Keep a checkpoint's results from passing for the last step's, and give its step if known."""
         recorder = self._recorder
-        if not recorder.begun:
-            restored = following.steps_restored(self.model) if recorder.evaluations.earlier_steps else 0
-            return restored - 1 if 0 < restored <= recorder.step else None
+        if not recorder.steps.begun:
+            restored = following.steps_restored(self.model) if recorder.steps.evaluations.earlier_steps else 0
+            return restored - 1 if 0 < restored <= recorder.steps.step else None
         if self._traceable and scope != "test" and not self._fitting:
             from .attached import attached
 
             if attached(recorder).is_checkpoint(self.model):
-                recorder.evaluations.scopes.add(scope)
+                recorder.steps.evaluations.scopes.add(scope)
         return None
 
     def _first_step(self) -> int:
@@ -242,8 +244,8 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def _record_logs(self, batch: int, logs: Logs = None) -> None:
         if self._step is None or not self._active:
             return
-        with self._recorder.guard("recording a batch's logs"):
-            self._recorder.warn_once("keras/untraced", self._why_untraced or "")
+        with self._recorder.warnings.guard("recording a batch's logs"):
+            self._recorder.warnings.once("keras/untraced", self._why_untraced or "")
             # The last call of an epoch may hold fewer batches than its number says.
             last = min(batch, ((self.params or {}).get("steps") or batch + 1) - 1)
             self._step += max(1, last - self._batch + 1)
@@ -267,7 +269,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._pause.close()
         training, self._training, self._step, self._fitting = self._training, None, None, False
         if training is not None:
-            with self._recorder.guard("detaching from the model"):
+            with self._recorder.warnings.guard("detaching from the model"):
                 training.end()
 
 

@@ -24,9 +24,9 @@ class Collector:
         self.drains: list[Callable[[bool], None]] = []  # told whether they must leave nothing behind
         self._parts: dict[Any, Any] = {}
         self._lock = threading.RLock()
-        recorder.on_flush(self.drain)
-        recorder.on_finish(self._forget)
-        recorder.every(_INTERVAL, lambda: self.drain(completely=False))
+        recorder.life.on_flush(self.drain)
+        recorder.life.on_finish(self._forget)
+        recorder.life.every(_INTERVAL, lambda: self.drain(completely=False))
 
     @classmethod
     def of(cls, recorder: Recorder) -> Self:
@@ -50,7 +50,7 @@ class Collector:
         if self._lock.acquire(timeout=_LOCK_WAIT if completely else 0):
             try:
                 for drain in list(self.drains):
-                    with self.recorder.guard("reading values from TensorFlow"):
+                    with self.recorder.warnings.guard("reading values from TensorFlow"):
                         drain(completely)
             finally:
                 self._lock.release()

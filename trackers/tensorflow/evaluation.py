@@ -101,7 +101,7 @@ class Evaluation:
         return []
 
     def _guard(self) -> Guard:
-        return self._recorder.guard("following an evaluation step")
+        return self._recorder.warnings.guard("following an evaluation step")
 
 
 def _skeleton(structure: Any) -> Any:

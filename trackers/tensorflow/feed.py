@@ -77,10 +77,10 @@ class Feed:
         if self.gauge.traces > self._traces_noted:
             self._traces_noted = self.gauge.traces
             self.publishers[0].reporter.evidence.add(
-                Retracing(step=self._recorder.step, traces=self.gauge.traces)
+                Retracing(step=self._recorder.steps.step, traces=self.gauge.traces)
             )
         if any(probe.lost for probe in list(self.gauge.probes.values())):
-            self._recorder.warn_once(
+            self._recorder.warnings.once(
                 "keras/overrun",
                 "A traced loop ran more steps than its buffer holds before they could be read, so some steps "
                 "have no gradient norm. Run fewer steps in one call, or fewer between reads.",
@@ -96,7 +96,7 @@ class Feed:
     # What the gauge asks of its owner
 
     def guard(self) -> Guard:
-        return self._recorder.guard("measuring gradients")
+        return self._recorder.warnings.guard("measuring gradients")
 
     def next_step(self) -> int:
         return self._timeline.next_step()

@@ -14,16 +14,16 @@ def first_step(recorder: Recorder, model: Any, epoch: int, steps_per_epoch: int 
     restored = steps_restored(model)
     # The count falls short of the batches where loss scaling skipped some, or the optimizer is a later one.
     by_epoch = epoch * (steps_per_epoch or 0)
-    if restored < by_epoch and (not restored or by_epoch <= recorder.step):
+    if restored < by_epoch and (not restored or by_epoch <= recorder.steps.step):
         restored = by_epoch
-    if restored and not recorder.begun:
-        recorder.step = restored
-    return max(restored, recorder.claim(_BATCH[0]))
+    if restored and not recorder.steps.begun:
+        recorder.steps.step = restored
+    return max(restored, recorder.steps.claim(_BATCH[0]))
 
 
 def reach(recorder: Recorder, step: int) -> None:
     """The batch of `step` has run."""
-    recorder.place(_BATCH, step)
+    recorder.steps.place(_BATCH, step)
 
 
 def steps_restored(model: Any) -> int:

@@ -18,7 +18,7 @@ class Idleness:
     def __init__(self, optimizer: Any, feed: Feed, publisher: Publisher) -> None:
         self._optimizer, self._feed, self._publisher = optimizer, feed, publisher
         self._recorder = publisher.reporter.recorder
-        self._since = self._recorder.step
+        self._since = self._recorder.steps.step
         self._iterations = self._count()
         self._changes = 0
         self._noted = 0
@@ -27,8 +27,8 @@ class Idleness:
     def check(self, final: bool) -> None:
         if self._feed.steps:
             return
-        step = self._recorder.step
-        if not self._recorder.begun:
+        step = self._recorder.steps.step
+        if not self._recorder.steps.begun:
             self._since = step  # a resumed run may yet be rewound
         before, self._iterations = self._iterations, self._count()
         self._changes += before != self._iterations
@@ -47,7 +47,7 @@ class Idleness:
 
     def _warn(self) -> None:
         if not self._feed.gauge.probes:
-            self._recorder.warn_once(
+            self._recorder.warnings.once(
                 "keras/traced",
                 "The optimizer steps, but no gradients are recorded: its step was traced by tf.function "
                 "before run.watch(). Call watch() first, or define the function again after it.",

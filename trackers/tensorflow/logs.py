@@ -20,7 +20,7 @@ class EpochLogs:
     ) -> None:
         """`stored` has the keys that are recorded in another way."""
         self._recorder, self._logs, self._scope = recorder, logs, scope
-        self._step = recorder.step
+        self._step = recorder.steps.step
         self._metrics = metric_names(model)
         self._done = {*stored, *_RATES}
 
@@ -47,7 +47,7 @@ def write_running_means(recorder: Recorder, logs: Mapping[str, Any]) -> None:
     values = {f"train/{name}": value for name, value in numbers(logs).items()}
     for name in values:
         _mark_running_mean(recorder, name)
-    recorder.write(values, recorder.step)
+    recorder.write(values, recorder.steps.step)
 
 
 def numbers(logs: Mapping[str, Any] | None) -> dict[str, float]:

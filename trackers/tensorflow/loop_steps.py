@@ -21,15 +21,15 @@ class LoopSteps:
 
     def follow(self, clock: Clock) -> None:
         if not self.moments:
-            self._recorder.before_steps(self._catch_up)
+            self._recorder.steps.before_steps(self._catch_up)
         if clock not in self.moments:
             self.moments[clock] = Moments(clock)
 
     def next_step(self) -> int:
-        return self._recorder.step
+        return self._recorder.steps.step
 
     def count_eager(self, feed: Feed) -> Moment:
-        return Moment(self._recorder.claim(_key(feed)), now())
+        return Moment(self._recorder.steps.claim(_key(feed)), now())
 
     def count_traced(self, feed: Feed, place: Place) -> tuple[Clock, Any]:
         clock = next((each for each in self.moments if each.device == place.counters), None)
@@ -40,7 +40,7 @@ class LoopSteps:
         """For the background. A loop that logs at each step does this itself, and times its steps better."""
         behind = sum(clock.count() - moments.position for clock, moments in list(self.moments.items()))
         if behind > len(self.feeds):
-            self._recorder.catch_up()
+            self._recorder.steps.catch_up()
 
     def _catch_up(self) -> None:
         for clock, moments in list(self.moments.items()):
@@ -49,7 +49,7 @@ class LoopSteps:
                 continue
             numbers = clock.notes(moments.position, end)
             feeds = [self.feeds.get(number) for number in numbers]
-            steps = iter(self._recorder.claim_all([_key(feed) for feed in feeds if feed]))
+            steps = iter(self._recorder.steps.claim_all([_key(feed) for feed in feeds if feed]))
             since, self._caught_up = self._caught_up, now()
             gap = (self._caught_up - since) / len(feeds)
             for index, feed in enumerate(feeds, 1):

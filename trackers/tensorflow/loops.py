@@ -45,7 +45,7 @@ class Loops:
         self._explicit: Feed | None = None
         self._follows_clipping = False
         collector.drains.append(self._drain)
-        self._recorder.on_finish(self._close)
+        self._recorder.life.on_finish(self._close)
 
     def models(self) -> list[tuple[str | None, Any]]:
         return [(scope, watched.publisher.model) for scope, watched in self._watched.items()]
@@ -55,7 +55,7 @@ class Loops:
         if self._watched:
             self._collector.drain()  # now, since the recorder asks while it holds a lock that draining needs
             loaded = any(watched.publisher.has_other_weights() for watched in self._watched.values())
-            self._recorder.evaluations.weights_were_loaded = lambda: loaded
+            self._recorder.steps.evaluations.weights_were_loaded = lambda: loaded
 
     def watch(self, reporter: Reporter, model: Any, optimizer: Any, *, implied: bool) -> None:
         """`implied` is for an optimizer that the model was compiled with, and that may never be used."""
@@ -103,7 +103,7 @@ class Loops:
     def _follow_clipping(self) -> None:
         if not self._follows_clipping:
             self._follows_clipping = True
-            self._recorder.on_finish(clipping.follow())
+            self._recorder.life.on_finish(clipping.follow())
 
     def _feed(self, optimizer: Any, every: int, model: Any) -> Feed:
         if optimizer in self._feeds:
@@ -138,7 +138,7 @@ class Loops:
             _watchers.pop(watched.optimizer, None)
 
     def _drain(self, completely: bool) -> None:
-        self._recorder.catch_up() if completely else self._steps.catch_up_if_behind()
+        self._recorder.steps.catch_up() if completely else self._steps.catch_up_if_behind()
         for feed in list(self._steps.feeds.values()):
             feed.drain()
             if feed.steps:
@@ -154,8 +154,8 @@ class Loops:
                 self._leave(watched)
         self._watched.clear()
         for watched in unseen:
-            watched.publisher.tabulate(self._recorder.step)
-            self._recorder.warn_once(
+            watched.publisher.tabulate(self._recorder.steps.step)
+            self._recorder.warnings.once(
                 "keras/no optimizer",
                 "watch() recorded no gradients, since TensorFlow shows them only to an optimizer. "
                 "Pass the optimizer too, or call run.log_gradients(zip(gradients, variables)).",

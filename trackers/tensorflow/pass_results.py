@@ -37,7 +37,7 @@ class PassResults:
             if is_same and not recorder.has_logged(RENAMED.format(name)):
                 values[name] = self._waiting.pop(name)  # in float64
         self._taken = set(values)
-        self._step = recorder.place(list(values), step)
+        self._step = recorder.steps.place(list(values), step)
         recorder.write(values, self._step)
 
     def release(self, taken: Collection[str] = ()) -> None:
@@ -63,7 +63,7 @@ class Unfinished:
     def __init__(self, collector: Collector) -> None:
         self._tasks: dict[object, Callable[[], None]] = {}
         self._recorder = collector.recorder
-        collector.recorder.on_flush(self.finish)
+        collector.recorder.life.on_flush(self.finish)
 
     def add(self, callback: object, task: Callable[[], None]) -> None:
         """A task takes the place of the callback's earlier one."""
@@ -71,5 +71,5 @@ class Unfinished:
 
     def finish(self) -> None:
         while self._tasks:
-            with self._recorder.guard("recording an epoch's metrics"):
+            with self._recorder.warnings.guard("recording an epoch's metrics"):
                 self._tasks.popitem()[1]()

@@ -113,7 +113,7 @@ class Pass:
         except Exception as error:  # noqa: BLE001  # the user's own metrics run here
             self._fail(error)
         if self.samples and not self._updated:
-            self._recorder.warn_once(
+            self._recorder.warnings.once(
                 "keras/no outputs",
                 "test_step shows its outputs to neither compute_loss nor compute_metrics, or is a "
                 "tf.function, so only the metrics that it returns are recorded. For the rest, call "
@@ -144,7 +144,7 @@ class Pass:
     def _fail(self, error: Exception) -> None:
         self._failed = True
         self.abandon()
-        self._recorder.warn_once(
+        self._recorder.warnings.once(
             f"keras/pass/{self.scope}",
             f"The {self.scope!r} pass records only Keras's own metrics, since its outputs could not be "
             f"scored. {str(error).rstrip('.')}. Tell KerasCallback the task, or pass task=None.",

@@ -57,7 +57,7 @@ class SessionHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
 
     def begin(self) -> None:
         """The last moment at which operations can be added to the graph."""
-        with self._recorder.guard("adding gradient norms to the graph"):
+        with self._recorder.warnings.guard("adding gradient norms to the graph"):
             self._global_step = tf.compat.v1.train.get_global_step()
             values = [tensors.values_of(each, Place(HOST, False)) for each in self._gradients.values()]
             self._fetches["squares"] = tensors.exact_squares(values)
@@ -70,15 +70,15 @@ class SessionHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
             }
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        with self._recorder.guard("reading the global step"):
+        with self._recorder.warnings.guard("reading the global step"):
             restored = 0 if self._global_step is None else int(session.run(self._global_step))
-            if restored and (restored > self._recorder.step or not self._recorder.begun):
-                self._recorder.step = restored
+            if restored and (restored > self._recorder.steps.step or not self._recorder.steps.begun):
+                self._recorder.steps.step = restored
 
     def before_run(self, run_context: Any) -> Any:
         self._step = None
-        if self._recorder.enabled and not self._recorder.finished:
-            with self._recorder.guard("preparing a training step"):
+        if self._recorder.enabled and not self._recorder.life.finished:
+            with self._recorder.warnings.guard("preparing a training step"):
                 if any(map(self._is_training, tf.nest.flatten(run_context.original_args.fetches))):
                     return tf.compat.v1.train.SessionRunArgs(self._prepare(run_context.session))
         return None
@@ -86,7 +86,7 @@ class SessionHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
     def after_run(self, run_context: Any, run_values: Any) -> None:
         if self._step is None:
             return
-        with self._recorder.guard("recording a training step"):
+        with self._recorder.warnings.guard("recording a training step"):
             results, step = run_values.results, self._step
             self._recorder.log(results["values"])
             if "summaries" in results:

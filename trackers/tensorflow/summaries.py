@@ -25,7 +25,7 @@ def log_summary(recorder: Recorder, summary: Any, step: int | None = None) -> No
             records += records_of(value, plugin, 0, 0.0)
     if not scalars and not records:
         return
-    at = recorder.place([*scalars, *((record.kind, record.name) for record in records)], step)
+    at = recorder.steps.place([*scalars, *((record.kind, record.name) for record in records)], step)
     stepping = Stepping(step is not None)
     recorder.write(scalars, at, stepping)
     for record in records:

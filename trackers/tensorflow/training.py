@@ -80,7 +80,7 @@ class Training:
         if self._traced:
             logs = self.function.run(iterator)
         else:
-            with self._recorder.paused():  # tracing is no step time
+            with self._recorder.steps.paused():  # tracing is no step time
                 logs = self.function.run(iterator)
             self._traced = True
         with self._guard():
@@ -92,13 +92,13 @@ class Training:
         if not self._seen:
             self._steps.skip(versions.steps_per_execution(self._model))
         self.batch_size = self.batch_size or next(iter(sizes), None)
-        self._recorder.loaded(wait, sum(sizes) if self._seen else size)
+        self._recorder.steps.loaded(wait, sum(sizes) if self._seen else size)
         following.reach(self._recorder, self._steps.next_step() - 1)
         if not self._seen:
             message = (
                 "The model's train function bypasses train_step, so only Keras's running means are recorded."
             )
-            self._recorder.warn_once("keras/fallback", message)
+            self._recorder.warnings.once("keras/fallback", message)
             write_running_means(self._recorder, logs)
             self._averaged.update(logs)
 
@@ -149,7 +149,7 @@ class Training:
             self.scopes[optimizer] = scope
             feed.add(Publisher(self._watches.reporter(scope, self._every), model, self._collector.holders))
         if not used and self._model.trainable_weights and not tf.executing_eagerly():
-            self._recorder.warn_once(
+            self._recorder.warnings.once(
                 "keras/no apply",
                 "No gradients are recorded: train_step uses no Keras optimizer that the model holds, or is "
                 "a tf.function that was traced before this run. Keep the optimizer as an attribute of the "
@@ -162,4 +162,4 @@ class Training:
             feed.drain()
 
     def _guard(self) -> Guard:
-        return self._recorder.guard("following a training step")
+        return self._recorder.warnings.guard("following a training step")

@@ -40,14 +40,14 @@ def watch(reporter: Reporter, model: Any, optimizer: Any) -> None:
             "Call it once for each, with name=. For any other kind, use run.log_gradients."
         )
     _refuse_session_graph("watch")
-    if not recorder.enabled or recorder.finished:
+    if not recorder.enabled or recorder.life.finished:
         return
     implied = optimizer is None
     optimizer = getattr(model, "optimizer", None) if implied and is_layer(model) else optimizer
     if not replicas.is_supported(getattr(optimizer, "_distribution_strategy", tf.distribute.get_strategy())):
-        recorder.warn_once("keras/strategy", replicas.UNSUPPORTED)
+        recorder.warnings.once("keras/strategy", replicas.UNSUPPORTED)
         return
-    with recorder.guard("watching the model"), tf.init_scope():
+    with recorder.warnings.guard("watching the model"), tf.init_scope():
         Collector.of(recorder).part(Loops).watch(reporter, model, optimizer, implied=implied)
 
 
@@ -67,14 +67,14 @@ def probe_modes(recorder: Recorder, scope: str) -> Callable[[], None]:
     from .loops import Loops
 
     probes: list[tuple[str | None, TrainingModes]] = []
-    with recorder.guard("checking the mode of a validation"):
+    with recorder.warnings.guard("checking the mode of a validation"):
         collector.part(Loops).compare_weights()
         for name, model in collector.part(Loops).models():
             probes.append((name, TrainingModes(model)))
             probes[-1][1].start()
 
     def stop() -> None:
-        with recorder.guard("checking the mode of a validation"):
+        with recorder.warnings.guard("checking the mode of a validation"):
             ended = [probes.pop() for _ in range(len(probes))]
             for _, probe in ended:
                 probe.stop()
@@ -82,7 +82,7 @@ def probe_modes(recorder: Recorder, scope: str) -> Callable[[], None]:
                 layers = {
                     scoped(name, path): kind for name, p in ended for path, kind in p.in_training.items()
                 }
-                note_training_mode(recorder, scope, recorder.step, layers)
+                note_training_mode(recorder, scope, recorder.steps.step, layers)
 
     return stop
 
@@ -99,11 +99,11 @@ def _log_gradients(reporter: Reporter, pairs: Sequence[tuple[Any, Any]]) -> None
     elif not _has_eager_variables(pairs):
         return log_arrays(reporter, _fetched_by_path(pairs))
     recorder = reporter.recorder
-    if not recorder.enabled or recorder.finished:
+    if not recorder.enabled or recorder.life.finished:
         return None
     if not replicas.is_supported(tf.distribute.get_strategy()):
-        return recorder.warn_once("keras/strategy", replicas.UNSUPPORTED)
-    with recorder.guard("recording gradients"):
+        return recorder.warnings.once("keras/strategy", replicas.UNSUPPORTED)
+    with recorder.warnings.guard("recording gradients"):
         Collector.of(recorder).part(Loops).log_gradients(reporter, pairs)
     return None
 

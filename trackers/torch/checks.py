@@ -34,7 +34,7 @@ class LoopChecks:
         self._probe: TrainingProbe | None = None
         self._accumulations: Counter[int] = Counter()
         self._most_passes = 0
-        self._since = self._polled = self._recorder.step
+        self._since = self._polled = self._recorder.steps.step
         self._advances = 0
         self._idle_noted = 0
 
@@ -44,7 +44,7 @@ class LoopChecks:
         if self._probe is not None:
             self._probe.stop()
         if passes == 1 and not self.steps:
-            self._since = self._recorder.step
+            self._since = self._recorder.steps.step
             self.fingerprints.after_step()
         if passes >= max(_IDLE_PASSES, 2 * self._most_passes + 1) and passes.bit_count() == 1:
             self._note_idle(tensor)
@@ -94,13 +94,13 @@ class LoopChecks:
 
     def has_begun(self) -> bool:
         """Whether there is any sign of training. A step that was assigned and never used is none."""
-        return bool(self._backward.passes) or self._recorder.state()["step"] > self._recorder.step
+        return bool(self._backward.passes) or self._recorder.steps.state()["step"] > self._recorder.steps.step
 
     def poll(self) -> None:
         """Notice a run that advances with neither backward passes nor optimizer steps. Any thread."""
         if self.steps or self._backward.passes:
             return
-        step = self._recorder.step
+        step = self._recorder.steps.step
         self._since = min(self._since, step)
         # One jump may be a restored checkpoint.
         self._advances += step > self._polled
@@ -116,7 +116,7 @@ class LoopChecks:
         self.fingerprints.release()
 
     def _idle_steps(self) -> int:
-        steps = self._recorder.step - self._since
+        steps = self._recorder.steps.step - self._since
         return steps if steps >= _IDLE_STEPS and not self._backward.passes else 0
 
     def _note_clearing(self, step: int, path: str | None, arrays: Arrays) -> None:
@@ -130,7 +130,7 @@ class LoopChecks:
     def _note_idle(self, tensor: Tensor | None) -> None:
         if self.optimizer is None or capturing():
             return
-        step, since = self._recorder.step, self._since
+        step, since = self._recorder.steps.step, self._since
         self._idle_noted = self._backward.passes or step - since
         idle = OptimizerIdle(
             step=step,
@@ -151,7 +151,7 @@ class LoopChecks:
             changed, finite = read.get("weights_changed"), read.get("gradient_finite")
             self._reporter.evidence.add(replace(idle, weights_changed=changed, gradient_finite=finite))
             if changed and self.steps:
-                self._recorder.warn_once(
+                self._recorder.warnings.once(
                     f"replaced optimizer {self._reporter.scope}",
                     f"The watched {self.optimizer} has stopped stepping, yet the weights go on changing, so "
                     "no gradient norms are recorded. If you made a new optimizer, call run.watch() with it.",

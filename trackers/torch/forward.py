@@ -55,7 +55,7 @@ class _Look:
         self._calls += 1
         if self._calls > _MOST_CALLS:
             self.stop()
-        with self._recorder.guard("looking at a forward pass"):
+        with self._recorder.warnings.guard("looking at a forward pass"):
             self._see(layer, inputs)
 
 
@@ -135,7 +135,7 @@ class ModeProbe:
             return
         self._look.stop()
         self._look = None
-        with self._recorder.guard("checking for layers in training mode"):
+        with self._recorder.warnings.guard("checking for layers in training mode"):
             self._report()
         self._models, self._ran, self._training = [], {}, {}
 
@@ -162,7 +162,7 @@ class ModeProbe:
         else:
             found = []
         named = {path: type(layer).__name__ for path, layer in found}
-        note_training_mode(self._recorder, self._scope, self._recorder.step, named, observed)
+        note_training_mode(self._recorder, self._scope, self._recorder.steps.step, named, observed)
 
 
 def _acts_as_in_training(layer: Any) -> bool:

@@ -39,13 +39,15 @@ class WatchedModels:
         self._loose: Gauge | None = None  # for gradients that belong to no watched model
         self._mode_probes: dict[str, ModeProbe] = {}
         self._any_step: RemovableHandle | None = None
-        self._recorder.evaluations.weights_were_loaded = lambda: any(w.was_loaded() for w in self._active())
+        self._recorder.steps.evaluations.weights_were_loaded = lambda: any(
+            w.was_loaded() for w in self._active()
+        )
         self.graph_size = GraphSize()
-        updates = self._recorder.follow_updates()
+        updates = self._recorder.steps.follow_updates()
         updates.forward_has_run = lambda: self.has_one_optimizer() and self.graph_size.forward_has_run()
-        self._recorder.on_flush(self._flush)
-        self._recorder.on_finish(self._close)
-        self._recorder.every(_POLL_SECONDS, self._poll)
+        self._recorder.life.on_flush(self._flush)
+        self._recorder.life.on_finish(self._close)
+        self._recorder.life.every(_POLL_SECONDS, self._poll)
 
     def watch(self, reporter: Reporter, model: Any, optimizer: Any) -> list[Watcher]:
         """Watch `model`: with one optimizer, with a list of them in a scope each, or with what is found."""
@@ -53,13 +55,13 @@ class WatchedModels:
         given = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
         groups = [_hookable(item) for item in given if item is not None]
         # Other ranks store nothing, but rank 0 needs the norms of their shards.
-        if self._recorder.finished or not (
+        if self._recorder.life.finished or not (
             self._recorder.enabled or (in_job() and torch.distributed.get_rank())
         ):
             return []
-        with self._recorder.guard("watching a model"):
+        with self._recorder.warnings.guard("watching a model"):
             started = self._start(reporter, model, groups or discover(Tree(model).tensors.values()))
-            self._recorder.evaluations.sees_updates = True
+            self._recorder.steps.evaluations.sees_updates = True
             started[0].search_again = not groups and len(started) == 1
             return started
         return []
@@ -71,11 +73,11 @@ class WatchedModels:
         watcher = next((w for w in active if w.tree.ids() & variables), None)
         watcher = watcher or next((w for w in active if w.reporter is reporter), None)
         if watcher is not None and watcher.tree.is_stale():
-            watcher.refresh(self._recorder.step)
+            watcher.refresh(self._recorder.steps.step)
         given = resolve(pairs, watcher.tree.tensors if watcher else {})
-        if not self._recorder.enabled or self._recorder.finished:
+        if not self._recorder.enabled or self._recorder.life.finished:
             return
-        with self._recorder.guard("recording gradients"), torch.no_grad():
+        with self._recorder.warnings.guard("recording gradients"), torch.no_grad():
             if watcher is None:
                 gauge = self._loose = self._loose or Gauge(reporter)
             elif watcher.reads_itself(given.gradients):
@@ -98,7 +100,7 @@ class WatchedModels:
 
     def probe_modes(self, scope: str) -> Callable[[], None]:
         """Begin to look for layers in training mode, and return the function that ends it."""
-        with self._recorder.guard("checking for layers in training mode"):
+        with self._recorder.warnings.guard("checking for layers in training mode"):
             if scope in self._mode_probes:
                 self._mode_probes[scope].stop()
             self._mode_probes[scope] = ModeProbe(self._recorder, scope, [w.model() for w in self._active()])
@@ -141,11 +143,11 @@ class WatchedModels:
 
     def expect_optimizer(self) -> None:
         """Look at every optimizer's steps: the tensors with backward hooks may be frozen or replaced."""
-        if self._any_step is None and self._recorder.enabled and not self._recorder.finished:
+        if self._any_step is None and self._recorder.enabled and not self._recorder.life.finished:
             self._any_step = register_optimizer_step_pre_hook(uncompiled(self._before_any_step))
 
     def _before_any_step(self, optimizer: Optimizer, *_: Any) -> None:
-        with self._recorder.guard("finding the optimizer"):
+        with self._recorder.warnings.guard("finding the optimizer"):
             for watcher in self._active():
                 watcher.meet(optimizer)
 
@@ -156,7 +158,7 @@ class WatchedModels:
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         name = next(name for name in names if name not in taken)
         watcher.rename(self._watches.reporter(name, watcher.reporter.schedule.every))
-        self._recorder.warn_once(
+        self._recorder.warnings.once(
             f"shared scope {name}",
             f"Two models are watched under one name, so the earlier one is recorded as {name!r}. "
             "Pass name= to run.watch() to tell them apart.",
@@ -217,7 +219,7 @@ class WatchedModels:
         for watcher in self._watchers:
             watcher.flush()
         if self._loose is not None:
-            with self._recorder.guard("recording weights"):
+            with self._recorder.warnings.guard("recording weights"):
                 self._loose.settle({})
 
     def _close(self) -> None:
@@ -226,7 +228,7 @@ class WatchedModels:
         for probe in self._mode_probes.values():
             probe.stop()
         for watcher in self._watchers:
-            with self._recorder.guard("removing hooks"):
+            with self._recorder.warnings.guard("removing hooks"):
                 watcher.close()
         self._watchers, self._loose = [], None
 

@@ -53,13 +53,13 @@ class RawGradients:
         self._raw = Raw()
 
     def after_backward(self) -> None:
-        with self._recorder.guard("measuring the unclipped norm"):
+        with self._recorder.warnings.guard("measuring the unclipped norm"):
             self._measure()
 
     def will_clip(self, gradients: Iterable[Any]) -> None:
         if self._raw.at_clipping:
             return  # the first call saw all the gradients whole, even if it clipped only some
-        with self._recorder.guard("measuring the unclipped norm"):
+        with self._recorder.warnings.guard("measuring the unclipped norm"):
             given = {id(gradient) for gradient in gradients if gradient is not None}
             # A rank's shard may be empty, and it must still do as the others do.
             if not given or any(t.is_leaf and id(t.grad) in given for t in self._tensors().values()):
@@ -67,7 +67,7 @@ class RawGradients:
                 self._raw.at_clipping = True
 
     def has_unscaled(self, scaler: Any, optimizer: Optimizer) -> None:
-        with self._recorder.guard("following the loss scale"):
+        with self._recorder.warnings.guard("following the loss scale"):
             own = held([optimizer]).intersection(map(id, self._tensors().values()))
             if own:
                 self._raw.scale = interception.scale_of(scaler)

@@ -129,7 +129,7 @@ class Shards:
 
     def give_up(self, cause: str) -> None:
         """Stop recording norms, since one shard's would pass for the whole model's."""
-        self._recorder.warn_once(
+        self._recorder.warnings.once(
             f"shards {self._prefix}",
             f"The model is sharded and {cause}, so its gradient and weight norms are not recorded. {_REMEDY}",
         )
@@ -161,7 +161,7 @@ class Shards:
         return merged
 
     def _post(self, reading: Reading, label: str) -> None:
-        with self._recorder.guard("sending gradient norms to rank 0"):
+        with self._recorder.warnings.guard("sending gradient norms to rank 0"):
             self.working = self.working and self._present(0)
             if self.working:
                 numbers = {section: v for section, v in reading.numbers().items() if section in _SHARED}

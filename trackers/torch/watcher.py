@@ -97,7 +97,7 @@ class Watcher:
     def gradients(self) -> dict[str, Tensor]:
         """The gradients that there are now, in the model's order."""
         if not self._tensors or self.tree.is_stale():
-            self.refresh(self._recorder.step)
+            self.refresh(self._recorder.steps.step)
         return gradients_of(self._tensors)
 
     def gives_norms(self) -> bool:
@@ -148,12 +148,12 @@ class Watcher:
 
     def flush(self) -> None:
         """Hand over whatever is being held back."""
-        with self._recorder.guard("recording weights"), torch.no_grad():
+        with self._recorder.warnings.guard("recording weights"), torch.no_grad():
             self.gauge.settle(self._tensors, early=True)
             self.reporter.flush()
             if not self.displaced and self._recorder.enabled:
                 if self._checks.has_begun() and not (self._tensors or self.closed or self.tree.sharded):
-                    self.refresh(self._recorder.step)
+                    self.refresh(self._recorder.steps.step)
                 self._checks.flush()
                 self._check_rebinding()
 
@@ -168,7 +168,7 @@ class Watcher:
         if self.optimizers() or (self._hooks is None and self._searched) or optimizer in self._strangers:
             return
         if self.tree.is_rebuilt():
-            self.refresh(self._recorder.step)
+            self.refresh(self._recorder.steps.step)
         if held([optimizer]) & self.tree.ids():
             self._searched, self.search_again = True, False
             self._models.find_optimizers(self)
@@ -207,14 +207,14 @@ class Watcher:
             if self._hooks is not None or not self._searched or not self.tree.is_rebuilt():
                 return
             if (now := Tree(self.model()).ids()) and now.isdisjoint(map(id, self._backward.tensors)):
-                self._recorder.warn_once(
+                self._recorder.warnings.once(
                     f"rebound {self.reporter.scope}",
                     "The watched tensors were replaced by new ones, whose gradients are not recorded. Update "
                     "them in place, or call run.log_gradients() at each step instead of run.watch().",
                 )
 
     def _on_backward(self, tensor: Tensor) -> None:
-        with self._recorder.guard("following a backward pass"):
+        with self._recorder.warnings.guard("following a backward pass"):
             optimizers = self.optimizers()
             if (self.search_again or not (optimizers or self._searched)) and not self.displaced:
                 self._searched, self.search_again = True, False
@@ -229,14 +229,14 @@ class Watcher:
                 if self._raw.needs_backward:
                     self._measure_at_end.request()
                 if self.clock is None and self._models.has_one_optimizer():
-                    self._recorder.claim_backward()
+                    self._recorder.steps.claim_backward()
                 if self._recorder.enabled:
                     self._checks.backward_pass(tensor)
 
     def _after_backward(self) -> None:
         if not self._backward.passes:
             return  # a layer that several checkpoints share has reported the same pass again
-        with self._recorder.guard("recording gradients"):
+        with self._recorder.warnings.guard("recording gradients"):
             self.reporter.describe(framework="torch", clipping="before")
             self._backward.restart()
             self._read(None)
@@ -245,20 +245,20 @@ class Watcher:
                 self._backward.listen(self._tensors.values())
 
     def _before_step(self, optimizer: Optimizer, scaler: Any) -> None:
-        with self._recorder.guard("recording gradients"):
+        with self._recorder.warnings.guard("recording gradients"):
             self._stepping = False
             if self.displaced:
                 self._models.reinstate(self)
             if not self._checks.steps and self._recorder.enabled:
                 self._models.name_stage(self)
             logged, self.logged_explicitly = self.logged_explicitly, False
-            step = self._recorder.step if logged else self._read(optimizer, scaler)
+            step = self._recorder.steps.step if logged else self._read(optimizer, scaler)
             if step is not None and self._recorder.enabled:
                 self._checks.before_step(step, self._tensors, self._held)
                 self._stepping = True
 
     def _after_step(self) -> None:
-        with self._recorder.guard("recording weight updates"):
+        with self._recorder.warnings.guard("recording weight updates"):
             self._raw.restart()  # some optimizers clip inside their step
             if self.gauge.measuring_update:
                 self.gauge.updated(self._tensors, self._held)
@@ -270,7 +270,9 @@ class Watcher:
     def _read(self, optimizer: Optimizer | None, scaler: Any = None) -> int | None:
         """Record one step, and return its number."""
         if not self._quick.usable and capturing():
-            self._recorder.warn_once("cuda graph", "Optimizer steps inside a CUDA graph are not recorded.")
+            self._recorder.warnings.once(
+                "cuda graph", "Optimizer steps inside a CUDA graph are not recorded."
+            )
             return None
         number = self.reporter.claim(self.clock() if self.clock else None)
         raw = self._raw.take(optimizer, scaler)
@@ -296,7 +298,9 @@ class Watcher:
         if self.tree.flattened:
             missing = [path for path in missing if self._tensors[path].numel()]  # the rest are other ranks'
         if cause := obstacle(self.tree, gradients.values(), self._shards, self._flat is not None):
-            self._recorder.warn_once("partial norms", f"The model's norms are not recorded, because {cause}.")
+            self._recorder.warnings.once(
+                "partial norms", f"The model's norms are not recorded, because {cause}."
+            )
             self.gauge.read(Step(number, due, {}, [], {}, rates=rates))
             return number
         self._has_measured |= bool(gradients) and raw.norms is not None

@@ -18,15 +18,17 @@ def store(recorder: "Recorder", options: Options, report: Report, scope: str) ->
     if not report.metrics["count"]:
         # No point, which would draw as a real result; but findings should know that the pass took place.
         recorder.observe(
-            EmptyValidation(step=recorder.step if options.step is None else options.step, validation=scope)
+            EmptyValidation(
+                step=recorder.steps.step if options.step is None else options.step, validation=scope
+            )
         )
         return
-    recorder.validating(scope)
+    recorder.steps.validating(scope)
     values = {f"{scope}/{name}": value for name, value in report.metrics.items()}
     names = {name: RENAMED.format(name) for name in values if recorder.user_logs(name)}
     values = {names.get(name, name): value for name, value in values.items()}
     stepping = Stepping.AUTOMATIC if options.step is None else Stepping.EXPLICIT
-    step = recorder.place(list(values), options.step)
+    step = recorder.steps.place(list(values), options.step)
     recorder.write({name: float(value) for name, value in values.items()}, step, stepping)
     if recorder.enabled:
         store_record(recorder, report, scope, step, names, stepping)

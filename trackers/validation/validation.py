@@ -73,13 +73,13 @@ class Validation:
         if self._state != "new":
             raise RuntimeError("A validation is one pass. Call run.validation() again for the next.")
         if self._peers and self._peers.job:
-            self._in_job, self._step = True, self._recorder.step
+            self._in_job, self._step = True, self._recorder.steps.step
             self._peers.loaders.follow()
             self._intake.begin()
             if self._options.collective:
                 self._meeting = self._peers.meet(self._options.scope)
         self._state, self._ledger = "open", Ledger(self._options, self._warn)
-        self._paused.enter_context(self._recorder.paused())
+        self._paused.enter_context(self._recorder.steps.paused())
         self._paused.enter_context(self._criteria.listening(sys._getframe(1).f_globals))
         if self._probe_modes:  # one forward pass shows whether a layer was left in training mode
             self._paused.enter_context(self._until_first_batch).callback(
@@ -123,7 +123,7 @@ class Validation:
         if kind is not None:
             self._leave(kind.__name__)
         if report := self._close():
-            with self._recorder.guard("recording a validation pass"):
+            with self._recorder.warnings.guard("recording a validation pass"):
                 store(self._recorder, self._options, report, self._stored_scope(report))
 
     def _close(self) -> Report | None:
@@ -231,7 +231,7 @@ class Validation:
 
     def _warn(self, key: str, message: str) -> None:
         scope = self._options.scope
-        self._recorder.warn_once(f"validation/{scope}/{key}", f"The {scope!r} pass {message}")
+        self._recorder.warnings.once(f"validation/{scope}/{key}", f"The {scope!r} pass {message}")
 
 
 def _combine(meeting: Meeting, ledger: Ledger) -> Report | None:

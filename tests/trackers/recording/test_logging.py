@@ -255,8 +255,8 @@ def test_a_failure_inside_the_tracker_warns_once_and_training_goes_on(run, caplo
     def broken(*_):
         raise RuntimeError("out of order")
 
-    run._recorder.listen(broken)
-    run._recorder.on_flush(broken)
+    run._recorder.writer.listen(broken)
+    run._recorder.life.on_flush(broken)
     for value in range(3):
         run.log({"x": value})
         run.flush()
@@ -312,7 +312,7 @@ def test_step_time_input_wait_and_samples(clock, own_counter):
                 run.step = iteration
             clock.now += 0.75
             run.log({"loss": 1})
-            with run._recorder.paused():  # as a validation does
+            with run._recorder.steps.paused():  # as a validation does
                 list(run.batches([np.zeros(100)]))
                 clock.now += 30
     view = gradwatch.open().run(run.id)

@@ -121,7 +121,7 @@ def test_sigterm_inside_finish_does_not_make_the_run_a_killed_one():
     result = run_program(
         """
         with gradwatch.start() as run:
-            run._recorder.on_finish(lambda: signal.raise_signal(signal.SIGTERM))
+            run._recorder.life.on_finish(lambda: signal.raise_signal(signal.SIGTERM))
         """
     )
     assert (result.returncode, only_run().status) == (-signal.SIGTERM, "finished")

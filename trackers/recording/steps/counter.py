@@ -1,4 +1,4 @@
-"""Decides which step a value goes to. `docs/api.md` gives the rules."""
+"""Counts steps: a name that has a point at the current step moves the count on."""
 
 from collections.abc import Collection, Hashable
 
@@ -15,7 +15,7 @@ class StepCounter:
         self.step = step
         self.automatic = bool(automatic)
         self._taken: set[Hashable] = set()  # the names that have a point at `step`
-        self._alone: object = None  # the collection that `_taken` came from, if it was only one
+        self._alone: object = None  # the names of the call that `_taken` came from, if there was only one
         self._after_backward = False
 
     @property
@@ -29,9 +29,9 @@ class StepCounter:
         self._alone, self._after_backward = None, False
 
     def place(self, names: Collection[Hashable]) -> int:
-        """The step for values that came without one. `names` must not change afterwards."""
+        """The step for values that came without one."""
         self._after_backward = False
-        if names is self._alone:  # the usual loop, with one `log` a step, needs no work on the set
+        if names == self._alone:  # the usual loop, with one `log` a step, needs no work on the set
             self.step += self.automatic
             return self.step
         if self.automatic and not self._taken.isdisjoint(names):
@@ -42,7 +42,7 @@ class StepCounter:
     def place_at(self, names: Collection[Hashable], step: int) -> int:
         """An explicit step moves the counter forward, never back."""
         self._after_backward = False
-        if step >= self.step and names is self._alone:
+        if step >= self.step and names == self._alone:
             self.step = step
         elif step >= self.step:
             if step > self.step:
@@ -58,5 +58,5 @@ class StepCounter:
         return self.step
 
     def _take(self, names: Collection[Hashable]) -> None:
-        self._alone = None if self._taken else names
+        self._alone = None if self._taken else tuple(names)
         self._taken.update(names)

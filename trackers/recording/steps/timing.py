@@ -20,8 +20,8 @@ class StepTimer:
     """A *boundary* is a number of steps completed. Times are per unit of step."""
 
     def __init__(self, emit: Emit) -> None:
-        self.due = 0.0  # before this time, `mark` may be skipped in favour of setting `latest`
-        self.latest: tuple[int, int, float] | None = None  # arguments of a `mark` that was skipped
+        self._due = 0.0  # until then, a step only sets `_latest`
+        self._latest: tuple[int, int, float] | None = None  # arguments of a `_mark` that was skipped
         self.samples_seen = 0
         self.pauses = 0
         self._emit = emit
@@ -36,7 +36,7 @@ class StepTimer:
         self._assigned_at = 0.0
         self._loads_first = 0
         self._first = False
-        self._seen_when_assigned: tuple[object, int] = (None, 0)  # a `latest`, and the samples up to it
+        self._seen_when_assigned: tuple[object, int] = (None, 0)  # a `_latest`, and the samples up to it
 
     def loaded(self, seconds: float | None, samples: int | None, now: float) -> None:
         if self.pauses:
@@ -60,15 +60,15 @@ class StepTimer:
     def begin(self, step: int, now: float) -> None:
         """The attempt's first value. Its step has no time: that would be mostly start-up."""
         self._assigned_at, self._first = now, True
-        self.mark(step, step + 1, now)
+        self._mark(step, step + 1, now)
 
     def advanced(self, step: int, now: float) -> None:
         """The first value of a new step has come, so that step's input and most of its work are done."""
         self._first = False
-        if now >= self.due:
-            self.mark(step, step + 1, now)
+        if now >= self._due:
+            self._mark(step, step + 1, now)
         else:
-            self.latest = (step, step + 1, now)
+            self._latest = (step, step + 1, now)
 
     def assigned(self, old: int, new: int, now: float) -> None:
         """The loop has set the step at the top of an iteration."""
@@ -82,18 +82,18 @@ class StepTimer:
         if self._first or new < old:
             self._first = False
             self._open(new, now)
-        elif now >= self.due:
-            self.mark(old, new, now, early)
+        elif now >= self._due:
+            self._mark(old, new, now, early)
         else:
-            self.latest = (old, new, now)
-            self._seen_when_assigned = (self.latest, self.samples_seen - early)
+            self._latest = (old, new, now)
+            self._seen_when_assigned = (self._latest, self.samples_seen - early)
 
     def renumbered(self, step: int, now: float) -> None:
         """The step that has just been done turns out to have another number."""
         self._mark_latest()
         self._open(step + 1, now)
 
-    def mark(self, step: int, boundary: int, now: float, early_samples: int = 0) -> None:
+    def _mark(self, step: int, boundary: int, now: float, early_samples: int = 0) -> None:
         """Close the window, with its points at `step`, and open the next."""
         if self._from is not None:
             steps, seconds = boundary - self._from[0], now - self._from[1] - self._paused
@@ -113,12 +113,12 @@ class StepTimer:
         self._open(boundary, now)
 
     def _mark_latest(self) -> None:
-        if latest := self.latest:
+        if latest := self._latest:
             assigned, seen = self._seen_when_assigned
-            self.mark(*latest, self.samples_seen - seen if assigned is latest else 0)
+            self._mark(*latest, self.samples_seen - seen if assigned is latest else 0)
 
     def _open(self, boundary: int, now: float) -> None:
-        self._from, self.due, self.latest = (boundary, now), now + _WINDOW, None
+        self._from, self._due, self._latest = (boundary, now), now + _WINDOW, None
         self._paused = self._wait = 0.0
         self._window_samples = 0
 

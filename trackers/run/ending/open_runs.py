@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from types import FrameType
 
 from ....db.model import Ending
@@ -40,7 +41,9 @@ class _OpenRun:
     def finish(self, ending: Ending, timeout: float | None = None) -> bool:
         if self.signal:
             ending = Ending("interrupted", ending.time, stopped_by=self.signal)
-        result = self.recorder.finish(ending, timeout)
+        result = self.recorder.life.finish(
+            replace(ending, error=ending.error and self.recorder.mask(ending.error)), timeout
+        )
         _remove(self.recorder)
         return result
 
@@ -69,7 +72,7 @@ def add(recorder: Recorder, handle: object) -> None:
         _exit_calls.watch()
         _thread_errors.install()
     if run.task:
-        recorder.every(_TASK_POLL, run.follow_task)
+        recorder.life.every(_TASK_POLL, run.follow_task)
 
 
 def any_open() -> bool:
@@ -85,7 +88,7 @@ def leave_to_with(recorder: Recorder) -> None:
 def finish(recorder: Recorder, error: BaseException | None, timeout: float | None = None) -> bool:
     """End a run that is left by `error`, or by none."""
     _look_for_handler()
-    return (_runs.get(recorder) or recorder).finish(ending_by(error), timeout)
+    return (_runs.get(recorder) or recorder.life).finish(ending_by(error), timeout)
 
 
 def finish_by_id(run_id: str) -> None:

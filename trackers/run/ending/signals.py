@@ -1,6 +1,5 @@
-"""The signals by which a person or a scheduler stops a job, and gradwatch's handler for SIGTERM."""
+"""gradwatch's handler for SIGTERM, and how to recognise the program's own handlers."""
 
-import ctypes
 import inspect
 import os
 import signal
@@ -10,19 +9,7 @@ from functools import partial
 from types import CodeType, FrameType
 from typing import Any
 
-STOP_SIGNALS: tuple[int, ...] = tuple(
-    getattr(signal, name)
-    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-    if hasattr(signal, name)
-)
-
-# `signal.getsignal` does not know of handlers that were set from C, as by MPI or `faulthandler`.
-_installed_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-
-
-def is_unhandled(number: int) -> bool:
-    """Whether the signal has its default effect."""
-    return not _installed_handler(number)
+from ...recording.crash_reports import STOP_SIGNALS, is_unhandled
 
 
 def signal_being_handled(frames: Iterable[FrameType]) -> str | None:
