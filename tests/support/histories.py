@@ -7,7 +7,6 @@ import numpy as np
 
 from gradwatch.analysis.findings.curve import Curve
 from gradwatch.analysis.findings.engine import examine
-from gradwatch.analysis.findings.finding import NotChecked
 from gradwatch.analysis.findings.history import History, SeriesSummary
 from gradwatch.analysis.findings.inputs import COMMON, SeriesInput
 from gradwatch.analysis.findings.rules import RULES
@@ -48,21 +47,21 @@ def undeclared_reads(whole):
     """The series and the evidence that a rule reads of this run without having declared them."""
     found = []
     for kind, rule in RULES.items():
-        series, evidence = [], []
+        series, kinds_read = [], []
 
         class Spy(History):
-            def evidence(self, wanted, evidence=evidence):
-                evidence.append(wanted)
+            def evidence(self, wanted, seen=kinds_read):
+                seen.append(wanted)
                 return super().evidence(wanted)
 
         given = {field.name: getattr(whole, field.name) for field in dataclasses.fields(whole) if field.init}
         given["read"] = lambda name, series=series: series.append(name) or whole.read(name)
-        with suppress(NotChecked), np.errstate(all="ignore"):
+        with suppress(Exception), np.errstate(all="ignore"):  # `report` looks at what fails
             list(rule.check(Spy(**given)))
         inputs = [each for each in (*COMMON, *rule.reads) if isinstance(each, SeriesInput)]
         named = [name for name in series if whole.meta.get(name, {}).get("role") != "loss"]
         found += [(kind, name) for name in named if not any(each.matches(name) for each in inputs)]
-        found += [(kind, each.name) for each in evidence if each not in rule.reads]
+        found += [(kind, each.name) for each in kinds_read if each not in rule.reads]
     return found
 
 

@@ -99,7 +99,7 @@ def test_a_pause_is_a_stall_once_it_outlasts_all_before_it():
             "torch.OutOfMemoryError: CUDA.",
         ),
         ("Fatal Python error: Segmentation fault\n\nCurrent thread 0x1:\n", "Segmentation fault."),
-        (None, "out-of-memory kill"),
+        (None, "the cause is not known"),
     ],
 )
 def test_a_crash_gives_its_step_memory_and_cause(error, said):

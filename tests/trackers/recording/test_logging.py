@@ -294,7 +294,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(recorder, "_now", clock)
+    monkeypatch.setattr("gradwatch.trackers.recording.clock.now", clock)
     monkeypatch.setattr(time, "perf_counter", clock)
     return clock
 

@@ -6,7 +6,6 @@ import torch
 from support.torch_runs import steps, stored, values
 
 import gradwatch
-from gradwatch.trackers.recording import recorder
 from gradwatch.trackers.recording.steps import update_steps
 
 
@@ -170,7 +169,7 @@ def test_a_resumed_loop_that_gives_its_steps_takes_the_gradients_back_with_it(un
 
 def test_step_time_is_for_one_of_the_loops_own_steps(monkeypatch):
     clock = [1.7e9]
-    monkeypatch.setattr(recorder, "_now", lambda: clock[0])
+    monkeypatch.setattr("gradwatch.trackers.recording.clock.now", lambda: clock[0])
     run = gradwatch.start()
     learner = Learner(run)
     for step in range(1000, 21000, 1000):
@@ -185,15 +184,15 @@ def test_step_time_is_for_one_of_the_loops_own_steps(monkeypatch):
 
 @pytest.mark.parametrize(("gives_steps", "shown"), [(False, [0, 1, 2, 3]), (True, [0, 1, 2])])
 def test_updates_do_not_wait_long_for_a_step(monkeypatch, gives_steps, shown):
-    monkeypatch.setattr(recorder, "LONGEST_WAIT", -1.0)
+    monkeypatch.setattr("gradwatch.trackers.recording.steps.steps.LONGEST_WAIT", -1.0)
     run = gradwatch.start()
     learner = Learner(run)
     if gives_steps:
         run.log({"val/loss": 1}, step=0)
     for step in range(4):
         learner.update(step)
-    run._recorder._release_late_updates()
-    run._recorder._writer.flush(None)  # the run's own flush would release the newest too
+    run._recorder.steps._release_late_updates()
+    run._recorder.writer.flush(None)  # the run's own flush would release the newest too
     assert steps(gradwatch.open().run(run.id), "grad_norm/total") == shown
     assert steps(stored(run), "grad_norm/total") == [0, 1, 2, 3]
 
