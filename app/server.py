@@ -118,10 +118,7 @@ def _streamlit_app(source: Source, access: Access, assets: Sequence[Route]) -> A
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> Future[str]:
     """Gives the project that the first of the logs went to."""
-    from ..api.transfer.logs import (  # it loads TensorBoard's readers, which takes a while
-        ImportReport,
-        LogFollower,
-    )
+    from ..api.transfer.logs import ImportReport, LogFollower
 
     follower = LogFollower(logdir, db=db)
     announced: set[str] = set()

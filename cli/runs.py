@@ -31,9 +31,7 @@ def run(args: Namespace) -> int:
             else db.runs(args.project)
         )
         if args.where:
-            from ..api.runs.filters import (
-                select,  # it loads the findings' rules, which a plain listing does not need
-            )
+            from ..api.runs.filters import select
 
             runs = select(runs, args.where)
     if args.json:

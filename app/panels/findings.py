@@ -6,14 +6,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from ...api.runs.health import Finding, Report
-from ...api.runs.results import (
-    is_in,
-    is_per_batch,
-    metric_names,
-    read_result,
-    result,
-    summaries_of,
-)
+from ...api.runs.results import is_in, is_per_batch, metric_names, read_result, result, summaries_of
 from ...api.runs.run_view import RunView
 from ...core.names import LAYER_SCOPES, RESOURCE_SCOPES
 from ...core.wording import measured, plural, shorten

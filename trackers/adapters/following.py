@@ -16,7 +16,8 @@ from ...core.names import STEP_TIME
 from ...db.model import Stepping
 from ..recording.steps.evaluations import STEP_SERIES, place_checkpoint
 from ..recording.values import convert
-from ..run.run import Run
+from ..run.run import Run, tracking_of
+from ..torch.models import TorchFramework
 from ..torch.tree import Tree, weights_mark
 from .names import SeriesNames
 
@@ -46,11 +47,9 @@ class Follower:
     """Keeps the run on the framework's step, and takes the gap before a batch as the wait for it."""
 
     def __init__(self, run: Run, every: int) -> None:
-        if not isinstance(run, Run):
-            raise TypeError(f"`run` must be what gradwatch.start() returned, but got {type(run).__name__}.")
-        run._watches.reporter(None, every)  # a bad `every` fails here, not in the middle of training
+        tracking_of(run).reporters.get(None, every)  # a bad `every` fails here, not in the middle of training
         self.run = run
-        self.recorder = run._recorder
+        self.recorder = tracking_of(run).recorder
         self.watchers: list[Watcher] = []
         self.training = False
         self._every = every
@@ -93,8 +92,9 @@ class Follower:
         if self._silent:
             return
         with recorder.warnings.guard("watching the model"):
-            watches = self.run._watches
-            self.watchers = watches.torch.watch(watches.reporter(None, self._every), model, optimizers)
+            tracking = tracking_of(self.run)
+            reporter = tracking.reporters.get(None, self._every)
+            self.watchers = tracking.framework(TorchFramework).watch(reporter, model, optimizers)
         for watcher in self.watchers:
             watcher.clock = lambda: self._step
         self.idle()

@@ -14,7 +14,7 @@ from ...db.engine.location import Address
 from ...formats.events import hparams
 from ...formats.events.summaries import records_of
 from ...formats.events.tensors import scalar_of
-from ..run.run import Run
+from ..run.run import Run, tracking_of
 from ..run.starting import start
 from .names import SeriesNames
 
@@ -88,7 +88,7 @@ class SummaryWriter(_TorchWriter):
         except BaseException:
             base.close()
             raise
-        self._names = SeriesNames(self._run._recorder)
+        self._names = SeriesNames(tracking_of(self._run).recorder)
         if purge_step is not None:
             self._run.step = max(int(purge_step), 0)
 
@@ -137,7 +137,7 @@ class SummaryWriter(_TorchWriter):
         """A call that contradicts an earlier one is another trial of a sweep, and makes a run of its own."""
         self._torch.add_hparams(hparam_dict, metric_dict, hparam_domain_discrete, run_name, global_step)
         self._trials += 1
-        with self._run._recorder.warnings.guard("storing hyperparameters"):
+        with tracking_of(self._run).recorder.warnings.guard("storing hyperparameters"):
             if all(repr(self._hparams.get(key, value)) == repr(value) for key, value in hparam_dict.items()):
                 self._hparams |= hparam_dict
                 self._live_run().config.update(hparam_dict)
@@ -150,7 +150,7 @@ class SummaryWriter(_TorchWriter):
     def flush(self) -> None:
         """Values are safe in the journal at once, so a loop that flushes at every step need not wait."""
         self._torch.flush()
-        if time.monotonic() >= self._next_flush and not self._run._recorder.life.finished:
+        if time.monotonic() >= self._next_flush and not tracking_of(self._run).recorder.life.finished:
             delivered = self._run.flush(_FLUSH_SECONDS)
             self._next_flush = time.monotonic() + (_FLUSH_SECONDS if delivered else 600)
 
@@ -184,7 +184,7 @@ class SummaryWriter(_TorchWriter):
             self._local.muted = False
 
     def _copy(self, summary: Any, step: Any, walltime: float | None) -> None:
-        with self._run._recorder.warnings.guard("copying a summary to the run"):
+        with tracking_of(self._run).recorder.warnings.guard("copying a summary to the run"):
             for value in summary.value:
                 plugin = value.metadata.plugin_data.plugin_name
                 if (number := scalar_of(value)) is not None:
@@ -193,10 +193,10 @@ class SummaryWriter(_TorchWriter):
                     self._live_run().config.update(hparams.config_of(value))
                 for record in records_of(value, plugin, 0, 0):
                     run = self._live_run()
-                    at = run._recorder.steps.place(
+                    at = tracking_of(run).recorder.steps.place(
                         [(record.kind, record.name)], None if step is None else int(step)
                     )
-                    run._recorder.record(
+                    tracking_of(run).recorder.record(
                         record.kind, record.name, record.data, record.blob, at, time=walltime
                     )
                     if record.kind == "text" and (
@@ -207,8 +207,8 @@ class SummaryWriter(_TorchWriter):
     def _log(
         self, values: Mapping[str, Any], step: Any, walltime: float | None, trial: Run | None = None
     ) -> None:
-        with self._run._recorder.warnings.guard("copying a scalar to the run"):
-            recorder = (trial or self._live_run())._recorder
+        with tracking_of(self._run).recorder.warnings.guard("copying a scalar to the run"):
+            recorder = tracking_of(trial or self._live_run()).recorder
             numbers = {
                 self._names.of(tag): float(value.item() if hasattr(value, "item") else value)
                 for tag, value in values.items()
@@ -218,7 +218,7 @@ class SummaryWriter(_TorchWriter):
             recorder.write(numbers, at, time=walltime)
 
     def _live_run(self) -> Run:
-        if self._run._recorder.life.finished:
+        if tracking_of(self._run).recorder.life.finished:
             self._run = start(resume=self._run.id, **self._place)
-            self._names.recorder = self._run._recorder
+            self._names.recorder = tracking_of(self._run).recorder
         return self._run

@@ -1,6 +1,5 @@
 """Gradient and weight tracking, as far as it is the same in every framework."""
 
 from .schedule import DEFAULT_EVERY
-from .watches import Watches
 
-__all__ = ["DEFAULT_EVERY", "Watches"]
+__all__ = ["DEFAULT_EVERY"]

@@ -45,7 +45,7 @@ def combined(norms: Sequence[float]) -> float:
     return math.nan if math.isinf(total) and any(map(math.isnan, norms)) else total
 
 
-def parameter_series(measured: Measurement, scope: str | None) -> dict[str, float]:
+def parameter_series(measured: Measurement, model_name: str | None) -> dict[str, float]:
     """The series that are sampled."""
     weights, updates = measured.weight_norms, measured.update_norms
     # Against weights of 0, such as a fresh bias, an update has no ratio.
@@ -59,7 +59,7 @@ def parameter_series(measured: Measurement, scope: str | None) -> dict[str, floa
         "dead_units": measured.dead_units,
     }
     return {
-        series_name(section, scope, path): value
+        series_name(section, model_name, path): value
         for section, values in sections.items()
         for path, value in values.items()
     }

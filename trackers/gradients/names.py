@@ -10,11 +10,11 @@ def parameter_path(name: str) -> str:
     return f"{path}_" if path in (TOTAL, "unclipped", "") else path
 
 
-def scoped(scope: str | None, path: str) -> str:
+def prefixed(model_name: str | None, path: str) -> str:
     """Put the name that a model is watched under, if it has one, before `path`."""
-    return path if scope is None else f"{scope}/{path}"
+    return path if model_name is None else f"{model_name}/{path}"
 
 
-def series_name(section: str, scope: str | None, path: str) -> str:
+def series_name(section: str, model_name: str | None, path: str) -> str:
     """Name one series, such as `grad_norm/critic/head/weight`."""
-    return f"{section}/{scoped(scope, path)}"
+    return f"{section}/{prefixed(model_name, path)}"

@@ -1,40 +1,38 @@
 """Turns one watched model's measurements into series, records and facts."""
 
-from __future__ import annotations
-
 import math
+import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from ..recording.clock import now
+from ..recording.recorder import Recorder
+from ..recording.values import Pending
 from .evidence import EvidenceLog
 from .hand_clipping import HandClipping
 from .histogram import histogram
 from .measurement import Measurement, Parameter, parameter_series
-from .names import TOTAL, scoped, series_name
+from .names import TOTAL, prefixed, series_name
 from .schedule import Schedule
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
 
 # Routed experts and dropped layers lose and regain gradients at nearly every step.
 _EXACT_GRADIENT_CHANGES = 100
 
 
 class Reporter:
-    """The writer for one scope: the name that a model is watched under, or None. It holds no tensor."""
+    """Writes the series of the model that is watched under one name, or under none. It holds no tensor."""
 
-    def __init__(self, recorder: Recorder, scope: str | None, every: int) -> None:
+    def __init__(self, recorder: Recorder, model_name: str | None, every: int) -> None:
         self.recorder = recorder
         recorder.steps.follow_updates()
-        self.scope = scope
+        self.model_name = model_name
         self.schedule = Schedule(every)
-        self.evidence = EvidenceLog(recorder, scope)
-        self._total_name = series_name("grad_norm", scope, TOTAL)
-        self._unclipped_name = series_name("grad_norm", scope, "unclipped")
-        self._rate_name = series_name("optim", scope, "lr")
+        self.evidence = EvidenceLog(recorder, model_name)
+        self._total_name = series_name("grad_norm", model_name, TOTAL)
+        self._unclipped_name = series_name("grad_norm", model_name, "unclipped")
+        self._rate_name = series_name("optim", model_name, "lr")
         self.may_be_local = False  # whether a backward pass may leave this rank's own gradients, unaveraged
         self._hand_clipping = HandClipping()
         self._unclipped_count = 0
@@ -56,6 +54,13 @@ class Reporter:
     def report(self, step: int, measured: Measurement, sample: bool) -> None:
         """Write one optimizer step's series."""
         if values := self.values(step, measured, sample):
+            self.recorder.write(values, step)
+
+    def report_when_ready(self, step: int, pending: Pending) -> None:
+        """Write values at `step`: now if they have arrived from their device, else from the background."""
+        if not pending.ready():
+            self.recorder.write_later(pending, step)
+        elif values := pending.result():
             self.recorder.write(values, step)
 
     def report_total(
@@ -107,7 +112,7 @@ class Reporter:
         if measured.unclipped is not None:
             values[self._unclipped_name] = measured.unclipped
         if sample:
-            values.update(parameter_series(measured, self.scope))
+            values.update(parameter_series(measured, self.model_name))
         return values
 
     def _rates(self, rates: Sequence[float]) -> dict[str, float]:
@@ -132,16 +137,16 @@ class Reporter:
         }
         self._record("gradient_state", step, data)
 
-    def parameters(self, step: int, table: Sequence[Parameter], strays: int = 0) -> None:
+    def parameters(self, step: int, table: Sequence[Parameter], foreign: int = 0) -> None:
         """Store the parameter table, if it differs from the last one.
 
-        `strays` counts the tensors that the optimizer holds and no watched model has.
+        `foreign` counts the tensors that the optimizer holds and no watched model has.
         """
-        if (list(table), strays) == self._table:
+        if (list(table), foreign) == self._table:
             return
-        self._table = list(table), strays
+        self._table = list(table), foreign
         rows = [{**vars(row), "shape": list(row.shape), "count": math.prod(row.shape)} for row in table]
-        self._record("parameters", step, {"parameters": rows, "strays": strays})
+        self._record("parameters", step, {"parameters": rows, "strays": foreign})
 
     def histogram(
         self,
@@ -152,7 +157,7 @@ class Reporter:
         count: int | None = None,
     ) -> None:
         """Store the histogram of `values`, a sample from a tensor of `count` elements."""
-        name = series_name(section, self.scope, path)
+        name = series_name(section, self.model_name, path)
         self.recorder.record("histogram", name, histogram(values, count), step=step)
 
     def describe(
@@ -165,7 +170,7 @@ class Reporter:
         per_micro_batch: bool | None = None,
         estimated_updates: bool | None = None,
     ) -> None:
-        """Add to the fact that says what this scope's norms mean. What is not given stays as it was."""
+        """Add to the fact that says what this model's norms mean. What is not given stays as it was."""
         given = {
             "framework": framework,
             "optimizer": optimizer,
@@ -174,11 +179,38 @@ class Reporter:
             "per_micro_batch": per_micro_batch,
             "estimated_updates": estimated_updates,
         }
-        description = {**self._description, "scope": self.scope, "every": self.schedule.every}
+        description = {**self._description, "scope": self.model_name, "every": self.schedule.every}
         description.update({key: value for key, value in given.items() if value is not None})
         if description != self._description:
             self._description = description
-            self.recorder.fact("gradients" if self.scope is None else f"gradients/{self.scope}", description)
+            self.recorder.fact(
+                "gradients" if self.model_name is None else f"gradients/{self.model_name}", description
+            )
 
     def _record(self, kind: str, step: int, data: dict[str, Any]) -> None:
-        self.recorder.record(kind, scoped(self.scope, "model"), {"scope": self.scope, **data}, step=step)
+        self.recorder.record(
+            kind, prefixed(self.model_name, "model"), {"scope": self.model_name, **data}, step=step
+        )
+
+
+class Reporters:
+    """A run's reporters, one for each model name."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self._by_name: dict[str | None, Reporter] = {}
+
+    def get(self, name: str | None, every: int) -> Reporter:
+        """The reporter for `name`, which from now on samples one step in `every`. Checks both arguments."""
+        if name is not None and not (isinstance(name, str) and name.strip("/ ")):
+            raise ValueError(f"`name` must be text such as 'critic', or None, but got {name!r}.")
+        if isinstance(every, bool) or not isinstance(every, numbers.Integral) or every < 1:
+            raise ValueError(f"`every` must be a whole number of steps, 1 or more, but got {every!r}.")
+        if name not in self._by_name:
+            self._by_name[name] = Reporter(self.recorder, name, int(every))
+        self._by_name[name].schedule.every = int(every)
+        return self._by_name[name]
+
+    def for_logged_gradients(self) -> Reporter:
+        """The unnamed reporter. Unless `watch` has set its pace, each call of `log_gradients` is a sample."""
+        return self._by_name.get(None) or self.get(None, every=1)

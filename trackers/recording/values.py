@@ -98,7 +98,7 @@ def convert(values: Mapping[Any, Any], known: set[str]) -> tuple[Mapping[str, fl
                 f"log() needs a number for {name!r}, but got {_describe(value)}. {_advice(value)}"
             )
     if torch_tensors:
-        from ..torch.transfer import read_later
+        from .torch_transfer import read_later
 
         extras.pending.append(read_later(torch_tensors))
     if other_tensors:

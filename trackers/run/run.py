@@ -2,6 +2,7 @@
 
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import TracebackType
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from ...core.errors import LimitError
 from ...core.limits import MAX_TEXT_LENGTH
-from ..gradients import DEFAULT_EVERY, Watches
+from ..gradients import DEFAULT_EVERY
 from ..recording.recorder import Recorder
 from ..recording.values import as_step
 from ..recording.writers import WorkerAddress, WorkerWriter
 from .batches import Batches
 from .config import Config
 from .ending import open_runs
+from .tracking import Tracking
 
 if TYPE_CHECKING:
     from ...analysis.findings import Finding
@@ -42,7 +44,7 @@ class Run:
         self._name = name
         self._peers = peers
         self._live = live
-        self._watches = Watches(recorder)
+        self._tracking = _trackings[id(self)] = Tracking(recorder)
         self._config = Config(config, recorder)
 
     @property
@@ -125,13 +127,11 @@ class Run:
         `model` is a PyTorch or Keras model, or a mapping of names to tensors. Call this for each model, with
         `name` to tell them apart. Calling it again replaces that model's optimizer.
         """
-        self._watches.watch(model, optimizer, name=name, every=every)
-        self._recorder.watching = True
+        self._tracking.watch(model, optimizer, name, every)
 
     def log_gradients(self, gradients: Any) -> None:
         """Record what `watch` does, from (gradient, variable) pairs or a mapping of names to gradients."""
-        self._watches.log_gradients(gradients)
-        self._recorder.watching = True
+        self._tracking.log_gradients(gradients)
 
     def batches(self, iterable: Iterable[T]) -> Iterable[T]:
         """Yield the same items, and record the wait for them, the throughput and the samples seen."""
@@ -180,7 +180,7 @@ class Run:
             ranks=ranks,
             loader=loader,
             peers=self._peers,
-            probe_modes=self._watches.probe_modes,
+            probe_modes=self._tracking.probe_modes,
         )
 
     def findings(self) -> list["Finding"]:
@@ -236,6 +236,17 @@ class Run:
         if self._peers is not None and self._peers.rank:
             return self._peers.identity()
         return self._recorder.run_id, self._name
+
+
+# By the identity of the run. The values are weak, since an adapter's hooks lead from one back to its run.
+_trackings: weakref.WeakValueDictionary[int, Tracking] = weakref.WeakValueDictionary()
+
+
+def tracking_of(run: Run) -> Tracking:
+    """The way for an adapter to a run's recorder and watched models, which `Run` does not show to users."""
+    if not isinstance(run, Run):
+        raise TypeError(f"`run` must be what gradwatch.start() returned, but got {type(run).__name__}.")
+    return _trackings[id(run)]
 
 
 def _in_worker(

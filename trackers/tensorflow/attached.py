@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..gradients.watches import Watches
+from ..gradients.reporter import Reporters
 from ..recording.recorder import Recorder
 from .collector import Collector
 from .evaluation import Evaluation
@@ -21,9 +21,9 @@ class Attached:
         self._recorder.life.on_finish(self._close)
 
     def training(
-        self, watches: Watches, model: Any, name: str | None, every: int, detach: Callable[[], None]
+        self, reporters: Reporters, model: Any, name: str | None, every: int, detach: Callable[[], None]
     ) -> Training:
-        return self._get((id(model), name, every), lambda: Training(watches, model, name, every), detach)
+        return self._get((id(model), name, every), lambda: Training(reporters, model, name, every), detach)
 
     def evaluation(self, model: Any, detach: Callable[[], None]) -> Evaluation:
         return self._get(id(model), lambda: Evaluation(self._recorder, model), detach)

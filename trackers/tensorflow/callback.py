@@ -10,7 +10,7 @@ import keras
 from ..gradients import DEFAULT_EVERY
 from ..gradients.evidence import note_training_mode
 from ..recording.recorder import Recorder
-from ..run.run import Run, Task
+from ..run.run import Run, Task, tracking_of
 from . import following, settings, versions
 from .collector import Collector
 from .fit_optimizers import find_optimizers
@@ -54,7 +54,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
         self._choices = Choices(task, outputs, classes, ignore_index, metrics, confusion_metrics)
         # A wrong argument fails here, not after the first epoch.
         self._choices.validation(run, "val" if scope is None else scope, "multiclass", "logits", None)
-        run._watches.reporter(name, every)
+        tracking_of(run).reporters.get(name, every)
         self._run = run
         self._scope, self._name, self._every = scope, name, every
         self._training: Training | None = None
@@ -177,7 +177,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
     @property
     def _recorder(self) -> Recorder:
         # Not an attribute: tuners copy their callbacks, and a run knows how to be copied.
-        return self._run._recorder
+        return tracking_of(self._run).recorder
 
     @property
     def _active(self) -> bool:
@@ -233,7 +233,7 @@ class KerasCallback(keras.callbacks.Callback):  # type: ignore[misc]
 
         earlier, self._training = self._training, None
         training = attached(self._recorder).training(
-            self._run._watches, self.model, self._name, self._every, self._detach
+            tracking_of(self._run).reporters, self.model, self._name, self._every, self._detach
         )
         if earlier is not None:
             earlier.end()

@@ -57,4 +57,6 @@ class LoopSteps:
 
 
 def _key(feed: Feed) -> str:
-    return series_name("grad_norm", feed.publishers[0].reporter.scope if feed.publishers else None, TOTAL)
+    return series_name(
+        "grad_norm", feed.publishers[0].reporter.model_name if feed.publishers else None, TOTAL
+    )

@@ -61,7 +61,7 @@ class Loops:
         """`implied` is for an optimizer that the model was compiled with, and that may never be used."""
         self._collector.drain()
         self._follow_clipping()
-        earlier = self._watched.pop(reporter.scope, None)
+        earlier = self._watched.pop(reporter.model_name, None)
         same_model = earlier is not None and earlier.publisher.model is model
         publisher = (
             earlier.publisher
@@ -70,12 +70,12 @@ class Loops:
         )
         if earlier and earlier.optimizer is not None:
             self._leave(earlier)
-        watched = self._watched[reporter.scope] = _Watched(publisher, optimizer)
+        watched = self._watched[reporter.model_name] = _Watched(publisher, optimizer)
         if optimizer is not None:
             feed = self._feed(optimizer, reporter.schedule.every, model)
             feed.add(publisher)
             watched.idleness = None if implied else Idleness(optimizer, feed, publisher)
-        if self._explicit and reporter.scope is None:
+        if self._explicit and reporter.model_name is None:
             self._explicit.publishers[0].model = model
 
     def log_gradients(self, reporter: Reporter, pairs: Pairs) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..run.run import Run, Task
+from ..run.run import Run, Task, tracking_of
 from ..validation import Report, Validation
 from .logs import numbers
 from .pass_results import PassResults
@@ -76,7 +76,7 @@ class Pass:
         self.scope = scope
         self.samples = 0
         self._run, self._model, self._choices = run, model, choices
-        self._recorder = run._recorder
+        self._recorder = tracking_of(run).recorder
         self._validations: dict[str, Validation] = {}
         self._inferred: dict[str, Inferred] = {}
         self._returned: dict[str, tuple[float, int]] = {}  # a total and its samples

@@ -11,7 +11,7 @@ from ..gradients.arrays import array_norm
 from ..gradients.histogram import HISTOGRAM_VALUES, stride
 from ..gradients.measurement import Measurement, Parameter
 from ..gradients.schedule import Due
-from ..run.run import Run
+from ..run.run import Run, tracking_of
 from . import tensors
 from .lineage import norm_before_clipping
 from .names import is_variable, paths_without_model
@@ -39,8 +39,8 @@ class SessionHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
     ) -> None:
         pairs = list(gradients)
         _check(run, train_op, values or {}, pairs)
-        self._recorder = run._recorder
-        self._reporter = run._watches.reporter(name, every)
+        self._recorder = tracking_of(run).recorder
+        self._reporter = tracking_of(run).reporters.get(name, every)
         self._train_op = _operation(train_op)
         self._fetches: dict[str, Any] = {"values": dict(values or {})}
         if summaries is not None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..gradients.names import scoped
-from ..gradients.watches import Watches
+from ..gradients.names import prefixed
+from ..gradients.reporter import Reporters
 from ..recording.clock import now
 from ..recording.guard import Guard
 from ..recording.patches import patched
@@ -26,9 +26,9 @@ from .step_function import StepFunction, samples_in
 
 
 class Training:
-    def __init__(self, watches: Watches, model: Any, name: str | None, every: int) -> None:
-        self._watches, self._model, self._name, self._every = watches, model, name, every
-        self._recorder = watches.recorder
+    def __init__(self, reporters: Reporters, model: Any, name: str | None, every: int) -> None:
+        self._reporters, self._model, self._name, self._every = reporters, model, name, every
+        self._recorder = reporters.recorder
         self._collector = Collector.of(self._recorder)
         self._steps = FitSteps(model)
         self._values = BatchValues(self._recorder, model, self._steps)
@@ -141,13 +141,13 @@ class Training:
                 continue
             scope, model = self._name, self._model
             if len(used) > 1:
-                taken = {p.reporter.scope for other in used.values() for p in other.publishers}
+                taken = {p.reporter.model_name for other in used.values() for p in other.publishers}
                 part = trained_part(model, {slot.key for layout in feed.layouts for slot in layout.slots})
-                if part is None or scoped(self._name, part[0]) in taken:
+                if part is None or prefixed(self._name, part[0]) in taken:
                     part = self._optimizers[optimizer], model
-                scope, model = scoped(self._name, part[0]), part[1]
+                scope, model = prefixed(self._name, part[0]), part[1]
             self.scopes[optimizer] = scope
-            feed.add(Publisher(self._watches.reporter(scope, self._every), model, self._collector.holders))
+            feed.add(Publisher(self._reporters.get(scope, self._every), model, self._collector.holders))
         if not used and self._model.trainable_weights and not tf.executing_eagerly():
             self._recorder.warnings.once(
                 "keras/no apply",

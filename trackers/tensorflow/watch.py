@@ -8,7 +8,7 @@ import numpy as np
 
 from ..gradients.arrays import log_arrays
 from ..gradients.evidence import note_training_mode
-from ..gradients.names import parameter_path, scoped
+from ..gradients.names import parameter_path, prefixed
 from ..gradients.reporter import Reporter
 from ..recording.recorder import Recorder
 from . import versions
@@ -80,7 +80,7 @@ def probe_modes(recorder: Recorder, scope: str) -> Callable[[], None]:
                 probe.stop()
             if any(probe.observed for _, probe in ended):
                 layers = {
-                    scoped(name, path): kind for name, p in ended for path, kind in p.in_training.items()
+                    prefixed(name, path): kind for name, p in ended for path, kind in p.in_training.items()
                 }
                 note_training_mode(recorder, scope, recorder.steps.step, layers)
 

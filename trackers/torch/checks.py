@@ -10,11 +10,11 @@ from torch import Tensor
 
 from ...core.evidence import GradientsCleared, OptimizerIdle
 from ..gradients.reporter import Reporter
+from ..recording.torch_transfer import Arrays, Deferred
 from .backward import BackwardHooks
 from .fingerprints import Fingerprints
 from .forward import TrainingProbe
 from .tensors import capturing, local
-from .transfer import Arrays, Deferred, deliver
 
 _PROBED_STEPS = (1, 2, 16, 128)
 _IDLE_PASSES = 16
@@ -55,7 +55,9 @@ class LoopChecks:
         listened = self._backward.tensors
         if carried:
             path = next((path for path, tensor in tensors.items() if tensor is listened[0]), None)
-            deliver(self._recorder, step, Deferred(carried, lambda got: self._note_clearing(step, path, got)))
+            self._reporter.report_when_ready(
+                step, Deferred(carried, lambda got: self._note_clearing(step, path, got))
+            )
         elif passes and not self._accumulations:
             self._reporter.describe(accumulation=passes)
         # One hook is enough, on a parameter that gets gradients: the first is usually in a shared trunk.
@@ -152,9 +154,9 @@ class LoopChecks:
             self._reporter.evidence.add(replace(idle, weights_changed=changed, gradient_finite=finite))
             if changed and self.steps:
                 self._recorder.warnings.once(
-                    f"replaced optimizer {self._reporter.scope}",
+                    f"replaced optimizer {self._reporter.model_name}",
                     f"The watched {self.optimizer} has stopped stepping, yet the weights go on changing, so "
                     "no gradient norms are recorded. If you made a new optimizer, call run.watch() with it.",
                 )
 
-        deliver(self._recorder, step, Deferred(list(flags.values()), note))
+        self._reporter.report_when_ready(step, Deferred(list(flags.values()), note))

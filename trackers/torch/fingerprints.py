@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..gradients.reporter import Reporter
+from ..recording.torch_transfer import Arrays, Deferred
 from .tensors import is_readable
-from .transfer import Arrays, Deferred, deliver
 from .tree import is_built
 
 _MATRICES = 4
@@ -75,7 +75,7 @@ class Fingerprints:
                 samples = zip(np.split(left[index], ends), np.split(found[index], ends), strict=True)
                 self._reporter.evidence.between_steps(steps[index], dict(zip(paths, samples, strict=True)))
 
-        deliver(self._reporter.recorder, steps[-1], Deferred([torch.stack(pairs)], compare))
+        self._reporter.report_when_ready(steps[-1], Deferred([torch.stack(pairs)], compare))
 
     def _take(self) -> Tensor | None:
         # Moving a model, or assigning to `.data`, gives a parameter other memory.

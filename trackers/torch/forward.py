@@ -21,8 +21,8 @@ from ..gradients.evidence import note_training_mode
 from ..gradients.histogram import HISTOGRAM_VALUES
 from ..gradients.reporter import Reporter
 from ..recording.recorder import Recorder
+from ..recording.torch_transfer import Deferred
 from .tensors import capturing, thinned
-from .transfer import Deferred, deliver
 from .tree import layers, unwrapped
 
 _NORMALIZING = (_NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
@@ -82,7 +82,7 @@ class TrainingProbe:
         if self._input is not None:
             sample, layer, normalized = self._input
             pending = Deferred([sample], lambda got: evidence.input_scale(step, got[0], layer, normalized))
-            deliver(self._reporter.recorder, step, pending)
+            self._reporter.report_when_ready(step, pending)
         if gone := [name for reference, name in self._strangers if reference() is None]:
             evidence.add(TransientLayers(step=step, layers=gone[:20]))
 

@@ -14,7 +14,6 @@ from .reading import WHOLE, Reading
 from .shards import Shards
 from .snapshot import Snapshot
 from .tensors import is_readable
-from .transfer import deliver
 from .tree import is_built
 
 
@@ -107,7 +106,7 @@ class Gauge:
         reading.send()
         pending = reading if self.shards is None else self.shards.share(reading, f"{self._steps}/{label}")
         if pending is not None:
-            deliver(self.reporter.recorder, reading.step, pending)
+            self.reporter.report_when_ready(reading.step, pending)
 
 
 def _readable(weights: Mapping[str, Tensor], held: Collection[int] | None = None) -> dict[str, Tensor]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,8 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
-from ..gradients.names import scoped
-from ..gradients.reporter import Reporter
+from ..gradients.names import prefixed
+from ..gradients.reporter import Reporter, Reporters
 from .explicit import resolve, variable_of
 from .forward import ModeProbe
 from .gauge import Gauge, Step
@@ -23,18 +23,15 @@ from .shards import in_job, pipeline_stage
 from .tree import Tree, layers, unwrapped
 from .watcher import Watcher
 
-if TYPE_CHECKING:
-    from ..gradients.watches import Watches
-
 _POLL_SECONDS = 2.0
 
 
-class WatchedModels:
+class TorchFramework:
     """Makes and ends watchers, so that each scope has one and a finished run has none."""
 
-    def __init__(self, watches: Watches) -> None:
-        self._watches = watches
-        self._recorder = watches.recorder
+    def __init__(self, reporters: Reporters) -> None:
+        self._reporters = reporters
+        self._recorder = reporters.recorder
         self._watchers: list[Watcher] = []
         self._loose: Gauge | None = None  # for gradients that belong to no watched model
         self._mode_probes: dict[str, ModeProbe] = {}
@@ -153,11 +150,11 @@ class WatchedModels:
 
     def reinstate(self, watcher: Watcher) -> None:
         """Give a scope of its own to a model that trains on after another has taken its name."""
-        stem = scoped(watcher.reporter.scope, type(watcher.model()).__name__.lower())
-        taken = {other.reporter.scope for other in self._watchers}
+        stem = prefixed(watcher.reporter.model_name, type(watcher.model()).__name__.lower())
+        taken = {other.reporter.model_name for other in self._watchers}
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         name = next(name for name in names if name not in taken)
-        watcher.rename(self._watches.reporter(name, watcher.reporter.schedule.every))
+        watcher.rename(self._reporters.get(name, watcher.reporter.schedule.every))
         self._recorder.warnings.once(
             f"shared scope {name}",
             f"Two models are watched under one name, so the earlier one is recorded as {name!r}. "
@@ -166,15 +163,15 @@ class WatchedModels:
 
     def name_stage(self, watcher: Watcher) -> None:
         """A pipeline's stage gets a scope, so that its norms do not pass for the whole model's."""
-        if watcher.reporter.scope is None and (stage := pipeline_stage(watcher.model())) is not None:
-            watcher.rename(self._watches.reporter(f"stage_{stage}", watcher.reporter.schedule.every))
+        if watcher.reporter.model_name is None and (stage := pipeline_stage(watcher.model())) is not None:
+            watcher.rename(self._reporters.get(f"stage_{stage}", watcher.reporter.schedule.every))
 
     def _start(self, reporter: Reporter, model: Any, groups: list[list[Optimizer]]) -> list[Watcher]:
         if len(groups) > 1:
             self._make_room(reporter, model, [optimizer for group in groups for optimizer in group])
             started = []
             for (name, part), group in zip(_parts(model, groups), groups, strict=True):
-                own = self._watches.reporter(scoped(reporter.scope, name), reporter.schedule.every)
+                own = self._reporters.get(prefixed(reporter.model_name, name), reporter.schedule.every)
                 started += self._start(own, part, [group])
             return started
         reporter = self._make_room(reporter, model, groups[0] if groups else [])
@@ -202,10 +199,10 @@ class WatchedModels:
                     old.displaced = True
             elif same_model and (same_optimizer or old.displaced or not old.optimizers()):
                 old.close()
-            elif same_model and reporter.scope is None and held(old.optimizers()) & updated:
+            elif same_model and reporter.model_name is None and held(old.optimizers()) & updated:
                 # A new optimizer for a named model: the name need not be given again.
                 old.close()
-                reporter = self._watches.reporter(old.reporter.scope, reporter.schedule.every)
+                reporter = self._reporters.get(old.reporter.model_name, reporter.schedule.every)
         return reporter
 
     def _active(self) -> list[Watcher]:

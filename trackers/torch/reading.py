@@ -10,8 +10,8 @@ from torch import Tensor
 from ..gradients.histogram import HISTOGRAM_VALUES
 from ..gradients.measurement import Measurement, combined
 from ..gradients.reporter import Reporter
+from ..recording.torch_transfer import Transfer
 from .tensors import Norms, has_whole_rows, local, norms_by_path, thinned, zero_rows
-from .transfer import Transfer
 
 # A section, then a path. The sections are "gradient", "unclipped", "weight", "update", "dead", "rate", and
 # "step" for single values.

@@ -80,7 +80,7 @@ class Shards:
         self._recorder = reporter.recorder
         self._store = dist.distributed_c10d._get_default_store()
         self._rank = dist.get_rank()
-        self._prefix = f"gradwatch/shards/{reporter.scope or ''}"
+        self._prefix = f"gradwatch/shards/{reporter.model_name or ''}"
         self._presence = f"{self._prefix}/rank/{self._rank}"
         # Rank 0's token names this exchange, so that nothing from an earlier one is read.
         self._token = uuid.uuid4().hex

@@ -26,13 +26,13 @@ from .tensors import capturing, gradients_of
 from .tree import Tree, contents, is_built, unwrapped
 
 if TYPE_CHECKING:
-    from .models import WatchedModels
+    from .models import TorchFramework
 
 
 class Watcher:
     """It keeps neither model nor optimizer alive: in a notebook the run may outlive both."""
 
-    def __init__(self, models: WatchedModels, reporter: Reporter, model: Any) -> None:
+    def __init__(self, models: TorchFramework, reporter: Reporter, model: Any) -> None:
         self.reporter = reporter
         self.tree = Tree(model)
         self.gauge = Gauge(reporter)
@@ -139,7 +139,7 @@ class Watcher:
             for path, t in self._tensors.items()
             if is_built(t)
         ]
-        self.reporter.parameters(step, table, strays=len(self._held - self._models.parameter_ids()))
+        self.reporter.parameters(step, table, foreign=len(self._held - self._models.parameter_ids()))
         self._checks.fingerprints.choose({} if self.tree.flattened else self._tensors)
         self.reporter.may_be_local = in_job() and not (self.tree.sharded or self._wrapped)
         if self._shards is not None and self.tree.sharded and self._flat is not None:
@@ -208,7 +208,7 @@ class Watcher:
                 return
             if (now := Tree(self.model()).ids()) and now.isdisjoint(map(id, self._backward.tensors)):
                 self._recorder.warnings.once(
-                    f"rebound {self.reporter.scope}",
+                    f"rebound {self.reporter.model_name}",
                     "The watched tensors were replaced by new ones, whose gradients are not recorded. Update "
                     "them in place, or call run.log_gradients() at each step instead of run.watch().",
                 )

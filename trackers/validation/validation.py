@@ -43,7 +43,7 @@ class Validation:
         ranks: str = "all",
         loader: Any = None,
         peers: Peers | None = None,
-        probe_modes: Callable[[str], Callable[[], None]] | None = None,
+        probe_modes: Callable[[str], list[Callable[[], None]]] = lambda _: [],
     ) -> None:
         self._options = check_options(
             task,
@@ -81,10 +81,10 @@ class Validation:
         self._state, self._ledger = "open", Ledger(self._options, self._warn)
         self._paused.enter_context(self._recorder.steps.paused())
         self._paused.enter_context(self._criteria.listening(sys._getframe(1).f_globals))
-        if self._probe_modes:  # one forward pass shows whether a layer was left in training mode
-            self._paused.enter_context(self._until_first_batch).callback(
-                self._probe_modes(self._options.scope)
-            )
+        # One forward pass shows whether a layer was left in training mode.
+        self._paused.enter_context(self._until_first_batch)
+        for stop in self._probe_modes(self._options.scope):
+            self._until_first_batch.callback(stop)
         return self
 
     def update(

@@ -12,6 +12,7 @@ from gradwatch.trackers.gradients.histogram import histogram, stride
 from gradwatch.trackers.gradients.measurement import Measurement, combined, parameter_series
 from gradwatch.trackers.gradients.names import parameter_path
 from gradwatch.trackers.gradients.schedule import Schedule
+from gradwatch.trackers.run.run import tracking_of
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_numpy_gradients_give_norms_and_a_missing_state(db_path):
 
 def test_gradients_that_come_and_go_do_not_flood_the_records(db_path):
     with gradwatch.start() as run:
-        reporter = run._watches.reporter(None, every=50)
+        reporter = tracking_of(run).reporters.get(None, every=50)
         for step in range(1000):
             reporter.missing(step, [f"expert/{step % 7}"], reporter.schedule.advance(step).sample)
     records = gradwatch.open().run(run.id).records("gradient_state")

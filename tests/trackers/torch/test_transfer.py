@@ -9,7 +9,7 @@ import torch
 from support.torch_runs import batches, evidence, loss_of, mlp, norm, same_weights, sgd, stored, train, values
 
 import gradwatch
-from gradwatch.trackers.torch import transfer
+from gradwatch.trackers.recording import torch_transfer as transfer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

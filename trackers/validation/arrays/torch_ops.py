@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ...recording import torch_transfer
 from .base import Array, Dtype, Ops, Part, Transfer
 from .numpy_ops import NUMPY, to_numpy
 
@@ -38,14 +39,8 @@ class TorchOps(Ops):
             return Transfer(
                 lambda: self.on_host, lambda: {name: array.numpy(force=True) for name, array in part.items()}
             )
-        copies = {name: array.to("cpu", non_blocking=True) for name, array in part.items()}
-        arrived = torch.cuda.current_stream(self._device).record_event()
-
-        def result() -> Part:
-            arrived.synchronize()
-            return {name: array.numpy() for name, array in copies.items()}
-
-        return Transfer(arrived.query, result)
+        copies, names = torch_transfer.Transfer(list(part.values())), list(part)
+        return Transfer(copies.ready, lambda: dict(zip(names, copies.arrays(), strict=True)))
 
     def dtype(self, array: Array) -> str:
         return str(array.dtype).removeprefix("torch.")

@@ -1,20 +1,16 @@
-"""Brings numbers from a device to the host without making the training step wait for them."""
+"""Copies PyTorch tensors to the host without making the training step wait for them.
 
-from __future__ import annotations
+Logged values, gradient norms and validation results all come back this way. It imports torch, so import it
+only on meeting a tensor.
+"""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-from ..recording.values import Pending
-from .tensors import is_distributed, is_replicated, local
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -43,31 +39,20 @@ class Transfer:
         return [_numpy(copy) for copy in self._copies]
 
 
-class Deferred:
-    """A transfer, and what to make of its arrays once they are there."""
+class Deferred(Transfer):
+    """A transfer, and the function that makes series of its arrays once they have arrived."""
 
     def __init__(
         self, tensors: Sequence[Tensor], use: Callable[[Arrays], Mapping[str, float] | None]
     ) -> None:
-        self._transfer = Transfer(tensors)
+        super().__init__(tensors)
         self._use = use
 
-    def ready(self) -> bool:
-        return self._transfer.ready()
-
     def result(self) -> Mapping[str, float]:
-        return self._use(self._transfer.arrays()) or {}
+        return self._use(self.arrays()) or {}
 
 
-def deliver(recorder: Recorder, step: int, pending: Pending) -> None:
-    """Write values at `step`: now if they are there, else from the background."""
-    if not pending.ready():
-        recorder.write_later(pending, step)
-    elif values := pending.result():
-        recorder.write(values, step)
-
-
-def read_later(tensors: Mapping[str, Tensor]) -> Pending:
+def read_later(tensors: Mapping[str, Tensor]) -> Deferred:
     """Start to read one-element tensors as they are now. The result holds neither them nor their graph."""
     names = list(tensors)
     copies = [_snapshot(name, tensor) for name, tensor in tensors.items()]
@@ -75,14 +60,17 @@ def read_later(tensors: Mapping[str, Tensor]) -> Pending:
 
 
 def _snapshot(name: str, tensor: Tensor) -> Tensor:
-    if is_distributed(tensor) and not is_replicated(tensor):
-        raise TypeError(
-            f"The value of {name!r} is a DTensor, and this rank holds only its own share of it. "
-            "Call .full_tensor() on it, on every rank."
-        )
-    value = local(tensor.detach())
+    value: Any = tensor.detach()
+    if hasattr(value, "placements"):
+        if not all(placement.is_replicate() for placement in value.placements):
+            raise TypeError(
+                f"The value of {name!r} is a DTensor, and this rank holds only its own share of it. "
+                "Call .full_tensor() on it, on every rank."
+            )
+        value = value.to_local()
     # A device's copy is queued behind the work that makes the value, and ahead of any that changes it.
-    return value.clone() if value.is_cpu else value
+    snapshot: Tensor = value.to_dense().clone() if value.is_cpu else value.to_dense()
+    return snapshot
 
 
 def _flag(device: torch.device) -> NDArray[Any]:
