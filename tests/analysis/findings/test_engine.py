@@ -48,7 +48,7 @@ def test_a_run_with_no_data_is_not_called_healthy():
 
 def test_an_odd_record_costs_only_its_own_rule():
     result = examine(history(OVERFLOWING, [evidence("input_scale", 0)]))
-    assert "KeyError" in result.not_checked["unscaled_inputs"]
+    assert "InputScale" in result.not_checked["unscaled_inputs"]
     assert result.findings[0].kind == "diverged"
 
 
