@@ -4,7 +4,7 @@ PARTS := analysis api app cli core db formats trackers
 BIN := .venv/bin
 export PATH := $(PATH):$(VENV)/tools/bin
 
-.PHONY: demo test lint typecheck format bench bytecode
+.PHONY: demo test quick lint typecheck format bench bytecode
 
 demo: .venv/demo-installed
 	$(BIN)/python run_dashboard.py --demo
@@ -12,6 +12,10 @@ demo: .venv/demo-installed
 # Three workers fill two cores, since many tests wait. Each gets one thread, or the frameworks' pools would fight.
 test: bytecode lint typecheck
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
+
+# The loop for everyday work. tests/conftest.py lists what it leaves out.
+quick: bytecode lint typecheck
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --quick
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -24,7 +28,7 @@ format: .venv/test-installed
 
 # mypy needs the folders in the shape in which they are installed.
 TYPECHECK ?= build/typecheck
-typecheck:
+typecheck: .venv/test-installed
 	@rm -rf $(TYPECHECK)/gradwatch && mkdir -p $(TYPECHECK)/gradwatch
 	@ln -s "$(CURDIR)"/public/*.py $(foreach folder,$(PARTS),"$(CURDIR)/$(folder)") $(TYPECHECK)/gradwatch/
 	cd $(TYPECHECK) && "$(VENV)/bin/mypy" --config-file "$(CURDIR)/pyproject.toml" --strict -p gradwatch
@@ -40,11 +44,11 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { echo "gradwatch needs Python 3.11 or later: make PYTHON=python3.11 ..." >&2; exit 2; }
 	@$(PYTHON) -m venv .venv >/dev/null || { echo "Install Python's venv module (as in: sudo apt-get install python3-venv)." >&2; exit 2; }
 
-.venv/demo-installed: pyproject.toml requirements.txt | $(BIN)/pip
+.venv/demo-installed: pyproject.toml setup.py requirements.txt | $(BIN)/pip
 	$(BIN)/pip install -r requirements.txt
 	@touch $@
 
-.venv/test-installed: pyproject.toml requirements-dev.txt package.json tests/install_programs.sh | $(BIN)/pip
+.venv/test-installed: pyproject.toml setup.py requirements-dev.txt package.json tests/install_programs.sh | $(BIN)/pip
 	$(BIN)/pip install -q -r requirements-dev.txt
 	sh tests/install_programs.sh "$(VENV)"
 	npm install --silent --no-audit --no-fund

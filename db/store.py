@@ -1,4 +1,4 @@
-"""The one door to a database, for everything but the trackers' journals."""
+"""All reads and writes of a database, apart from a live run's folds."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from ..core.errors import DatabaseUnavailableError
 from .engine.connection import Connector, MemoryConnector
 from .engine.location import Address, Location, locate
-from .journal.recovery import LeftOver, deliver, left_overs
+from .journal.recovery import LeftOverJournal, deliver, left_overs
 from .model import Attempt, NewRun, Record, RunInfo, Series
 from .runs import catalog
 from .runs import records as record_queries
@@ -30,7 +30,12 @@ T = TypeVar("T")
 
 
 class Store:
-    """Safe to share between threads. Each method is one transaction."""
+    """Safe to share between threads.
+
+    Each read sees one moment of the database. It includes dead runs' journals once `recover` has been called,
+    even if the database cannot be written. A damaged value is left out with a warning. A database that
+    cannot be used raises `DatabaseError`.
+    """
 
     def __init__(
         self,
@@ -87,13 +92,13 @@ class Store:
                 delivered[journal.header.run.id] = journal.header.run
         return list(delivered.values())
 
-    def deliver(self, journal: LeftOver) -> None:
+    def deliver(self, journal: LeftOverJournal) -> None:
         """Fold one journal, unless it is as it was the last time."""
         if self._delivered.get(journal.header.token) != (journal.alive, journal.state):
             deliver(self.connector, journal)
             self._delivered[journal.header.token] = (journal.alive, journal.state)
 
-    def _take_in(self, journal: LeftOver) -> None:
+    def _take_in(self, journal: LeftOverJournal) -> None:
         run_id = journal.header.run.id
         if not self.connector.read_only and run_id not in self._overlays:
             with suppress(DatabaseUnavailableError), self._recoverer.kept_open():
@@ -133,36 +138,40 @@ class Store:
         return sorted(found, key=lambda run: (run.created, run.number))
 
     def revision(self) -> tuple[float, ...]:
+        """A cheap value that differs after any change to any run."""
         return (*self.connector.read(catalog.revision), len(self._delivered))
 
     def attempts(self, run_id: str) -> list[Attempt]:
+        """Oldest first. Empty if there is no such run."""
         return self._read(run_id, catalog.list_attempts)
 
     def environments(self, run_ids: Sequence[str]) -> dict[str, dict[str, Any]]:
-        found = self.connector.read(partial(catalog.latest_environments, run_ids=run_ids))
-        for run_id, (overlay, _) in list(self._overlays.items()):
-            if run_id in run_ids:
-                found |= overlay.read(partial(catalog.latest_environments, run_ids=[run_id]))
-        return found
+        """The latest attempt's environment of each run that exists, by id."""
+        return self._read_many(
+            run_ids, lambda connection, _, ids: catalog.latest_environments(connection, ids)
+        )
 
     def live_writer(self, run_id: str) -> Mapping[str, Any] | None:
+        """The process that is certainly still writing the run, if there is one."""
         return self._read(run_id, catalog.live_writer)
 
     def facts(self, run_id: str) -> dict[str, Any]:
+        """The run's facts by name. Empty if there is no such run."""
         return self._read(run_id, catalog.read_facts)
 
     def meta(self, run_id: str) -> dict[str, dict[str, Any]]:
+        """Each series that has points, with its meta. No point is read."""
         return self._read(run_id, series_queries.list_meta)
 
     def list_series(
         self, run_ids: Sequence[str], names: Sequence[str] | None = None, *, diagnostics: bool = True
     ) -> dict[str, dict[str, SeriesEntry]]:
+        """For each id, its series by name, with summaries. No chunk is read.
+
+        `names` limits the series. Without `diagnostics`, those that gradwatch makes itself are left out.
+        """
         query = partial(series_queries.list_series, names=names, diagnostics=diagnostics)
-        found = self.connector.read(partial(query, cache=self._tails, run_ids=run_ids))
-        for run_id, (overlay, tails) in list(self._overlays.items()):
-            if run_id in found:
-                found |= overlay.read(partial(query, cache=tails, run_ids=[run_id]))
-        return found
+        return self._read_many(run_ids, query)
 
     def series(
         self,
@@ -173,6 +182,11 @@ class Store:
         max_points: int | None = None,
         steps: Span = (None, None),
     ) -> Series | None:
+        """Real points, ordered by step and then as logged. None if the run has no such series.
+
+        With `max_points`, the result and the memory used are bounded, and the ends, the extremes and the
+        non-finite values are kept. `steps` is an inclusive range, in which None leaves an end open.
+        """
         connector, tails = self._source(run_id)
         return connector.read(
             lambda connection: series_queries.read_series(
@@ -191,21 +205,35 @@ class Store:
         blobs: bool = True,
         last: int | None = None,
     ) -> list[Record]:
+        """Records of a kind, ordered by step. `last` bounds the result to so many from the end."""
         options: dict[str, Any] = {"superseded": superseded, "steps": steps, "blobs": blobs, "last": last}
         return self._read(run_id, partial(record_queries.read_records, kind=kind, name=name, **options))
 
     def record_steps(self, run_id: str, kind: str) -> dict[str, list[int]]:
+        """The steps of each name's current records. No record is read."""
         return self._read(run_id, partial(record_queries.list_records, kind=kind))
 
     def record_names(self, run_id: str, kind: str) -> list[str]:
+        """The sorted names that have current records of a kind."""
         return self._read(run_id, partial(record_queries.list_names, kind=kind))
 
     def dump(self, run_id: str) -> Iterator[Dumped]:
+        """All the run's points and records, superseded ones too, a few at a time in one transaction."""
         with self._source(run_id)[0].reading() as connection:
             yield from dump_run(connection, run_id)
 
     def _read(self, run_id: str, query: Callable[[Connection, str], T]) -> T:
         return self._source(run_id)[0].read(lambda connection: query(connection, run_id))
+
+    def _read_many(
+        self, run_ids: Sequence[str], query: Callable[[Connection, TailCache, Sequence[str]], dict[str, T]]
+    ) -> dict[str, T]:
+        found = self.connector.read(lambda connection: query(connection, self._tails, run_ids))
+        for run_id in self._overlays.keys() & set(run_ids):
+            found |= self._read(
+                run_id, lambda connection, one: query(connection, self._source(one)[1], [one])
+            )
+        return found
 
     def _source(self, run_id: str) -> tuple[Connector | MemoryConnector, TailCache]:
         return self._overlays.get(run_id) or (self.connector, self._tails)
@@ -221,6 +249,7 @@ class Store:
             writer.close()
 
     def edit(self, run_ids: Sequence[str], **values: Any) -> int:
+        """Set columns of these runs, and return how many of them exist."""
         with self.connector.writing() as connection:
             return catalog.edit_runs(connection, run_ids, **values)
 
@@ -234,9 +263,11 @@ class Store:
                 journal.files.delete()
 
     def empty_trash(self, older_than: float) -> None:
+        """Delete the runs that have been in the trash for more than so many seconds."""
         if due := self.connector.read(partial(catalog.trashed_before, moment=time.time() - older_than)):
             self.delete(due)
 
     def copy_from(self, source: "Store", run_id: str) -> Outcome:
+        """Bring this database's copy of a run up to date with that of `source`."""
         with source._source(run_id)[0].reading() as reading, self.connector.writing() as writing:
             return sync_run(reading, writing, run_id)

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ..db.model import Batch, Points, Record
-from .columns import select
 from .events.reader import EventReader, Stretch
 from .events.writer import EventWriter
+from .points import select
 
 _NEVER = np.iinfo(np.int64).max
 

@@ -69,7 +69,7 @@ class Origin:
     scope: str | None = None  # from a folder such as `validation/`, or a column such as `mode`
     label: str = ""  # the folder or file, which tells apart tags that are the same
     leaf: str = ""  # the key that `add_scalars` put in a folder's name
-    prefix: str = ""  # what the tags leave unsaid
+    prefix: str = ""  # goes before each tag
     verbatim: bool = False  # gradwatch wrote these names
     headers: bool = False  # column headers, whose case and spacing mean nothing
 

@@ -5,6 +5,37 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parent))  # for `support`
 
+# `--quick` leaves these out: they need a browser, train real models, or start many processes.
+SLOW = """
+    analysis/findings/test_zoo.py app cli/test_demo.py cli/test_ui.py db/test_file_safety.py test_docs.py
+    formats/export/test_tensorboard_server.py formats/importer/test_*_writers.py test_public_surface.py
+    trackers/adapters trackers/distributed trackers/tensorflow trackers/torch trackers/validation/test_t*.py
+    trackers/run/test_crowds.py trackers/run/test_endings.py trackers/run/test_launchers.py
+    trackers/run/test_statuses.py
+"""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="no browser, no PostgreSQL and no long training")
+
+
+def pytest_ignore_collect(collection_path, config):
+    slow = any(collection_path.match(f"tests/{pattern}") for pattern in SLOW.split())
+    return True if slow and config.getoption("quick") else None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [item for item in items if "postgres" not in (*item.fixturenames, *parameters(item))]
+
+
+def parameters(item):
+    return (
+        [value for value in item.callspec.params.values() if isinstance(value, str)]
+        if hasattr(item, "callspec")
+        else []
+    )
+
 
 @pytest.fixture(autouse=True)
 def db_path(tmp_path, monkeypatch):

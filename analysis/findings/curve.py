@@ -54,7 +54,7 @@ class Curve:
 
     @cached_property
     def finite(self) -> "Curve":
-        """Without NaN and the infinities."""
+        """The same curve without its NaN and infinite values."""
         good = np.isfinite(self.values)
         return self[slice(None) if good.all() else good]
 

@@ -48,7 +48,7 @@ def examine(history: History, mute: Collection[str] = ()) -> Report:
 
 
 def check_kinds(kinds: str | Iterable[str], argument: str = "mute") -> frozenset[str]:
-    """A misspelt kind is an error, since muting it would do nothing."""
+    """Return the kinds as a set. A misspelt one is an error, since muting it would do nothing."""
     if not isinstance(kinds, Iterable):
         raise TypeError(f'{argument} takes kinds of finding, as in ["overfitting"], but got {kinds!r:.60}.')
     given = [kinds] if isinstance(kinds, str) else list(kinds)

@@ -33,7 +33,7 @@ class Start:
 
 @dataclass(frozen=True)
 class History:
-    """Series are read on demand, since a large model has thousands and few of them matter."""
+    """A run as the rules see it. Series are read on demand, since few of a large model's matter."""
 
     series: Mapping[str, SeriesSummary]
     read: Callable[[str], Curve]
@@ -77,7 +77,7 @@ class History:
         return max(1.0, min(strides, default=1.0))
 
     def updates(self, steps: float | None) -> float:
-        """A number of steps as optimizer updates, in which the rules' patience is measured."""
+        """A number of steps as optimizer updates, in which the rules measure how long they wait."""
         return (steps or 0) / self.stride
 
     def losses(self) -> list[Curve]:
@@ -88,7 +88,7 @@ class History:
         return [curve for curve in curves if len(curve)]
 
     def learning_rates(self) -> list[Curve]:
-        """The finite values of the first few."""
+        """The finite values of the first few learning rates."""
         names = [name for name in self.series if name.startswith("optim/") and "lr" in name.split("/")]
         return [curve for name in names[:8] if len(curve := self.curve(name).finite)]
 

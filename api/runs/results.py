@@ -13,7 +13,7 @@ from ...analysis.findings.roles import is_held_out, measure_of, words_of
 from ...core import names as _names
 from ...core.names import DIAGNOSTIC_SCOPES
 from ...db.model import Series, Summary
-from ...db.series.envelope import MIN_POINTS
+from ...db.series.reducing import MIN_POINTS
 from .database import Database
 from .run_view import RunView
 

@@ -12,8 +12,8 @@ from ...core.errors import LimitError, RunLookupError, SeriesNotFoundError
 from ...core.limits import MAX_TEXT_LENGTH, check_name
 from ...core.secrets import mask_text
 from ...db.model import Attempt, Record, RunInfo, Series, Status, Summary
-from ...db.series.envelope import MIN_POINTS
 from ...db.series.queries import SeriesEntry, Span
+from ...db.series.reducing import MIN_POINTS
 from ...db.store import Store
 from ...formats.naming import Origin, assign_names
 

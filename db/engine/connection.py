@@ -82,7 +82,7 @@ class Connector:
 
     @contextmanager
     def writing(self, *, fold: bool = False) -> Iterator[Connection]:
-        """A transaction that is committed if the block ends without an exception. A `fold` never dawdles."""
+        """A transaction that is committed if the block ends without an exception. A `fold` must be brief."""
         self._refuse_if_read_only()
         with self._translating():
             self._prepare()

@@ -65,7 +65,7 @@ class LogConnection:
     """A connection to a database in WAL mode. The caller's locks keep checkpoints and writers apart."""
 
     def __init__(self, path: Path, mode: Mode, timeout: float) -> None:
-        self._path, self._mode = path, mode
+        self._path = path
         self._file = FileLocks(path, writable=False)
         self._index: FileLocks | None = None
         self.driver = connect(path, mode, timeout)

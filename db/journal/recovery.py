@@ -14,7 +14,7 @@ from .reader import JournalReader
 
 
 @dataclass(frozen=True)
-class LeftOver:
+class LeftOverJournal:
     files: JournalFiles
     header: Header
     alive: bool | None
@@ -32,7 +32,7 @@ class LeftOver:
         return self.alive is False or self.is_silent() or self.header.is_worker or self.files.is_closed()
 
 
-def left_overs(folders: Iterable[Path], prefix: str = "") -> Iterator[LeftOver]:
+def left_overs(folders: Iterable[Path], prefix: str = "") -> Iterator[LeftOverJournal]:
     """The readable journals in `folders`, the oldest attempt first."""
     headers = [(header, files) for files in find_journals(folders, prefix) if (header := files.header())]
     for header, files in sorted(headers, key=lambda pair: (pair[0].started, pair[0].token)):
@@ -45,10 +45,10 @@ def left_overs(folders: Iterable[Path], prefix: str = "") -> Iterator[LeftOver]:
                 state = current.state()
             except FileNotFoundError:
                 continue
-            yield LeftOver(current, header, alive, state)
+            yield LeftOverJournal(current, header, alive, state)
 
 
-def deliver(connector: Connector | MemoryConnector, journal: LeftOver, *, delete: bool = True) -> None:
+def deliver(connector: Connector | MemoryConnector, journal: LeftOverJournal, *, delete: bool = True) -> None:
     """Fold a whole journal. Its files are kept as long as their writer might come back."""
     files, header = journal.files, journal.header
     report = files.crash_report()

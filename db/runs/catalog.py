@@ -17,7 +17,8 @@ from ..model import Attempt, RunInfo, Status
 from ..schema import attempts, facts, in_groups, runs
 
 _FORMER_NAME = "former_name"  # a fact: the name with which a renamed run's script still resumes it
-_NEVER_LONG = ("id", "project", "number", "name", "status", "heartbeat", "dropped")  # nor after what is
+# These lie before any long value in their row, so damage to one is damage to the table itself.
+_ON_THE_FIRST_PAGE = ("id", "project", "number", "name", "status", "heartbeat", "dropped")
 
 
 def list_runs(connection: Connection, *, trashed: bool = False, **equal: str | None) -> list[RunInfo]:
@@ -53,7 +54,7 @@ def _read_around_damage(
             try:
                 row[name] = connection.scalar(query.with_only_columns(column).where(runs.c.id == run_id))
             except DatabaseError:
-                if name in _NEVER_LONG:
+                if name in _ON_THE_FIRST_PAGE:
                     raise
                 row[name] = DAMAGED
         rows.append(row)

@@ -12,7 +12,7 @@ from ...core.log import warn
 from ...core.names import DIAGNOSTIC_SCOPES
 from ..model import Series, Summary
 from ..schema import BAND_SERIES, chunks, in_groups, series, tails
-from . import envelope
+from . import reducing
 from .codec import Columns
 from .sealing import unpack_or_warn
 from .summaries import merge, summary_columns
@@ -141,7 +141,7 @@ def read_series(
         order = np.lexsort((columns.times, attempts, columns.steps))
     columns, flags = columns[order], flags[order]
     if max_points and len(columns) > max_points:
-        return _reduced(name, envelope.weigh(columns), flags, max_points)
+        return _reduced(name, reducing.weigh(columns), flags, max_points)
     return Series(name, columns.steps, columns.values, columns.times, flags)
 
 
@@ -151,14 +151,14 @@ def _read_reduced(
     """Reduce a long series a chunk at a time, so that memory depends on `max_points` alone."""
     what = f"some points of {name!r} in run {where['run']}"
 
-    def in_range(columns: Columns) -> envelope.Weighted:
-        return envelope.weigh(
+    def in_range(columns: Columns) -> reducing.Weighted:
+        return reducing.weigh(
             columns[(columns.steps >= where["low"]) & (columns.steps <= where["high"])].in_order()
         )
 
     pieces = [((2**31, 0), in_range(newest).tobytes())]
     # Outlines serve once they alone hold as many points as were asked for.
-    if by_outline := count >= max_points * envelope.OUTLINE_STRETCH / 2:
+    if by_outline := count >= max_points * reducing.OUTLINE_STRETCH / 2:
         pieces += [
             ((attempt, serial), data) for attempt, serial, data in connection.execute(_OUTLINES, where)
         ]
@@ -167,9 +167,9 @@ def _read_reduced(
         if columns := unpack_or_warn(data, what):
             # A chunk at the edge of a range, or with scattered non-finite values, keeps more than its share.
             share = max(2 * max_points * len(columns) // count, _CHUNK_KEEPS if by_outline else 16)
-            pieces.append(((attempt, serial), envelope.reduce(in_range(columns), share)[1].tobytes()))
+            pieces.append(((attempt, serial), reducing.reduce(in_range(columns), share)[1].tobytes()))
     points = np.frombuffer(
-        b"".join(piece for _, piece in sorted(pieces) if _is_whole(piece, what)), envelope.WEIGHTED
+        b"".join(piece for _, piece in sorted(pieces) if _is_whole(piece, what)), reducing.WEIGHTED
     )
     return _reduced(name, points[_step_order(points["step"])], np.zeros(len(points), bool), max_points)
 
@@ -185,12 +185,12 @@ def _step_order(steps: Any) -> Any:
 
 
 def _is_whole(outline: bytes, what: str) -> bool:
-    if damaged := len(outline) % envelope.WEIGHTED.itemsize:
+    if damaged := len(outline) % reducing.WEIGHTED.itemsize:
         warn(f"{what} are damaged, and are left out.")
     return not damaged
 
 
-def _reduced(name: str, points: envelope.Weighted, flags: Any, max_points: int) -> Series:
-    keep, kept = envelope.reduce(points, max_points)
+def _reduced(name: str, points: reducing.Weighted, flags: Any, max_points: int) -> Series:
+    keep, kept = reducing.reduce(points, max_points)
     step, value, time, count, mean = (kept[key].copy() for key in ("step", "value", "time", "count", "mean"))
     return Series(name, step, value, time, flags[keep], count, mean)

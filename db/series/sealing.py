@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 from ...core.log import warn
 from ..model import Summary
 from ..schema import chunks, series
-from . import envelope
+from . import reducing
 from .codec import Columns, CorruptDataError, pack, unpack
 from .summaries import as_row, merge, summarise, summary_columns
 
@@ -61,7 +61,7 @@ def insert_superseded(connection: Connection, run_id: str, attempt: int, columns
 
 
 def chunk_row(run_id: str, attempt: int, columns: Columns, *, superseded: bool = False) -> dict[str, Any]:
-    outline = envelope.outline(columns.in_order()).tobytes() if len(columns) >= _SETTLED_POINTS else None
+    outline = reducing.outline(columns.in_order()).tobytes() if len(columns) >= _SETTLED_POINTS else None
     return {
         "run_id": run_id,
         "series": int(columns.series[0]),

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sized
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, select
 
 from ..model import Summary
@@ -28,8 +30,8 @@ class TailCache:
     """Summaries are kept apart from the points, since those of a wide run fit where its points do not."""
 
     def __init__(self) -> None:
-        self._points = _Digests(Columns.join([]), _add_points, _MAX_POINTS)
-        self._summaries = _Digests[Mapping[int, Summary]]({}, _add_summaries, _MAX_SUMMARIES)
+        self._points = _PerBand(Columns.join([]), _add_points, _MAX_POINTS)
+        self._summaries = _PerBand[Mapping[int, Summary]]({}, _add_summaries, _MAX_SUMMARIES)
 
     def points(self, connection: Connection, run_id: str, number: int) -> Columns:
         """One series' unsealed points."""
@@ -42,15 +44,17 @@ class TailCache:
         return self._summaries.of_band(connection, run_id, band)
 
 
-class _Digests(Generic[T]):
+class _PerBand(Generic[T]):
     """Something worked out from each band's tails, which `add` extends by newer ones."""
 
     def __init__(self, empty: T, add: Callable[[T, list[Columns]], T], capacity: int) -> None:
         self._empty = empty
         self._add = add
-        self._capacity = capacity
         self._lock = threading.Lock()
-        self._bands: dict[tuple[str, int], tuple[list[tuple[int, ...]], T]] = {}  # least recently used first
+        # Each band's rows (serial and count), and what was worked out from them.
+        self._bands: LRUCache[tuple[str, int], tuple[list[tuple[int, ...]], T]] = LRUCache(
+            capacity, lambda held: len(held[1]) + capacity // _MAX_BANDS
+        )
 
     def of_band(self, connection: Connection, run_id: str, band: int) -> T:
         which = {"run": run_id, "which": band}
@@ -63,14 +67,10 @@ class _Digests(Generic[T]):
                 blobs = connection.scalars(_READ, {**which, "first": rows[len(known)][0]})
                 new = [unpack_or_warn(data, f"the newest points of run {run_id}") for data in blobs]
                 digest = self._add(digest, list(filter(None, new)))
-            if rows:
-                self._bands[run_id, band] = (rows, digest)
-            while len(self._bands) > _MAX_BANDS or self._size() > self._capacity:
-                del self._bands[next(iter(self._bands))]
+            with suppress(ValueError):  # it is larger than the whole cache
+                if rows:
+                    self._bands[run_id, band] = (rows, digest)
             return digest
-
-    def _size(self) -> int:
-        return sum(len(digest) for _, digest in self._bands.values())
 
 
 def _add_points(old: Columns, new: list[Columns]) -> Columns:

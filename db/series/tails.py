@@ -17,7 +17,7 @@ from ..schema import BAND_SERIES, tails
 from .codec import Columns, pack
 from .sealing import append_chunks, unpack_or_warn
 
-# Tails make a fold cheap, and every read of a live run dearer. These bound those of a band.
+# Tails make a fold cheap, but each one slows the reading of a live run. These limit a band's tails.
 _MAX_ROWS = 120
 _MIN_SEAL_POINTS = 2**18
 _POINTS_A_SERIES = 1024

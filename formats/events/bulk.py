@@ -26,7 +26,7 @@ Matrix = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
-class Column:
+class TagPoints:
     """One value from each of several events."""
 
     rows: Ints  # the events' positions in the block
@@ -50,10 +50,10 @@ class _Layout:
         return mask
 
 
-def decode_scalars(block: Block, tags: dict[str, int]) -> tuple[list[Column], Ints]:
+def decode_scalars(block: Block, tags: dict[str, int]) -> tuple[list[TagPoints], Ints]:
     """Return what could be read in bulk, and the positions of the other events. New tags join `tags`."""
     data = np.frombuffer(block.data, np.uint8)
-    columns: list[Column] = []
+    columns: list[TagPoints] = []
     unread = np.ones(len(block.starts), bool)
     lengths, counts = np.unique(block.lengths, return_counts=True)
     for length in lengths[(counts >= _FEWEST_ROWS) & (lengths > 0)].tolist():
@@ -76,13 +76,15 @@ def decode_scalars(block: Block, tags: dict[str, int]) -> tuple[list[Column], In
     return columns, np.flatnonzero(unread)
 
 
-def _read(layout: _Layout, matrix: Matrix, rows: Ints, tags: dict[str, int]) -> list[Column]:
+def _read(layout: _Layout, matrix: Matrix, rows: Ints, tags: dict[str, int]) -> list[TagPoints]:
     times = _floats(matrix[:, layout.time]) if layout.time else np.zeros(len(rows))
     steps = np.zeros(len(rows), np.uint64)
     for place, digits in enumerate(matrix[:, layout.step or slice(0)].T):
         steps |= (digits & 0x7F).astype(np.uint64) << np.uint64(7 * place)
     return [
-        Column(rows, _tag_ids(matrix[:, tag], tags), steps.view(np.int64), times, _floats(matrix[:, number]))
+        TagPoints(
+            rows, _tag_ids(matrix[:, tag], tags), steps.view(np.int64), times, _floats(matrix[:, number])
+        )
         for tag, number in layout.values
     ]
 

@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ...db.model import Ints, Points, Record
-from ..columns import as_seconds, make_points, select
+from ..points import as_seconds, make_points, select
 from . import hparams
-from .bulk import Column, decode_scalars
+from .bulk import TagPoints, decode_scalars
 from .framing import BLOCK_BYTES, HEADER_BYTES, Block, Damage, read_blocks
 from .summaries import records_of
 from .tensors import scalar_of
@@ -104,7 +104,7 @@ class EventReader:
                 offset = block.offset + start - HEADER_BYTES
                 self._report(Damage(offset, f"the record at byte {offset} is no event; skipped", block.end))
         if scalars:
-            columns.append(Column(*(np.array(column) for column in zip(*scalars, strict=True))))
+            columns.append(TagPoints(*(np.array(column) for column in zip(*scalars, strict=True))))
         if columns:
             rows, points = _in_file_order(columns, list(tags))
             bounds = [0, *np.searchsorted(rows, cuts).tolist(), len(rows)]
@@ -145,7 +145,7 @@ class EventReader:
             self.skipped[_KIND_NAMES.get(kind, kind)] += 1
 
 
-def _in_file_order(columns: list[Column], tags: list[str]) -> tuple[Ints, Points]:
+def _in_file_order(columns: list[TagPoints], tags: list[str]) -> tuple[Ints, Points]:
     rows = np.concatenate([column.rows for column in columns])
     order = np.argsort(rows, kind="stable")
     series, steps, times, values = (

@@ -14,10 +14,10 @@ import numpy as np
 from ...core.errors import FormatError
 from ...core.limits import check_name
 from ...db.model import Attempt, Floats, NewRun, Record, Status, Stepping
-from ..columns import as_seconds
 from ..events.summaries import describe_image
 from ..limits import LARGEST_STEP
-from .snapshot import Curve, Snapshot
+from ..points import as_seconds
+from .snapshot import ExportedSeries, Snapshot
 
 VERSION = 1
 PROGRESS_FACT = "import"  # an importer's place in its files, which means nothing elsewhere
@@ -45,7 +45,7 @@ def describe_run(run: Snapshot) -> dict[str, Any]:
     return {**info, "status": run.info.status, **_wrap(about)}
 
 
-def describe_curve(curve: Curve) -> dict[str, Any]:
+def describe_curve(curve: ExportedSeries) -> dict[str, Any]:
     """`origins` holds, for each stretch of points: how many they are, their attempt and their stepping."""
     changes = (np.diff(curve.attempts, prepend=-1) != 0) | (
         np.diff(curve.stepping.astype(int), prepend=-1) != 0
@@ -116,7 +116,7 @@ def read_attempts(run: Mapping[str, Any]) -> list[Attempt]:
     return attempts
 
 
-def read_curve(stored: Mapping[str, Any], attempts: int, *, superseded: bool) -> Curve:
+def read_curve(stored: Mapping[str, Any], attempts: int, *, superseded: bool) -> ExportedSeries:
     steps = np.array(stored["steps"], np.int64)
     values: Floats = np.array([_number(value) for value in stored["values"]], np.float64)
     times = as_seconds(stored["times"])
@@ -129,7 +129,7 @@ def read_curve(stored: Mapping[str, Any], attempts: int, *, superseded: bool) ->
     if not ((numbers >= 0) & (numbers < attempts) & (stepping >= 0) & (stepping < len(Stepping))).all():
         raise ValueError("a series has points of an unknown attempt")
     origins = np.repeat(numbers, counts), np.repeat(stepping, counts).astype(np.uint8)
-    return Curve(steps, values, times, *origins, np.full(len(steps), superseded))
+    return ExportedSeries(steps, values, times, *origins, np.full(len(steps), superseded))
 
 
 def read_record(stored: Mapping[str, Any], attempts: int) -> tuple[int, Record]:

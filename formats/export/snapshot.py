@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from ...core.errors import RunLookupError
 from ...db.model import Attempt, Floats, Ints, Points, Record, RunInfo
 from ...db.store import Store
-from ..columns import positions_by_key
+from ..points import positions_by_key
 
 
 @dataclass(frozen=True)
-class Curve:
+class ExportedSeries:
     """Points of one series, with all that the store knows of each."""
 
     steps: Ints
@@ -43,7 +43,7 @@ class Snapshot:
     attempts: Sequence[Attempt]
     facts: Mapping[str, Any]
     meta: Mapping[str, Mapping[str, Any]]
-    curves: Mapping[str, Curve]  # each ordered by step, and then as logged
+    curves: Mapping[str, ExportedSeries]  # each ordered by step, and then as logged
     records: Sequence[tuple[int, Record]]  # with their attempts
 
     @property
@@ -53,7 +53,7 @@ class Snapshot:
 
 def take_snapshot(store: Store, run_id: str, names: Collection[str] | None = None) -> Snapshot:
     """With `names`, only those series and no records."""
-    pieces: dict[str, list[Curve]] = defaultdict(list)
+    pieces: dict[str, list[ExportedSeries]] = defaultdict(list)
     records = []
     for attempt, superseded, content in store.dump(run_id):
         if isinstance(content, Record):
@@ -70,13 +70,15 @@ def take_snapshot(store: Store, run_id: str, names: Collection[str] | None = Non
     return Snapshot(found[0], store.attempts(run_id), store.facts(run_id), meta, curves, records)
 
 
-def _curves(points: Points, attempt: int, superseded: bool) -> Iterator[tuple[str, Curve]]:
+def _curves(points: Points, attempt: int, superseded: bool) -> Iterator[tuple[str, ExportedSeries]]:
     flags = np.full(len(points), attempt), points.stepping, np.full(len(points), superseded)
-    whole = Curve(points.steps, points.values, points.times, *flags)
+    whole = ExportedSeries(points.steps, points.values, points.times, *flags)
     for series, which in positions_by_key(points.series):
         yield points.names[series], whole[which]
 
 
-def _joined(pieces: list[Curve]) -> Curve:
-    curve = Curve(*map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True)))
+def _joined(pieces: list[ExportedSeries]) -> ExportedSeries:
+    curve = ExportedSeries(
+        *map(np.concatenate, zip(*(vars(piece).values() for piece in pieces), strict=True))
+    )
     return curve[np.lexsort((curve.attempts, curve.steps))]

@@ -18,10 +18,10 @@ from ...db.model import Batch, Ending, NewRun, Points, Record, RunInfo, new_id
 from ...db.runs import catalog
 from ...db.runs.writer import RunWriter
 from ...db.store import Store
-from ..columns import select
 from ..export.document import PROGRESS_FACT
 from ..limits import LARGEST_STEP
 from ..naming import Origin, assign_names
+from ..points import select
 from ..settings import settings_in_name
 from .report import ImportedRun
 
@@ -52,7 +52,7 @@ class Target:
         return Progress(**json.loads(json.dumps(self.stored or {})))
 
 
-class Catalogue:
+class RunFinder:
     """Finds the runs that came from a source, and names new ones."""
 
     def __init__(self, store: Store, project: str | None, *, revive: bool) -> None:
@@ -61,7 +61,7 @@ class Catalogue:
         self._considered: set[str] = set()
 
     def find(self, source: str) -> list[Target]:
-        """The newest first: a path may have held several runs, one after the other."""
+        """The runs that came from a source, newest first. One path may have held several runs in turn."""
         found = []
         for trashed in (False,) if self.revive else (False, True):
             for run in reversed(
@@ -74,7 +74,7 @@ class Catalogue:
         return found
 
     def new(self, source: str, name: str, above: Path, created: float, project: str | None = None) -> Target:
-        """A name that is taken grows by the folders `above` it, since every project has a version_0."""
+        """A new run. If its name is taken, as version_0 often is, the folders `above` it are put in front."""
         project = self.project or project or "default"
         longer = ["/".join((*above.parts[-depth:], name)) for depth in range(1, min(len(above.parts), 3))]
         again = self.store.runs(source=storable(source), project=project)
@@ -127,7 +127,7 @@ class Destination:
 
     def begin_attempt(self, started: float) -> int:
         number = self.writer.begin_attempt(f"import-{new_id()}", started)
-        # A training that resumed the run has made attempts too.
+        # Count the stored attempts, not only the imported ones: a training may have resumed the run.
         self.progress.attempts += [[] for _ in range(len(self.progress.attempts), number + 1)]
         self._ends[number] = started
         return number

@@ -11,9 +11,9 @@ from typing import Any
 
 from ...core.errors import FormatError
 from ...db.model import Batch, Points
-from ..columns import select
 from ..events.reader import EventReader, Position, Stretch
 from ..naming import Origin, counts_epochs
+from ..points import select
 from .attachments import Restoration
 from .destination import Destination, Progress
 from .discovery import natural_order
@@ -127,7 +127,7 @@ class EventImport:
             return
         attempt = self._attempt(file, cursor, stretch)
         origin = replace(file.origin, verbatim=cursor.position.own)
-        if stretch.config and not self._run.is_restored:  # whose config has kept its types
+        if stretch.config and not self._run.is_restored:  # an export's own config has exact types
             self._run.configure(stretch.config)
         points, tags = stretch.points, set(stretch.points.names)
         if len(points) or stretch.records:
@@ -151,7 +151,7 @@ class EventImport:
         self._run.add_records(attempt, records, supersede=cursor.replaces)
 
     def _attempt(self, file: EventFile, cursor: _Cursor, stretch: Stretch) -> int:
-        """A second file in a folder is a restart, unless all it holds is one result, such as a test's."""
+        """The attempt to write to. A folder's second file begins a new one, unless it has only one step."""
         attempts = self._run.progress.attempts
         if cursor.attempt is None:
             cursor.attempt = len(attempts) - 1 if attempts else self._run.begin_attempt(file.started)

@@ -13,9 +13,9 @@ from .attachments import identity_in
 from .destination import RaceError, Target
 from .event_runs import BadFileError, EventFile, EventImport
 from .grouping import Grouping, Membership
+from .previews import Previews
 from .report import ImportedRun
 from .scan import Found, Scan
-from .survey import Survey
 
 
 class _NoDataError(Exception):
@@ -25,8 +25,8 @@ class _NoDataError(Exception):
 class EventScan:
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
-        self._survey = Survey()
-        self._grouping = Grouping(self._survey)
+        self._previews = Previews()
+        self._grouping = Grouping(self._previews)
         self._known = cache(self._find)
 
     def run(self, files: Sequence[Found]) -> None:
@@ -44,10 +44,10 @@ class EventScan:
     def _is_undecided(self, file: Found) -> bool:
         """A folder's tags say which run it belongs to, so one that has none yet must wait."""
         folder = file.path.parent
-        return file.path in self._survey.event_files(folder) and not self._survey.glimpse(folder).has_data
+        return file.path in self._previews.event_files(folder) and not self._previews.preview(folder).has_data
 
     def _find(self, folder: Path) -> Target | None:
-        targets = self._scan.catalogue.find(event_runs.source_key(folder))
+        targets = self._scan.finder.find(event_runs.source_key(folder))
         return next((each for each in targets if event_runs.is_still_there(each.progress(), folder)), None)
 
     def _membership(self, folder: Path) -> Membership:
@@ -83,11 +83,11 @@ class EventScan:
 
     def _new(self, folder: Path, first: EventFile, found: Found) -> Target:
         name, above = found.run_name(folder)
-        exported = identity_in(self._survey.glimpse(first.path.parent).attachments)
+        exported = identity_in(self._previews.preview(first.path.parent).attachments)
         source = event_runs.source_key(folder)
         if exported is None:
-            return self._scan.catalogue.new(source, name, above, first.started)
-        target = self._scan.catalogue.new(source, exported.name, above, exported.created, exported.project)
+            return self._scan.finder.new(source, name, above, first.started)
+        target = self._scan.finder.new(source, exported.name, above, exported.created, exported.project)
         return Target(replace(target.run, group=exported.group, tags=exported.tags))
 
     def _write(self, target: Target, folder: Path, files: list[EventFile], found: dict[Path, Found]) -> None:
@@ -100,7 +100,7 @@ class EventScan:
             return
         settings = scan.settings_beside(folder)
         try:
-            with scan.catalogue.writing(target) as destination:
+            with scan.finder.writing(target) as destination:
                 reading = EventImport(destination, scan.advance)
                 for file in due:
                     reading.read(file)

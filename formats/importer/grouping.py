@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..naming import Origin, scope_in, scope_of
-from .survey import Survey
+from .previews import Previews
 
 # Where TensorBoard's guides put a Keras run's own summaries, beside train/ and validation/.
 _COMPANIONS = frozenset({"metrics", "cm", "img", "image", "images", "plots", "text", "scalars", "custom"})
@@ -21,13 +21,19 @@ class Membership:
 
 
 class Grouping:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, previews: Previews) -> None:
+        self._previews = previews
         self._is_sweep = cache(self._trials_disagree)
 
     def membership(self, folder: Path) -> Membership:
-        rules = (self._as_scalar_group, self._as_trial, self._as_scope, self._as_companion, self._as_twin)
-        if folder.parent != folder and not self._survey.glimpse(folder).own:
+        rules = (
+            self._as_scalar_group,
+            self._as_trial,
+            self._as_scope,
+            self._as_companion,
+            self._as_paired_folder,
+        )
+        if folder.parent != folder and not self._previews.preview(folder).own:
             for rule in rules:
                 if found := rule(folder):
                     return found
@@ -35,34 +41,36 @@ class Grouping:
 
     def _within(self, folder: Path, **origin: Any) -> Membership:
         """Part of whichever run `folder` belongs to."""
-        outer = self.membership(folder) if self._survey.event_files(folder) else Membership(folder, Origin())
+        outer = (
+            self.membership(folder) if self._previews.event_files(folder) else Membership(folder, Origin())
+        )
         return Membership(outer.run_folder, replace(outer.origin, **origin))
 
     def _as_scalar_group(self, folder: Path) -> Membership | None:
         """`add_scalars("loss", {"a": ...})` writes the tag `loss` in loss_a/, in tensorboardX loss/a/."""
-        glimpse = self._survey.glimpse(folder)
-        if len(glimpse.tags) != 1:
+        preview = self._previews.preview(folder)
+        if len(preview.tags) != 1:
             return None
-        (tag,) = glimpse.tags
+        (tag,) = preview.tags
         for above in folder.parents[:_DEEPEST_TAG]:
             below = folder.relative_to(above).as_posix()
             if not _flat(below).startswith(f"{_flat(tag)}_") or len(below) == len(tag) + 1:
                 continue
             siblings = (
-                self._survey.glimpse(other)
-                for other in self._survey.children(folder.parent)
+                self._previews.preview(other)
+                for other in self._previews.children(folder.parent)
                 if other != folder
             )
-            # Without the writer's own file, one call's single time stamp tells its keys from separate runs.
-            if self._survey.event_files(above) or any(s.first_time == glimpse.first_time for s in siblings):
+            # The keys of one call share one time stamp, which separate runs would not.
+            if self._previews.event_files(above) or any(s.first_time == preview.first_time for s in siblings):
                 return self._within(above, leaf=below[len(tag) + 1 :])
         return None
 
     def _as_trial(self, folder: Path) -> Membership | None:
         parent = folder.parent
         if (
-            self._survey.glimpse(folder).is_trial
-            and self._survey.event_files(parent)
+            self._previews.preview(folder).is_trial
+            and self._previews.event_files(parent)
             and not self._is_sweep(parent)
         ):
             return self._within(parent, label="hparam")
@@ -71,7 +79,7 @@ class Grouping:
     def _trials_disagree(self, folder: Path) -> bool:
         """One writer may call `add_hparams` for each trial of a sweep, and those are runs of their own."""
         settings: dict[str, object] = {}
-        trials = (self._survey.glimpse(child) for child in self._survey.children(folder))
+        trials = (self._previews.preview(child) for child in self._previews.children(folder))
         pairs = (pair for trial in trials if trial.is_trial for pair in trial.config.items())
         return any(repr(settings.setdefault(key, value)) != repr(value) for key, value in pairs)
 
@@ -80,45 +88,45 @@ class Grouping:
         scope = _folder_scope(folder.name)
         if scope is None or self._is_whole_run(folder):
             return None
-        tags = self._survey.glimpse(folder).tags
-        others = [other for other in self._survey.children(folder.parent) if other != folder]
+        tags = self._previews.preview(folder).tags
+        others = [other for other in self._previews.children(folder.parent) if other != folder]
         paired = any(
             _folder_scope(other.name) not in (None, scope) and not self._is_whole_run(other)
             for other in others
         )
         keras = any(tag.startswith(("epoch_", "batch_", "evaluation_")) for tag in tags)
         alone = folder.name.lower() in ("train", "validation") and not others and not any(map(scope_in, tags))
-        if not (paired or keras or alone or self._survey.event_files(folder.parent)):
+        if not (paired or keras or alone or self._previews.event_files(folder.parent)):
             return None
         extra = "" if scope_of(folder.name) else folder.name.partition("_")[2] + "/"
         return self._within(folder.parent, scope=scope, label=folder.name, prefix=extra)
 
     def _is_whole_run(self, folder: Path) -> bool:
-        tags = self._survey.glimpse(folder).tags
+        tags = self._previews.preview(folder).tags
         if any(tag.startswith("epoch_") for tag in tags):
             return False
         return len(set(map(scope_in, tags)) - {None}) > 1 or (folder / "args.yaml").exists()
 
     def _as_companion(self, folder: Path) -> Membership | None:
         train = folder.parent / "train"
-        if folder.name in _COMPANIONS and self._survey.event_files(train) and self._as_scope(train):
+        if folder.name in _COMPANIONS and self._previews.event_files(train) and self._as_scope(train):
             return self._within(folder.parent, label=folder.name)
         return None
 
-    def _as_twin(self, folder: Path) -> Membership | None:
+    def _as_paired_folder(self, folder: Path) -> Membership | None:
         """train/run1 with val/run1, or run1_train with run1_val."""
         if self._is_whole_run(folder):
             return None
         parent = folder.parent
         if scope := scope_of(parent.name):
-            twins = (other / folder.name for other in self._survey.folders(parent.parent))
+            twins = (other / folder.name for other in self._previews.folders(parent.parent))
             if any(
-                scope_of(t.parent.name) not in (None, scope) and self._survey.event_files(t) for t in twins
+                scope_of(t.parent.name) not in (None, scope) and self._previews.event_files(t) for t in twins
             ):
                 return Membership(parent.parent / folder.name, Origin(scope, parent.name))
         stem, scope = _split_suffix(folder.name)
         if scope:
-            named = {_split_suffix(other.name) for other in self._survey.children(parent)}
+            named = {_split_suffix(other.name) for other in self._previews.children(parent)}
             if (stem, "train") in named and named & {(stem, "val"), (stem, "test")}:
                 return Membership(parent / stem, Origin(scope, scope))
         return None

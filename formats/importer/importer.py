@@ -8,7 +8,7 @@ from pathlib import Path
 from ...core.errors import FormatError
 from ...db.store import Store
 from ..text.model import Options
-from .destination import Catalogue
+from .destination import RunFinder
 from .discovery import TEXT_SUFFIXES, UNREADABLE, Kind, is_named_as_events, kind_of, walk
 from .event_scan import EventScan
 from .report import ImportReport
@@ -35,13 +35,13 @@ class Importer:
     def __init__(
         self, store: Store, roots: Sequence[Path], project: str | None, options: Options, *, following: bool
     ) -> None:
-        self._catalogue = Catalogue(store, project, revive=not following)
+        self._finder = RunFinder(store, project, revive=not following)
         self._roots, self._options, self._following = roots, options, following
         self._seen: dict[Path, tuple[int, float]] = {}
 
     def scan(self, on_progress: OnProgress | None = None) -> ImportReport:
         """A bad file becomes a note. Only a failure of the database raises."""
-        scan = Scan(self._catalogue, self._following, on_progress)
+        scan = Scan(self._finder, self._following, on_progress)
         changed = {f.path: f for f in self._files(scan) if self._seen.get(f.path) != (f.size, f.modified)}
         by_kind: dict[Kind, list[Found]] = defaultdict(list)
         for file in changed.values():

@@ -69,18 +69,19 @@ def add_curves(writer: RunWriter, curves: Mapping[str, Any], attempts: int, *, s
 
 
 def set_history(writer: RunWriter, attempts: Sequence[Attempt]) -> None:
-    """Last, since appending points moves an attempt's steps."""
+    """Give the attempts their exported ends and steps. Call this last, since new points change those."""
     for attempt in attempts:
-        # No process stands behind the copy of a live run.
+        # The copy of a live run has no process, so it cannot be running.
         status: Status = "imported" if attempt.status == "running" else attempt.status
         writer.end_attempt(attempt.number, Ending(status, attempt.ended or attempt.started, attempt.error))
         kept = ("ended", "first_step", "last_step", "rewound_to", "dropped")
         writer.update_attempt(attempt.number, **{key: getattr(attempt, key) for key in kept})
-        writer.update_attempt(attempt.number, environment={**attempt.environment, "config": attempt.config})
+        config = {} if attempt is attempts[-1] else {"config": attempt.config}  # the last has the run's own
+        writer.update_attempt(attempt.number, environment={**attempt.environment, **config})
 
 
 def _restore(scan: Scan, stored: Mapping[str, Any]) -> None:
-    store, project = scan.catalogue.store, scan.catalogue.project
+    store, project = scan.finder.store, scan.finder.project
     run = document.read_identity(stored)
     run = replace(run, project=project or run.project)
     present = store.runs(id=run.id) or store.runs(id=run.id, trashed=True)
@@ -88,7 +89,7 @@ def _restore(scan: Scan, stored: Mapping[str, Any]) -> None:
         run = replace(run, id="c" + hashlib.sha256(f"{run.id} {project}".encode()).hexdigest()[:11])
         present = store.runs(id=run.id) or store.runs(id=run.id, trashed=True)
     if present:
-        if store.runs(id=run.id) or (scan.catalogue.revive and store.edit([run.id], trashed=None)):
+        if store.runs(id=run.id) or (scan.finder.revive and store.edit([run.id], trashed=None)):
             scan.add(
                 ImportedRun(run.id, present[0].project, present[0].name, False, _catch_up(store, run, stored))
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.errors import FormatError
 from ..settings import SETTINGS_FILES, read_settings
-from .destination import Catalogue
+from .destination import RunFinder
 from .report import ImportedRun, ImportNote, ImportReport
 
 OnProgress = Callable[[int, int], None]
@@ -37,7 +37,7 @@ class Found:
 
 @dataclass
 class Scan:
-    catalogue: Catalogue
+    finder: RunFinder
     following: bool
     on_progress: OnProgress | None = None
     total_bytes: int = 0
@@ -66,7 +66,7 @@ class Scan:
 
     def skip(self, path: Path, reason: str | Exception) -> None:
         if isinstance(reason, OSError):
-            self.again.add(path)  # neither a mended permission nor a mended disk changes a file's time
+            self.again.add(path)  # try again: mending a permission does not change the file's time
             reason = f"it cannot be read ({reason.strerror or reason})"
         self.notes.append(ImportNote(path, str(reason), skipped=True))
 

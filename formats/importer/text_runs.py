@@ -11,7 +11,7 @@ import numpy as np
 
 from ...db.model import Floats, Series
 from ...db.store import Store
-from ..columns import as_seconds, make_points
+from ..points import as_seconds, make_points
 from ..text.model import TextRun, TextSeries
 from .destination import Destination, Target
 
@@ -58,7 +58,7 @@ class Difference:
 
 
 def compare(store: Store, target: Target, log: TextLog) -> Difference | None:
-    """None if the log is not the run's, continued or at an earlier moment."""
+    """What the log adds to the run. None unless it is the run's own log, longer or shorter."""
     progress = target.progress()
     difference = Difference()
     was_open = progress.files.get(log.member, {}).get("open_ended", False)

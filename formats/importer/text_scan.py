@@ -84,17 +84,17 @@ class TextScan:
                     raise NotALogError
 
     def _import_log(self, log: TextLog, file: Found, *, several: bool, alone: bool) -> list[str]:
-        catalogue, folder = self._scan.catalogue, log.path.parent
+        finder, folder = self._scan.finder, log.path.parent
         home = Path(os.path.normpath(folder / log.run.family)) if log.run.family else log.path
         source = f"text:{home}#{log.run.key}"
         usual = bool(_USUAL_STEM.fullmatch(log.path.stem)) and not several
-        earlier = catalogue.find(source)
-        beside = catalogue.find(event_runs.source_key(folder)) if usual and not earlier else []
+        earlier = finder.find(source)
+        beside = finder.find(event_runs.source_key(folder)) if usual and not earlier else []
         beside = [target for target in beside if event_runs.is_still_there(target.progress(), folder)]
 
         notes = []
         for target in (*earlier, *beside):
-            if (difference := text_runs.compare(catalogue.store, target, log)) is not None:
+            if (difference := text_runs.compare(finder.store, target, log)) is not None:
                 break
         else:
             place = folder if usual and alone else log.path.with_suffix("")
@@ -106,7 +106,7 @@ class TextScan:
                 name, above = log.run.name, folder if log.run.family else place
                 if name.isdecimal() and not log.run.recognised:  # a position in a list, not a name
                     name = f"{place.name}/{name}"
-            target, difference = catalogue.new(source, name, above, log.started), Difference()
+            target, difference = finder.new(source, name, above, log.started), Difference()
             if earlier:
                 notes.append(f"it does not continue the run {earlier[0].run.name!r}, so it became a new run")
         if target.trashed:
@@ -115,7 +115,7 @@ class TextScan:
             self._scan.add(ImportedRun(target.run.id, target.run.project, target.run.name, created=False))
             return []
         settings = self._scan.settings_beside(folder) if usual else {}
-        with catalogue.writing(target) as destination:
+        with finder.writing(target) as destination:
             text_runs.append(destination, log, difference, beside_events=target in beside)
             destination.configure(settings)
         self._scan.add(destination.result())

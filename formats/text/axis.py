@@ -10,8 +10,8 @@ import numpy as np
 from ...core.errors import FormatError
 from ...core.limits import MAX_STEP
 from ...db.model import Floats, Ints
-from ..columns import as_seconds
 from ..naming import looks_like_metric, squash
+from ..points import as_seconds
 from .table import Numbers, Table
 
 # Each list is in order of preference, and names are compared without case or separators.
@@ -104,7 +104,7 @@ def find_axis(
     return None
 
 
-def straighten(
+def mend_counters(
     axis: Axis, rows: Ints, epochs: Floats | None, scopes: Mapping[int, str], notes: list[str], *, align: bool
 ) -> None:
     """Mend, in one run's rows, the counters that are not the training step."""

@@ -14,7 +14,7 @@ from ..naming import looks_like_metric
 from .axis import looks_like_step
 from .model import NotALogError
 from .numbers import is_missing, is_number
-from .table import Column, Table
+from .table import Cells, Table
 
 _WHITESPACE = " "
 _DELIMITERS = (",", ";", "\t", "|", _WHITESPACE)  # ties go to the first
@@ -181,6 +181,6 @@ def _store(table: Table, header: list[str], section: list[list[str]]) -> None:
                 column.cells.append(cell)
 
 
-def _extend(column: Column, cells: tuple[str, ...], first_row: int) -> None:
+def _extend(column: Cells, cells: tuple[str, ...], first_row: int) -> None:
     column.rows += itertools.compress(itertools.count(first_row), cells)
     column.cells += filter(None, cells)

@@ -14,7 +14,7 @@ from .axis import looks_like_step
 from .model import TextRun
 from .numbers import parse_number
 from .source import Source
-from .table import Column, Table
+from .table import Cells, Table
 from .tabular import are_about_as_long, read_table
 
 _WRAPPERS = frozenset(
@@ -129,7 +129,7 @@ def _column_tables(lists: dict[str, list[Any]], place: Place) -> Iterator[tuple[
         if len(cells) not in tables:
             tables[len(cells)] = Table({}, list(range(1, len(cells) + 1)), "entry", None)
         rows = [row for row, cell in enumerate(cells) if cell is not None]
-        tables[len(cells)].columns[key] = Column(rows, [cells[row] for row in rows])
+        tables[len(cells)].columns[key] = Cells(rows, [cells[row] for row in rows])
     return ((place, table) for table in tables.values() if not all(map(looks_like_step, table.columns)))
 
 

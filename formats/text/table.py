@@ -18,7 +18,7 @@ _COUNTERS = frozenset({"step", "steps", "globalstep", "iter", "iteration", "time
 
 
 @dataclass
-class Column:
+class Cells:
     """The cells that are not empty, with their row numbers."""
 
     rows: list[int] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Numbers:
 
 @dataclass
 class Table:
-    columns: dict[str, Column] = field(default_factory=dict)
+    columns: dict[str, Cells] = field(default_factory=dict)
     lines: list[int] = field(default_factory=list)  # where each row is in the file
     unit: str = "line"  # what `lines` counts
     likely_decimal: Decimal | None = "."  # where no cell proves the mark; None if 1,234 could be either
@@ -54,9 +54,9 @@ class Table:
             table.lines.append(line)
         return table
 
-    def add_column(self, name: str) -> Column:
+    def add_column(self, name: str) -> Cells:
         check_width(len(self.columns) + 1)
-        return self.columns.setdefault(name, Column())
+        return self.columns.setdefault(name, Cells())
 
     def find(self, *names: str) -> str | None:
         """The first of these that is a column, whatever its case and separators."""
@@ -119,7 +119,7 @@ class Table:
         return marks
 
 
-def _parse_column(column: Column, decimal: Decimal) -> Numbers:
+def _parse_column(column: Cells, decimal: Decimal) -> Numbers:
     rows, values, rejected = [], [], []
     for row, cell in zip(column.rows, column.cells, strict=True):
         value = parse_number(cell, decimal)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...db.model import Floats, Ints
-from ..columns import positions_by_key
 from ..limits import check_width
 from ..naming import Origin, scope_in
+from ..points import positions_by_key
 from ..settings import as_setting
 from . import axis as axes
 from .model import Options, TextRun, TextSeries
@@ -58,7 +58,7 @@ class _Reading:
         for number, (labels, rows) in enumerate(groups.items()):
             owner[rows] = number
             if self.options.step is None or self.options.align:
-                axes.straighten(self.axis, rows, epochs, self.scopes, self.notes, align=self.options.align)
+                axes.mend_counters(self.axis, rows, epochs, self.scopes, self.notes, align=self.options.align)
             named = dict(zip(self.labels, labels, strict=True))
             runs.append(_new_run(named, first=not number, counted=counted))
         scope_names = sorted(set(self.scopes.values()))
@@ -169,7 +169,7 @@ class _Reading:
 
 
 def are_about_as_long(series: list[TextSeries]) -> bool:
-    """As where each row is an epoch, and unlike a loss a batch beside an accuracy an epoch."""
+    """Whether all have about as many points, as when each row is one epoch."""
     lengths = [len(each.steps) for each in series]
     return min(lengths) >= 0.75 * max(lengths)
 

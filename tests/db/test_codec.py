@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradwatch.db.series import envelope
+from gradwatch.db.series import reducing
 from gradwatch.db.series.codec import Columns, CorruptDataError, pack, unpack
 from gradwatch.db.series.summaries import merge, summarise
 
@@ -61,7 +61,7 @@ def test_any_damage_is_noticed():
 )
 def test_a_reduced_series_keeps_its_ends_extremes_non_finite_kinds_and_mean(values, limit):
     values = np.array(values * 5)
-    keep, kept = envelope.reduce(envelope.weigh(columns_of(values)), limit)
+    keep, kept = reducing.reduce(reducing.weigh(columns_of(values)), limit)
     assert len(kept) <= limit
     assert kept["value"].tobytes() == values[keep].tobytes()
     assert {0, len(values) - 1} <= set(keep)

@@ -61,40 +61,40 @@ class LiveFindings:
         self._batches: queue.SimpleQueue[Batch] = queue.SimpleQueue()
         self._latest: list[Finding] = []
         self._events: dict[str, Finding] = {}
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
         self._closed = False
         self._pid = os.getpid()
         self._calls: queue.SimpleQueue[Finding | None] = queue.SimpleQueue()
-        self._checker = BackgroundThread("findings", self._loop)
-        self._caller: BackgroundThread | None = None
+        self._check_thread = BackgroundThread("findings", self._loop)
+        self._callback_thread: BackgroundThread | None = None
         if not recorder.enabled:
             return
         if self._mute or self._resumed:
             recorder.fact(MUTED_FACT, sorted(self._mute))
         recorder.writer.listen(self._receive)
         recorder.life.on_closed(self._close)
-        self._checker.start()
+        self._check_thread.start()
         if on_finding is not None:
-            self._caller = BackgroundThread("on-finding", partial(self._call, on_finding))
-            self._caller.start()
+            self._callback_thread = BackgroundThread("on-finding", partial(self._call, on_finding))
+            self._callback_thread.start()
 
     def findings(self) -> list[Finding]:
         """Check all that has been logged so far."""
         if self._recorder.enabled and not self._closed and os.getpid() == self._pid:
-            if not (self._caller and self._caller.is_current):
+            if not (self._callback_thread and self._callback_thread.is_current):
                 self._recorder.life.flush(_CATCH_UP_WAIT)
             self._check()
         return list(self._latest)
 
     def _receive(self, batch: Batch) -> None:
         self._batches.put(batch)
-        self._checker.wake()
+        self._check_thread.wake()
 
     def _loop(self) -> None:
         due, accounted = time.monotonic() + _SOONEST, _FREE_SECONDS
         while not self._closed:
-            self._checker.sleep(due - time.monotonic())
-            if self._take_in() or time.monotonic() >= due:
+            self._check_thread.sleep(due - time.monotonic())
+            if self._add_batches() or time.monotonic() >= due:
                 began = time.thread_time()
                 self._check()
                 # Taking values in counts too, but must not put the checks off for ever.
@@ -102,7 +102,7 @@ class LiveFindings:
                 spent, accounted = min(ended - accounted, 3 * (ended - began)), max(ended, accounted)
                 due = time.monotonic() + max(_SOONEST, spent / _SHARE)
 
-    def _take_in(self) -> bool:
+    def _add_batches(self) -> bool:
         alarming = False
         with self._lock, self._recorder.warnings.guard("following the run for findings"):
             while not self._batches.empty():
@@ -110,12 +110,12 @@ class LiveFindings:
         return alarming
 
     def _check(self, *, last: bool = False) -> None:
-        news: list[Finding] = []
+        new: list[Finding] = []
         with self._lock, self._recorder.warnings.guard("checking for findings"):
             if self._closed:
                 return
             self._closed = last
-            self._take_in()
+            self._add_batches()
             # No step is due in a validation, nor while a notebook waits for its next cell.
             waiting = self._recorder.steps.is_paused or hasattr(sys, "ps1")
             history = self._history.snapshot(_memory_limit())
@@ -125,14 +125,14 @@ class LiveFindings:
                 self._events.update({finding.kind: finding} if finding.kind in _EVENTS else {})
             blurred = [event for kind, event in self._events.items() if kind not in kinds]
             self._latest = sorted([*found, *blurred], key=lambda finding: SEVERITIES.index(finding.severity))
-            news = [finding for finding in found if self._is_news(finding)]
-            for finding in news if self._caller else ():
+            new = [finding for finding in found if self._is_new(finding)]
+            for finding in new if self._callback_thread else ():
                 self._calls.put(finding)
-        for finding in news:
+        for finding in new:
             warn(str(finding), logging.ERROR if finding.severity == "error" else logging.WARNING)
 
-    def _is_news(self, finding: Finding) -> bool:
-        if finding.severity == "info" or finding.kind in self._said:
+    def _is_new(self, finding: Finding) -> bool:
+        if finding.severity == "info" or finding.kind in self._reported:
             return False
         if (
             self._resumed
@@ -140,7 +140,7 @@ class LiveFindings:
             and (finding.step or 0) < (self._history.first_step or 0)
         ):
             return False  # the attempt that it happened in has said so
-        self._said.update(each.kind for each in (finding, *finding.symptoms))
+        self._reported.update(each.kind for each in (finding, *finding.symptoms))
         return True
 
     def _call(self, on_finding: OnFinding) -> None:
@@ -160,7 +160,7 @@ class LiveFindings:
         self._check(last=True)
         self._history = LiveHistory(None)  # a finished run may be kept for long
         self._calls.put(None)
-        for thread in (self._checker, self._caller):
+        for thread in (self._check_thread, self._callback_thread):
             if thread:
                 thread.wait_for_end(_CALLBACK_WAIT)  # an alert should leave before the process does
 

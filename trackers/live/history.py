@@ -15,13 +15,13 @@ from ...analysis.findings.history import History, SeriesSummary, Start
 from ...analysis.findings.inputs import LOSSES, SeriesInput
 from ...db.model import Batch, Ending, Points, Record, Series
 from ..recording import clock
-from .series import LayerSamples, Trace
+from .series import BoundedSeries, LayerSamples
 
-_IGNORED, _TRACED, _LAYER = 0, 1, 2
+_IGNORED, _FOLLOWED, _LAYER = 0, 1, 2
 # A loop that does nothing but log would make digesting its points the checks' main cost. Past this
 # allowance, only the end of each batch and its non-finite values are looked at.
 _POINTS_AT_ONCE, _POINTS_A_SECOND = 500_000, 20_000
-_UNSORTED_POINTS = 50_000
+_UNDISTRIBUTED_POINTS = 50_000
 
 
 class LiveHistory:
@@ -41,9 +41,9 @@ class LiveHistory:
         self._nonfinite: Ints = np.empty(0, np.int64)
         self._seen = np.empty(0, np.bool_)
         self._admitted: Counter[SeriesInput] = Counter()
-        self._traces: dict[int, Trace] = {}
+        self._series: dict[int, BoundedSeries] = {}
         self._layers = LayerSamples()
-        self._unsorted: list[tuple[Ints, Ints, Floats, Floats]] = []
+        self._undistributed: list[tuple[Ints, Ints, Floats, Floats]] = []
         self._allowance, self._allowed_at = float(_POINTS_AT_ONCE), time.monotonic()
         self._records: dict[str, dict[str, deque[Record]]] = {kind: {} for kind in RECORDS_READ}
         self._meta: dict[str, Mapping[str, Any]] = {}
@@ -57,7 +57,7 @@ class LiveHistory:
             if meta.get("role") == "loss" and len(self._meta) < (LOSSES.most or 0):
                 self._meta[name] = meta
                 self._number([name])
-                self._use[self._numbers[name]] = _TRACED
+                self._use[self._numbers[name]] = _FOLLOWED
         for record in batch.records:
             named = self._records.get(record.kind)
             if named is not None and (record.name in named or len(named) < NAMES_READ):
@@ -68,15 +68,15 @@ class LiveHistory:
 
     def snapshot(self, memory_limit: float | None) -> History:
         """It reads from this object, so it is only good until the next `add`."""
-        self._sort_out()
+        self._distribute()
         kept = np.flatnonzero(self._seen & (self._use != _IGNORED))
         summaries = map(SeriesSummary, self._last[kept].tolist(), self._nonfinite[kept].tolist())
         attempt = Start(self._started, self.first_step)
         return History(
             series=dict(zip(map(self._names.__getitem__, kept.tolist()), summaries, strict=True)),
             read=lambda name: (
-                trace.curve()
-                if (trace := self._traces.get(self._numbers[name]))
+                kept_series.curve()
+                if (kept_series := self._series.get(self._numbers[name]))
                 else self._layers.curve(name, self._numbers[name])
             ),
             status=self._ending.status if self._ending else "running",
@@ -112,14 +112,17 @@ class LiveHistory:
         use, alarming = self._use[numbers], False
         if not finite.all():
             counts = np.bincount(numbers[~finite], minlength=len(self._names))
-            alarming = bool(((counts > 0) & (self._nonfinite == 0) & (self._use == _TRACED)).any())
+            alarming = bool(((counts > 0) & (self._nonfinite == 0) & (self._use == _FOLLOWED)).any())
             self._nonfinite += counts
         if (layer := use == _LAYER).any():
             self._layers.add(numbers[layer], steps[layer], values[layer])
-        traced = use == _TRACED
-        self._unsorted.append((numbers[traced], steps[traced], values[traced], times[traced]))
-        if len(self._unsorted) > 200 or sum(len(part[0]) for part in self._unsorted) > _UNSORTED_POINTS:
-            self._sort_out()
+        followed = use == _FOLLOWED
+        self._undistributed.append((numbers[followed], steps[followed], values[followed], times[followed]))
+        if (
+            len(self._undistributed) > 200
+            or sum(len(part[0]) for part in self._undistributed) > _UNDISTRIBUTED_POINTS
+        ):
+            self._distribute()
         return alarming
 
     def _affordable(self, finite: Any) -> Any:
@@ -132,16 +135,16 @@ class LiveHistory:
             return slice(None)
         return np.append(np.flatnonzero(~finite[:skipped])[:256], np.arange(skipped, len(finite)))
 
-    def _sort_out(self) -> None:
-        if not self._unsorted:
+    def _distribute(self) -> None:
+        if not self._undistributed:
             return
-        numbers, steps, values, times = map(np.concatenate, zip(*self._unsorted, strict=True))
-        self._unsorted = []
+        numbers, steps, values, times = map(np.concatenate, zip(*self._undistributed, strict=True))
+        self._undistributed = []
         for number in np.flatnonzero(np.bincount(numbers)).tolist():
             own, name = numbers == number, self._names[number]
-            if number not in self._traces:
-                self._traces[number] = Trace(name, self._earlier, self._started)
-            self._traces[number].add(steps[own], values[own], times[own])
+            if number not in self._series:
+                self._series[number] = BoundedSeries(name, self._earlier, self._started)
+            self._series[number].add(steps[own], values[own], times[own])
 
     def _number(self, names: Sequence[str]) -> Ints:
         if new := [name for name in names if name not in self._numbers]:
@@ -160,4 +163,4 @@ class LiveHistory:
         if wanted.most is None:
             return _LAYER
         self._admitted[wanted] += 1
-        return _TRACED if self._admitted[wanted] <= wanted.most else _IGNORED
+        return _FOLLOWED if self._admitted[wanted] <= wanted.most else _IGNORED

@@ -7,7 +7,7 @@ import numpy as np
 from ...analysis.findings.curve import Curve, Floats, Ints
 from ...analysis.findings.roles import role_of
 from ...db.model import Series
-from ...db.series import envelope
+from ...db.series import reducing
 
 _HEAD, _MIDDLE, _TAIL = 256, 768, 1024  # points
 _SLACK = 1024
@@ -15,7 +15,7 @@ _LAYER_POINTS = 40_000
 _FIRST_SAMPLES, _LAST_SAMPLES = 2, 8
 
 
-class Trace:
+class BoundedSeries:
     """One series: its beginning and its end whole, and between them the extremes with their means."""
 
     def __init__(self, name: str, earlier: Callable[[str], Series | None] | None, started: float) -> None:
@@ -88,8 +88,8 @@ class LayerSamples:
 
 
 def _reduced(curve: Curve) -> Curve:
-    points = np.empty(len(curve), envelope.WEIGHTED)
+    points = np.empty(len(curve), reducing.WEIGHTED)
     points["step"], points["time"], points["value"] = curve.steps, curve.times, curve.values
     points["mean"], points["count"] = curve.means, curve.counts * np.isfinite(curve.means)
-    kept = envelope.reduce(points, _MIDDLE)[1]
+    kept = reducing.reduce(points, _MIDDLE)[1]
     return Curve.of(curve.name, kept["step"], kept["value"], kept["time"], kept["mean"], kept["count"])

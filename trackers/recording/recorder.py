@@ -187,7 +187,7 @@ class Recorder:
     def _append(self, values: Mapping[str, float], step: int, stepping: Stepping, time: float) -> None:
         if not values:
             return
-        if stepping is not _SAMPLED and self.steps.may_be_a_checkpoints(values, step):
+        if stepping is not _SAMPLED and self.steps.may_be_from_a_checkpoint(values, step):
             again = partial(self.write, step=step, stepping=stepping, time=time)
             values, step, moved = self.steps.evaluations.place(
                 values, step, again, resumed=not self.steps.begun

@@ -61,6 +61,18 @@ def start(
         enabled: If False, nothing is stored. Validation still computes its results.
         on_finding: Called in the background with each new finding, to send an alert or ask the loop to stop.
         mute: Kinds of finding to leave out, here and in the dashboard.
+
+    Raises:
+        TypeError, ValueError: An argument is of the wrong kind.
+        LimitError: A name or the config is too long.
+        DatabaseError: The database is foreign, corrupt or too new. One that is only away raises nothing,
+            unless the run is to be resumed.
+        RunLookupError: No run has the id given as `resume`.
+        ResumeError: Another process is still writing the run.
+
+    Example:
+        with gradwatch.start("digits", config={"lr": 0.01}) as run:
+            run.log({"train/loss": 0.7})
     """
     if not open_runs.any_open():
         clock.set_by_wall_clock()

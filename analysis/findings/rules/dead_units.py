@@ -37,7 +37,7 @@ def check(history: History) -> Iterator[Finding]:
 
 
 def _has_converged(history: History) -> bool:
-    """A loss of 0 has no gradient for anyone."""
+    """Whether the loss is about 0, in which case no unit gets a gradient."""
     losses = [history.curve(name).finite for name in history.roles.losses[:1]]
     return any(len(loss) and abs(loss[-20:].level()) < 1e-3 * abs(loss.values[0]) < 0.1 for loss in losses)
 

@@ -1,4 +1,4 @@
-"""The loss left, and has not come back."""
+"""The loss rose far above its course, and has not come back."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _BLOWN_UP = 20.0
 _UNSTEADY = 1e4  # a value function's loss can grow a hundredfold while all is well
 _PROGRESS_LOST = 0.5
 
-_Left = tuple[int, Severity] | None  # the index of the point at which the loss left
+_Departure = tuple[int, Severity] | None  # the index of the point at which the loss left
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -26,7 +26,7 @@ def check(history: History) -> Iterator[Finding]:
         raise NotChecked("The loss has fewer than 3 points.")
     by_epoch = history.meta.get(losses[0].name, {}).get("axis") == "epoch"
     wait_factor = 0.15 if by_epoch else 3 if history.running else 1
-    found: list[_Left] = [None]
+    found: list[_Departure] = [None]
     if not history.roles.unsteady:
         found = [
             _before_overflow(loss) or _for_good(loss.finite, wait_factor, history.stride) for loss in losses
@@ -39,7 +39,7 @@ def check(history: History) -> Iterator[Finding]:
             return
 
 
-def _before_overflow(whole: Curve) -> _Left:
+def _before_overflow(whole: Curve) -> _Departure:
     """A loss that grew until it overflowed, unlike one that met a NaN."""
     if np.isfinite(whole.values[-1]):
         return None
@@ -51,8 +51,8 @@ def _before_overflow(whole: Curve) -> _Left:
     return _onset(loss, len(loss) - 1 - int(high[::-1].argmax())), "error"
 
 
-def _without_bound(loss: Curve) -> _Left:
-    """All that can be said of a loss that need not fall."""
+def _without_bound(loss: Curve) -> _Departure:
+    """Where a loss that need not fall, such as a critic's, began to grow by orders of magnitude."""
     usual = max(1.0, abs(loss[:3].level()))
     tail = loss.share(0.95, 1)
     if len(loss) < 10 or tail.level() < _UNSTEADY * usual or tail.level() < loss.share(0.5, 0.9).level():
@@ -60,17 +60,17 @@ def _without_bound(loss: Curve) -> _Left:
     return int((loss.values > 100 * usual).argmax()), "warning"
 
 
-def _for_good(loss: Curve, wait_factor: float, stride: float) -> _Left:
+def _for_good(loss: Curve, wait_factor: float, stride: float) -> _Departure:
     if len(loss) < 6:
         return None
     start, tail = opening(loss), loss[-max(3, min(len(loss) // 8, 200)) :]
     if tail.level() < start - 0.55 * abs(start):
         return None
-    course = _Course(loss, start, tail, wait_factor, stride)
+    course = _WaysToDiverge(loss, start, tail, wait_factor, stride)
     return course.far_above() or course.blown_up() or course.somewhat_above() or course.set_back()
 
 
-class _Course:
+class _WaysToDiverge:
     """The ways in which a loss can end no better than it began. A height of 1 is where it began."""
 
     def __init__(self, loss: Curve, start: float, tail: Curve, wait_factor: float, stride: float) -> None:
@@ -87,7 +87,7 @@ class _Course:
         self._low = quantile(tail.means, 0.2)
         self._end = (self._low - start) / self._unit + 1
 
-    def far_above(self) -> _Left:
+    def far_above(self) -> _Departure:
         if self._end < _ABOVE_START:
             return None
         near = np.flatnonzero(self._blocks - self._start < self._unit / 2)
@@ -96,8 +96,8 @@ class _Course:
         points = 3 if self._end >= 1000 else 10 if self._end >= _BLOWN_UP else 20
         return (left, "error") if self._stays(left, points, goal) else None
 
-    def blown_up(self) -> _Left:
-        """It sank back to its start and no further, as when the blow has killed the network's units."""
+    def blown_up(self) -> _Departure:
+        """The loss peaked, then fell only to where it began, as when the peak has killed most units."""
         height, peak = _ABOVE_START * (0.8 if self._scatter < 0.1 else 2), self._heights.max()
         if peak < height or self._end < (0.8 if self._start > 0 else 1):
             return None
@@ -106,13 +106,13 @@ class _Course:
         moved = left < 30 or self._loss[:left][-30:].level() < goal or self._end > 1.3
         return (left, "error") if moved and self._stays(left, 30 if peak >= 100 else 60, goal) else None
 
-    def somewhat_above(self) -> _Left:
+    def somewhat_above(self) -> _Departure:
         if self._end < _ABOVE_START / 2 or self._scatter >= 0.5:
             return None
         left = self._climb_to(_ABOVE_START / 2)
         return (left, "warning") if self._stays(left, 60, self._start) else None
 
-    def set_back(self) -> _Left:
+    def set_back(self) -> _Departure:
         best = self._blocks.min()
         gain = self._start - best
         goal = best + _PROGRESS_LOST * gain

@@ -41,11 +41,11 @@ def _norm(history: History, model: Watched) -> Curve:
 def _first_burst(history: History, model: Watched, norm: Curve) -> int | None:
     loss = history.curve(history.roles.losses[0]).finite if history.roles.losses else norm[:0]
     sizes = np.abs(np.interp(norm.steps, loss.steps, loss.values)) if len(loss) else np.ones(len(norm))
-    # Against its beginning, not against a later calm: the gradient of a converged loss is tiny.
+    # Growth is measured from the first norms, since the gradient of a converged loss is tiny.
     growth = norm.values / max(min(norm[:3].level(), 10 * norm.values[0]), 0.1)
     over_loss = norm.values / np.maximum(sizes, 1) * (len(loss) > 0)
     overflowed = not np.isfinite(history.series[norm.name].last)
-    # One flag that is sure is enough, or else it takes three.
+    # One step that is `sure` makes a finding. A `burst` has to happen three times.
     burst = (growth / np.maximum(sizes / max(sizes[0], 1e-12), 1) >= _GROWTH) | (over_loss >= _LARGE)
     sure = (over_loss >= 100 * _LARGE) | (burst & overflowed)
     if model.recurrent:
@@ -84,7 +84,7 @@ def _describe(history: History, model: Watched, norm: Curve, first: int) -> Find
 
 
 def _learns(history: History) -> bool:
-    """Then a gradient that was always large has only another scale, as that of a sum logged as a mean."""
+    """Whether the loss falls. If so, a gradient that was always large merely has another scale."""
     losses = [history.curve(name).finite for name in history.roles.losses[:1]]
     return any(
         len(c) >= 10 and c.share(0.8, 1).level() < c.values[0] - 0.3 * abs(c.values[0]) for c in losses

@@ -17,7 +17,7 @@ _LEAD = 16  # points before a spike, at least
 _AROUND = 64
 _PAST_START, _BELOW_START = 4.6, 14  # deviations, for a spike that does or does not reach the first loss
 _MOST_CANDIDATES = 24
-_SHAKEN = 10  # steps that a planned change may take to show
+_CHANGE_SHOWS_WITHIN = 10  # steps that a planned change may take to show
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,15 @@ def _describe(history: History, name: str, spikes: list[_Spike]) -> Finding:
 
 def _was_planned(history: History, step: int) -> bool:
     """Whether a schedule restarted, or other layers began to train, just before `step`."""
-    if any(0 <= step - table.step <= _SHAKEN for model in history.watched for table in model.tables[1:]):
+    if any(
+        0 <= step - table.step <= _CHANGE_SHOWS_WITHIN
+        for model in history.watched
+        for table in model.tables[1:]
+    ):
         return True
-    rates = [rate.before(step + 1).since(step - _SHAKEN).values for rate in history.learning_rates()]
+    rates = [
+        rate.before(step + 1).since(step - _CHANGE_SHOWS_WITHIN).values for rate in history.learning_rates()
+    ]
     return any((rate[1:] > 3 * rate[:-1]).any() for rate in rates)
 
 
@@ -98,7 +104,7 @@ def _spike_at(loss: Curve, index: int, running: bool) -> _Spike | None:
 
 
 def _deviations(loss: Curve, index: int, usual: float, peak: float) -> float:
-    """Small batches give a long upper tail, which is only normal in the log of the height over a floor."""
+    """The peak's height in standard deviations, on a log scale, since small batches have a long tail."""
     around = loss[max(0, index - 4 * _AROUND) : index + _AROUND]
     lowest = around.values.min()
     floor = 0 if lowest >= 0 and usual > 0 else lowest - 0.001 * (usual - lowest) - 1e-12

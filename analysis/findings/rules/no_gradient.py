@@ -59,7 +59,7 @@ def _missing(history: History, model: Watched) -> Finding | None:
 
 
 def _zero(history: History, model: Watched) -> Finding | None:
-    """Rounding, a sign or a factor of 0 pass a gradient on, which is exactly 0."""
+    """Find gradients that exist but are exactly 0, as behind rounding, a sign or a factor of 0."""
     last = {
         p: history.series[model.series("grad_norm", p)].last
         for p in model.trainable

@@ -13,7 +13,7 @@ from ..phrases import number
 from ..rule import STUCK, Rule, follows
 from ..watched import Watched
 
-# A loss scaler halves its scale at each overflow, so it is through with any range in fewer steps.
+# A loss scaler halves its scale at each overflow, so its overflows end in fewer steps than this.
 _LONGEST_OVERFLOW = 40
 _SOURCES = "a NaN in the batch, the log or root of 0, or a division by 0"
 

@@ -50,21 +50,26 @@ def check(history: History) -> Iterator[Finding]:
 
 def _generator_beaten(history: History, losses: list[Curve]) -> Finding | None:
     """A discriminator that is never wrong any more, while the generator's loss only climbs."""
-    judge, maker = (
+    discriminator, generator = (
         next((loss for loss in losses if words_of(loss.name) & words), None)
         for words in (DISCRIMINATOR, GENERATOR)
     )
-    if judge is None or maker is None or judge is maker or min(len(judge), len(maker)) < 20:
-        return None
     if (
-        history.updates(judge.span) < (2 * _LIVE_STEPS if history.running else _LIVE_STEPS)
-        or judge.values.min() < 0
+        discriminator is None
+        or generator is None
+        or discriminator is generator
+        or min(len(discriminator), len(generator)) < 20
     ):
         return None
-    late, climb = judge.share(0.5, 1), [part.level() for part in maker.parts(4)]
-    if quantile(late.means, 0.9) >= _NEVER_WRONG * judge.values[0] or climb != sorted(climb):
+    if (
+        history.updates(discriminator.span) < (2 * _LIVE_STEPS if history.running else _LIVE_STEPS)
+        or discriminator.values.min() < 0
+    ):
         return None
-    if not climb[-1] > 3 * maker.values[0] > 0:
+    late, climb = discriminator.share(0.5, 1), [part.level() for part in generator.parts(4)]
+    if quantile(late.means, 0.9) >= _NEVER_WRONG * discriminator.values[0] or climb != sorted(climb):
+        return None
+    if not climb[-1] > 3 * generator.values[0] > 0:
         return None
     advice = (
         "Lower the discriminator's learning rate, and check that the generator gets gradients"
@@ -72,12 +77,15 @@ def _generator_beaten(history: History, losses: list[Curve]) -> Finding | None:
         else "Its output may be detached, or its optimizer idle: run.watch (or writer.run.watch) will tell"
     )
     message = (
-        f"`{judge.name}` has sunk to {number(late.level())} while `{maker.name}` climbed from "
-        f"{number(maker.values[0])} to {number(climb[-1])}, so the generator fools it no longer. {advice}."
+        f"`{discriminator.name}` has sunk to {number(late.level())} while `{generator.name}` climbed from "
+        f"{number(generator.values[0])} to {number(climb[-1])}, so the generator fools it no "
+        f"longer. {advice}."
     )
-    step = judge.step(int((judge.values < _NEVER_WRONG * judge.values[0]).argmax()))
+    step = discriminator.step(int((discriminator.values < _NEVER_WRONG * discriminator.values[0]).argmax()))
     title = "The generator has lost to the discriminator"
-    return Finding("not_learning", "warning", step, maker.name, message, title, (judge.name, maker.name))
+    return Finding(
+        "not_learning", "warning", step, generator.name, message, title, (discriminator.name, generator.name)
+    )
 
 
 def _stuck(loss: Curve, validation_is_flat: bool) -> bool:
@@ -92,7 +100,7 @@ def _stuck(loss: Curve, validation_is_flat: bool) -> bool:
     lowest = min(part.mean() for part in loss.parts(5))
     if max(opening(loss), first.mean()) - lowest > 0.25 * size + 3 * first.noise():
         return False
-    if first.mean() < 0:  # its zero means nothing, and so neither does its size
+    if first.mean() < 0:  # a negative loss has no natural zero, so a relative fall means nothing
         return drop <= 3 * error
     late, late_error = fall(loss.share(0.3, 0.65), loss.share(0.65, 1))
     return drop < _NO_FALL * size or late <= max(3 * late_error, _NO_FALL * size / 2)

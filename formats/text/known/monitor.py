@@ -6,7 +6,7 @@ import numpy as np
 
 from ..model import TextRun
 from ..source import Source
-from ..table import Column
+from ..table import Cells
 from ..tabular import read_table
 
 _NAMES = {"r": "rollout/ep_rew", "l": "rollout/ep_len", "t": "time/time_elapsed"}
@@ -21,7 +21,7 @@ def read(source: Source) -> list[TextRun] | None:
         return None
     # Counted in environment steps, as the trainer's other logs are.
     with np.errstate(all="ignore"):
-        columns = {"total_timesteps": Column(lengths.rows.tolist(), np.cumsum(lengths.values).tolist())}
+        columns = {"total_timesteps": Cells(lengths.rows.tolist(), np.cumsum(lengths.values).tolist())}
     columns |= {_NAMES.get(name.lower(), name): column for name, column in table.columns.items()}
     runs = read_table(replace(table, columns=columns), source.options, source.notes)
     for run in runs:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.errors import FormatError
-from ...columns import as_seconds
 from ...export.csv_file import HEADER, restore_text
 from ...limits import LARGEST_STEP
 from ...naming import Origin
+from ...points import as_seconds
 from ..model import TextRun, TextSeries
 from ..source import Source
 

@@ -14,7 +14,7 @@ from gradwatch.analysis.findings.rules import RULES
 OVERFLOWING = {"loss": np.r_[falling(100), 3.0 ** np.arange(20), np.full(30, np.nan)]}
 
 
-def test_a_symptom_is_folded_under_its_cause():
+def test_a_symptom_is_put_under_its_cause():
     (finding,) = alarms(OVERFLOWING)
     assert (finding.kind, finding.severity, finding.step) == ("diverged", "error", 100)
     assert [(symptom.kind, symptom.step) for symptom in finding.symptoms] == [("non_finite", 120)]

@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from support.histories import falling
+from support.histories import falling, flat
 from support.programs import run_program, wait_until
 
 import gradwatch
@@ -169,3 +169,43 @@ def test_a_flood_of_points_is_skimmed_but_no_nan_is_missed(monkeypatch):
     snapshot = history.snapshot(None)
     assert len(snapshot.curve("loss")) < 2000
     assert (examine(snapshot).findings[0].kind, examine(snapshot).findings[0].step) == ("non_finite", 5)
+
+
+def overfits(run):
+    for step, loss in enumerate(falling(600, floor=0.01)):
+        run.log({"train/loss": loss})
+        if step % 50 == 49:
+            run.log({"val/loss": 0.5 + ((step - 200) / 300) ** 2, "val/accuracy": 0.8 + step / 1e4})
+
+
+def diverges(run):
+    for loss in [*falling(200), *np.geomspace(1, 1e6, 100)]:
+        run.log({"objective": loss, "optim/lr": 0.1, "grad_norm/total": loss})
+    run.define("objective", role="loss")
+
+
+def starves_its_first_layers(run):
+    for step, loss in enumerate(flat(300)):
+        layers = {f"grad_norm/layer{depth}/weight": 30.0 ** (depth - 5) for depth in range(6)}
+        run.log({"loss": loss, "grad_norm/total": 1.0, **(layers if step % 20 == 0 else {})})
+
+
+def is_an_agent(run):
+    for loss in flat(300):
+        run.log({"train/loss": loss, "episode_return": 1.0})
+
+
+@pytest.mark.parametrize(
+    ("program", "kinds"),
+    [
+        (overfits, ["overfitting"]),
+        (diverges, ["diverged"]),
+        (starves_its_first_layers, ["vanishing_gradients"]),
+        (is_an_agent, []),
+    ],
+)
+def test_live_and_stored_findings_agree(program, kinds):
+    with gradwatch.start(mute=["slowdown", "memory_leak"]) as run:
+        program(run)
+    assert run.findings() == gradwatch.open().run(run.id).findings()
+    assert [finding.kind for finding in run.findings()] == kinds

@@ -37,7 +37,7 @@ class Earlier:
 
 
 class Rewind:
-    """Where an attempt goes on from. Its first step settles that, so until then the last word counts."""
+    """The step from which an attempt goes on. The latest assignment before its first step decides."""
 
     def __init__(self) -> None:
         self._assigned: int | None = None

@@ -156,7 +156,7 @@ class Steps:
         """Whether this is a resumed run that has not trained yet, whose step may still be rewound."""
         return self._earlier is not None and not self.begun
 
-    def may_be_a_checkpoints(self, values: Collection[str], step: int) -> bool:
+    def may_be_from_a_checkpoint(self, values: Collection[str], step: int) -> bool:
         """Whether values that are about to be stored may be results of a checkpoint. Else training is on."""
         if self.begun:
             return bool(self.evaluations.scopes)
@@ -178,7 +178,7 @@ class Steps:
         return self._updates.origin if self._updates and not self._updates.count_holds else self._counter.step
 
     def release_held(self, *, for_good: bool) -> None:
-        """Write the values that wait for their step, and the timings that wait for company."""
+        """Write the values that wait for their step, and the timings that were held back."""
         with self._lock:
             if self._updates:
                 self._updates.release()

@@ -7,7 +7,7 @@ from ....core.names import DATA_WAIT, SAMPLES_SEEN, STEP_TIME, THROUGHPUT
 
 # Steps faster than this share a point, their mean, so that timing stays cheap in the tightest loop.
 _WINDOW = 0.01
-_HELD_FOR = 0.5  # seconds; points written together cost a real training step less than one each
+_HELD_FOR = 0.5  # seconds; writing points together takes less from a training step
 _VOTES = 3
 _FLOAT32 = struct.Struct("f")
 
@@ -17,7 +17,7 @@ class Emit(Protocol):
 
 
 class StepTimer:
-    """A *boundary* is a number of steps completed. Times are per unit of step."""
+    """Times *windows* of one or more steps. A window ends at a *boundary*: a count of steps done."""
 
     def __init__(self, emit: Emit) -> None:
         self._due = 0.0  # until then, a step only sets `_latest`
@@ -58,7 +58,7 @@ class StepTimer:
         self._reported_samples = samples_seen
 
     def begin(self, step: int, now: float) -> None:
-        """The attempt's first value. Its step has no time: that would be mostly start-up."""
+        """Call this at the attempt's first value. That step is not timed, since it is mostly start-up."""
         self._assigned_at, self._first = now, True
         self._mark(step, step + 1, now)
 
@@ -74,7 +74,7 @@ class StepTimer:
         """The loop has set the step at the top of an iteration."""
         end, seconds, samples = self._last_load
         # In `for batch in batches: run.step = ...` the batch just fetched belongs to the step that begins.
-        # Only the gaps tell such a loop from one that assigns first, and one pause must not outvote the rest.
+        # Such a loop shows by a shorter gap after the fetch than before it. The last few steps vote on that.
         vote = 1 if now - end < end - seconds - self._assigned_at else -1
         self._loads_first = max(-_VOTES, min(self._loads_first + vote, _VOTES))
         early = samples if self._loads_first > 0 and end > self._assigned_at else 0

@@ -48,8 +48,8 @@ class _OpenRun:
         return result
 
     def follow_task(self) -> None:
-        """A task that has returned may have handed its run on, so that ends only once nothing holds it."""
-        # Acting one look late lets a hook that has the exception itself come first.
+        """End the run if its task has failed, or has returned and left nothing holding the run."""
+        # Act on the previous poll's result, so that a hook which has the traceback comes first.
         ending, self.task_ending = self.task_ending, self.task.ending() if self.task else None
         in_use = self.handle() is not None or self.recorder.watching
         if ending and (ending.status != "finished" or not in_use):
@@ -122,7 +122,7 @@ def _mark_signalled(name: str = "SIGTERM") -> None:
 
 
 def _look_for_handler() -> None:
-    """A handler of the program's own shows only by being on the stack."""
+    """Notice a signal that the program's own handler is dealing with. It shows only on the stack."""
     if name := signal_being_handled(stack()):
         _mark_signalled(name)
 

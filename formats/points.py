@@ -13,7 +13,7 @@ _LATEST_TIME = 1e11  # the year 5138
 def make_points(
     names: Sequence[str], series: ArrayLike, steps: ArrayLike, times: ArrayLike, values: ArrayLike
 ) -> Points:
-    """Points that only a rewind supersedes."""
+    """Build `Points` with automatic steps, so that a rewind supersedes them."""
     steps = np.asarray(steps, np.int64)
     return Points(
         names=names,

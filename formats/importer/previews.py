@@ -11,11 +11,11 @@ from ..events.reader import EventReader
 from .discovery import Kind, kind_of, list_folder
 
 _GLIMPSE_BYTES = 2**15
-_PATIENCE_BYTES = 2**22  # of images or histograms, before the first scalar
+_MOST_BYTES = 2**22  # that are read in search of the first scalar, past images and histograms
 
 
 @dataclass
-class Glimpse:
+class Preview:
     """The beginning of a folder's event files."""
 
     tags: set[str] = field(default_factory=set)  # of scalars
@@ -27,13 +27,13 @@ class Glimpse:
     has_data: bool = False
 
 
-class Survey:
+class Previews:
     """Looks at the disk itself, so that a folder is grouped the same way whichever path was imported."""
 
     def __init__(self) -> None:
         self._listing = cache(_listing)
         self.event_files: Callable[[Path], list[Path]] = cache(self._event_files)
-        self.glimpse: Callable[[Path], Glimpse] = cache(self._glimpse)
+        self.preview: Callable[[Path], Preview] = cache(self._preview)
         self.children: Callable[[Path], list[Path]] = cache(self._children)
 
     def _children(self, folder: Path) -> list[Path]:
@@ -46,32 +46,32 @@ class Survey:
     def _event_files(self, folder: Path) -> list[Path]:
         return [path for path in self._listing(folder)[0] if "tfevents" in path.name and _holds_events(path)]
 
-    def _glimpse(self, folder: Path) -> Glimpse:
-        glimpse = Glimpse()
+    def _preview(self, folder: Path) -> Preview:
+        preview = Preview()
         for path in self.event_files(folder):
             try:
-                _look(path, glimpse)
+                _look(path, preview)
             except OSError:
                 continue  # reported when the file is read
-            if glimpse.tags:
+            if preview.tags:
                 break
-        return glimpse
+        return preview
 
 
-def _look(path: Path, glimpse: Glimpse) -> None:
+def _look(path: Path, preview: Preview) -> None:
     reader, steps = EventReader(path), set()
     for stretch in reader.read(_GLIMPSE_BYTES):
-        glimpse.tags.update(stretch.points.names)
-        glimpse.config |= stretch.config
-        glimpse.attachments += stretch.attachments
-        glimpse.has_data |= bool(stretch)
+        preview.tags.update(stretch.points.names)
+        preview.config |= stretch.config
+        preview.attachments += stretch.attachments
+        preview.has_data |= bool(stretch)
         steps.update(stretch.points.steps.tolist())
-        if len(stretch.points) and glimpse.first_time is None:
-            glimpse.first_time = float(stretch.points.times[0])
-        if glimpse.tags or (glimpse.has_data and reader.position.offset > _PATIENCE_BYTES):
+        if len(stretch.points) and preview.first_time is None:
+            preview.first_time = float(stretch.points.times[0])
+        if preview.tags or (preview.has_data and reader.position.offset > _MOST_BYTES):
             break
-    glimpse.own |= reader.position.own
-    glimpse.is_trial |= hparams.SESSION_END in reader.position.plugins and len(steps) <= 1
+    preview.own |= reader.position.own
+    preview.is_trial |= hparams.SESSION_END in reader.position.plugins and len(steps) <= 1
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
