@@ -43,6 +43,7 @@ class _Output:
     """A descriptor at one signal's place in the file."""
 
     def __init__(self, number: int) -> None:
+        self.handler: int | None = None  # the address of the C function that handles the signal
         self._descriptor = os.open(_links[0], os.O_WRONLY)
         os.lseek(self._descriptor, signal_offset(number), os.SEEK_SET)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
@@ -70,7 +71,8 @@ def watch(path: Path) -> None:
 def note_signal(number: int) -> None:
     if _links and hasattr(faulthandler, "register") and is_unhandled(number):
         faulthandler.unregister(number)  # else it takes a handler that was since replaced for installed
-        faulthandler.register(number, _Output(number), all_threads=False, chain=True)
+        faulthandler.register(number, output := _Output(number), all_threads=False, chain=True)
+        output.handler = _installed_handler(number)
 
 
 def doubt_exit() -> None:
@@ -106,10 +108,12 @@ def release(path: Path) -> None:
 
 def _turn_off() -> None:
     _links.clear()
-    for number in list(_outputs):
+    for number, output in list(_outputs.items()):
         if number == _CRASH:
             faulthandler.disable()
-        elif signal.getsignal(number) is signal.SIG_DFL:  # else this would remove the program's newer handler
+        elif (
+            _installed_handler(number) == output.handler
+        ):  # else this would remove the program's newer handler
             faulthandler.unregister(number)
 
 
