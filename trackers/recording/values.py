@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...core.errors import LimitError
-from ...core.limits import MAX_STEP, MAX_TEXT_LENGTH, check_name
+from ...core.limits import MAX_SERIES, MAX_STEP, MAX_TEXT_LENGTH, check_name
 
 _FLOATS = frozenset({float, np.float64, np.float32, np.float16})
 _NUMBERS = _FLOATS | {int, bool, np.int64, np.int32}
@@ -126,6 +126,8 @@ def as_step(step: Any) -> int:
 def _flatten(values: Mapping[Any, Any], prefix: str, flat: dict[str, Any], depth: int) -> None:
     if depth > _MAX_DEPTH:
         raise ValueError(f"log() got mappings nested over {_MAX_DEPTH} deep. Does one contain itself?")
+    if len(flat) + len(values) > MAX_SERIES:
+        raise LimitError(f"A run may have {MAX_SERIES:,} series, and this one call has more.")
     for key, value in values.items():
         # Under a name, whole numbers make natural keys: {"recall": {0: ..., 1: ...}}.
         if not isinstance(key, str) and not (prefix and isinstance(key, int | np.integer)):

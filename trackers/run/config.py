@@ -18,6 +18,7 @@ from ...core.secrets import MASK, mask_secrets, secrets_in
 from ..recording.recorder import Recorder
 from .config_objects import Secret, fields_of, items_of
 
+_SMALLEST_SETTING = len('"abc": 0, ')  # among so many keys, few can be shorter
 _MAX_DEPTH = 32
 _MAX_ARRAY_VALUES = 1024
 
@@ -105,7 +106,7 @@ class Config(dict[str, Any]):
     def update(self, settings: Any = (), /, **more: Any) -> None:
         """As for a dictionary; any config object is taken too. Its cost is that of what changes."""
         mapping = fields_of(settings, is_config=True)
-        flat = flatten({**(dict(settings) if mapping is None else mapping), **more})
+        flat = flatten(dict(settings) if mapping is None else mapping) | flatten(more)
         changed = as_stored(flat)
         size = self._size + _size_of(changed, changed) - _size_of(self.stored, changed)
         _check_size(size, changed)
@@ -164,6 +165,8 @@ def _check_depth(depth: int) -> None:
 
 def _flatten(settings: Mapping[Any, Any], prefix: str, flat: dict[str, Any], parents: list[object]) -> None:
     _check_depth(len(parents) - 1)
+    if (len(flat) + len(settings)) * _SMALLEST_SETTING > MAX_CONFIG_BYTES:
+        raise _too_large(prefix.rstrip(".") or str(next(iter(settings))))
     for key, value in settings.items():
         if any(value is parent for parent in parents) and not isinstance(value, Mapping):
             continue  # an object's link back to its owner is no setting

@@ -52,6 +52,9 @@ def test_limits_count_the_whole_config_and_are_met_before_it_is_all_read():
         for value in ("z" * 2_000_000, ["file.jpg"] * 600_000 + [Unread()]):
             with pytest.raises(gradwatch.LimitError, match="4,194,304 bytes"):
                 run.config["b"] = value
+        for action in (run.log, run.config.update):
+            with pytest.raises(gradwatch.LimitError):
+                action(dict.fromkeys(map(str, range(500_000)), Unread()))
         with pytest.raises(gradwatch.LimitError, match="step"):
             run.log({"x": 1}, step=2**53 + 1)
     assert list(run.config) == list(gradwatch.open().run(run.id).config) == ["a"]
