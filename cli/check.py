@@ -5,7 +5,8 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from ..api.runs import database, health
+from ..api import database
+from ..api.runs import health
 from ..api.runs.run_view import RunView
 from ..core.errors import GradwatchError
 from .output import cell, print_json

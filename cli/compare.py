@@ -5,11 +5,11 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Mapping
 from typing import Any
 
+from ..api import database
 from ..api.compare.comparison import Comparison
 from ..api.compare.grouping import GroupBy, setting_keys
 from ..api.compare.sweep import FEWEST_RUNS
 from ..api.compare.verdicts import Verdict
-from ..api.runs import database
 from ..api.runs.results import At, Result, check_at, describe_at
 from ..core.errors import GradwatchError
 from ..core.wording import measured, number, setting, shorten, unit_of

@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from ..api.runs import database
+from ..api import database
 from ..core.errors import GradwatchError
 from .output import cell
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import IO
 
-from ..api.runs.database import open as open_database
+from ..api.database import open as open_database
 from ..core.errors import GradwatchError
 from . import ui
 from .demo_runs import PROJECT, TAG

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ..api.runs.database import open as open_database
+from ..api.database import open as open_database
 from ..core.errors import GradwatchError
 
 HELP = "export every point of some runs as TensorBoard event files, CSV or JSON"

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ..api.runs import database
+from ..api import database
 from .output import cell
 
 HELP = "bring back runs that were deleted in the dashboard"

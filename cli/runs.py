@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ..api.runs import database
+from ..api import database
 from ..core.errors import RunLookupError
 from .output import moment, print_json, print_table
 

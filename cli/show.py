@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import Any
 
-from ..api.runs import database
+from ..api import database
 from ..api.runs.config_changes import config_changes
 from ..api.runs.health import Report, check
 from ..api.runs.results import metric_names

@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ..app.server import serve
+    from ..app.server.serving import serve
 
     serve(
         args.db,

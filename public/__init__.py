@@ -10,7 +10,7 @@ from .core import VERSION as _VERSION
 
 if TYPE_CHECKING:
     from .analysis.findings import Finding
-    from .api.runs.database import Database, open
+    from .api.database import Database, open
     from .api.runs.run_view import RunView
     from .api.transfer.logs import export_runs, import_logs
     from .app.notebook import show

@@ -10,8 +10,8 @@ import pytest
 import gradwatch
 from gradwatch import cli
 from gradwatch.api.compare.comparison import Comparison
-from gradwatch.app.routes import data_routes
-from gradwatch.app.site import PAGES
+from gradwatch.app.pages.site import PAGES
+from gradwatch.app.server.routes import data_routes
 
 LISTED = Path(__file__).with_name("public_surface.txt")
 

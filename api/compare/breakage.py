@@ -1,22 +1,17 @@
 """Tells whether a run broke, so that its numbers cannot stand for its setting."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ...analysis.findings.roles import role_of
 from ...core.errors import RunLookupError
 from ..runs.health import Finding, Health, Report, check, health_of
 from ..runs.results import Summaries
+from ..runs.run_view import RunView
 
-if TYPE_CHECKING:
-    from ..runs.run_view import RunView
-
-Examine = Callable[[Sequence["RunView"]], Mapping[str, Sequence[Finding]]]
+Examine = Callable[[Sequence[RunView]], Mapping[str, Sequence[Finding]]]
 
 _LOSS_ROLES = ("loss", "held-out loss", "stand-in")
 _ENDINGS = {"failed": "crashed", "killed": "was killed"}

@@ -1,16 +1,11 @@
 """Reasons why equal names may not mean equal things in two runs."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ...core.names import SAMPLES_SEEN
 from ...core.wording import number, shorten
 from ..runs.results import VALIDATION_SCOPES, Summaries, metric_names
-
-if TYPE_CHECKING:
-    from ..runs.run_view import RunView
+from ..runs.run_view import RunView
 
 
 def caveats(runs: Sequence[RunView], summaries: Mapping[str, Summaries]) -> list[str]:

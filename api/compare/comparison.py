@@ -14,6 +14,7 @@ from ...core.wording import listed, plural, shorten
 from ..runs import results
 from ..runs.health import Finding
 from ..runs.results import At, Result, Summaries, check_at, read_result, summaries_of
+from ..runs.run_view import RunView, by_store
 from ..runs.timeline import Arrival, time_to_reach
 from ..runs.validation_pass import ValidationPass, sampling_interval, validation_pass
 from .breakage import Breakage, Examine, breakage, findings_of
@@ -24,8 +25,6 @@ from .verdicts import GroupResult, Verdict, group_result, judge, with_unequal_le
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ..runs.run_view import RunView
 
 
 class Comparison:
@@ -229,8 +228,8 @@ class Comparison:
     @cached_property
     def _environments(self) -> Mapping[str, Mapping[str, Any]]:
         found: dict[str, Mapping[str, Any]] = {}
-        for store in dict.fromkeys(run._store for run in self.runs):
-            found |= store.environments([run.id for run in self.runs if run._store is store])
+        for store, runs in by_store(self.runs).items():
+            found |= store.environments([run.id for run in runs])
         return found
 
     def _code(self, run: RunView) -> str | None:

@@ -1,18 +1,14 @@
 """Finds the config keys that set runs apart, and the runs that repeat one setting."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from ...core.errors import GradwatchError
 from ...core.wording import listed, setting, setting_in_brief, shorten
-
-if TYPE_CHECKING:
-    from ..runs.run_view import RunView
+from ..runs.run_view import RunView
 
 GroupBy = Literal["auto", "run", "group"] | Sequence[str]
 
@@ -28,7 +24,7 @@ _INCIDENTAL = re.compile(
 )
 _KEYS_IN_A_LABEL = 3
 
-CodeOf = Callable[["RunView"], str | None]
+CodeOf = Callable[[RunView], str | None]
 
 
 @dataclass(frozen=True)

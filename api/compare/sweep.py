@@ -1,7 +1,5 @@
 """Which config keys matter across many runs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass

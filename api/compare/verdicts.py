@@ -1,7 +1,5 @@
 """Whether one group of runs beats another by more than noise, in numbers and in words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,21 +1,17 @@
 """Chooses runs with a line of text, such as `lr < 0.01 tag:baseline status != failed`."""
 
-from __future__ import annotations
-
 import difflib
 import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from ...core.errors import GradwatchError
 from ...core.wording import as_number, setting
 from ...db.model import Status
 from .health import health_of
 from .results import result, summaries_of
-
-if TYPE_CHECKING:
-    from .run_view import RunView
+from .run_view import RunView
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _VALUE = rf"{_QUOTED}|[^\s,<>=!][^\s,]*"

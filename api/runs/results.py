@@ -14,8 +14,7 @@ from ...core import names as _names
 from ...core.names import DIAGNOSTIC_SCOPES
 from ...db.model import Series, Summary
 from ...db.series.reducing import MIN_POINTS
-from .database import Database
-from .run_view import RunView
+from .run_view import RunView, by_store, with_goal
 
 At = Literal["best", "last", "tail"] | int
 Summaries = Mapping[str, Summary]
@@ -50,9 +49,11 @@ def summaries_of(
     A goal that only some runs define goes for all, or one's best would be set against another's last.
     """
     found: dict[str, dict[str, Summary]] = {}
-    for store in dict.fromkeys(run._store for run in runs):
-        own = [run for run in runs if run._store is store]
-        found |= Database(store).summaries(own, names, diagnostics=diagnostics)
+    wanted = None if names is None else list(names)
+    for store, stored in by_store(runs).items():
+        listed = store.list_series([run.id for run in stored], wanted, diagnostics=diagnostics)
+        for run_id, entries in listed.items():
+            found[run_id] = {name: with_goal(name, entry) for name, entry in entries.items()}
     directed = {name for own in found.values() for name, summary in own.items() if summary.goal}
     undirected = {name for own in found.values() for name, summary in own.items() if not summary.goal}
     goals = {name: goal(found.values(), name) for name in directed & undirected}

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...analysis.findings import Finding, Report
+from ...analysis.findings.history import History
 from ...analysis.goals import goal_of
-from ...core.errors import LimitError, RunLookupError, SeriesNotFoundError
+from ...core.errors import LimitError, SeriesNotFoundError
 from ...core.limits import MAX_TEXT_LENGTH, check_name
 from ...core.secrets import mask_text
 from ...db.model import Attempt, Record, RunInfo, Series, Status, Summary
@@ -16,11 +18,10 @@ from ...db.series.queries import SeriesEntry, Span
 from ...db.series.reducing import MIN_POINTS
 from ...db.store import Store
 from ...formats.naming import Origin, assign_names
+from .history import deleted_error, examine_run, read_history
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ...analysis.findings import Finding
 
 
 def with_goal(name: str, entry: SeriesEntry) -> Summary:
@@ -119,7 +120,7 @@ class RunView:
         if found is None:
             found = self._store.series(self.id, self._name_of_tag(name), **options)
         if found is None:
-            raise self._deleted()
+            raise deleted_error(self.name, self.id)
         return found
 
     def summary(self) -> dict[str, Summary]:
@@ -142,11 +143,9 @@ class RunView:
             table[column] = np.concatenate([np.empty(0, kind), *(getattr(s, attribute) for s in found)])
         return pd.DataFrame(table)
 
-    def findings(self, mute: Iterable[str] = ()) -> list["Finding"]:
+    def findings(self, mute: Iterable[str] = ()) -> list[Finding]:
         """What went wrong, the gravest first. `mute` names kinds to leave out."""
-        from .health import check
-
-        return list(check(self, mute).findings)
+        return list(self._check(mute).findings)
 
     def records(
         self,
@@ -214,11 +213,17 @@ class RunView:
         self._store.recover()
         found = self._store.runs(id=self.id)
         if not found:
-            raise self._deleted()
+            raise deleted_error(self.name, self.id)
         return found[0]
 
-    def _deleted(self) -> RunLookupError:
-        return RunLookupError(f"Run {self.name!r} ({self.id}) has been deleted.")
+    def _check(self, mute: str | Iterable[str]) -> Report:
+        return examine_run(self._store, self._current(), mute)
+
+    def _history(self) -> History:
+        return read_history(self._store, self._current())
+
+    def _add_to(self, groups: dict[Store, list["RunView"]]) -> None:
+        groups.setdefault(self._store, []).append(self)
 
     def _edit(self, **values: Any) -> None:
         self._store.edit([self.id], **values)
@@ -227,7 +232,7 @@ class RunView:
     def _name_of_tag(self, tag: str) -> str:
         every = self._store.meta(self.id)
         if not every and not self._store.runs(id=self.id):
-            raise self._deleted()
+            raise deleted_error(self.name, self.id)
         named = _logged_as(tag, every)
         if len(named) == 1:
             return named[0]
@@ -238,3 +243,24 @@ class RunView:
             else "run.names() lists those that it has."
         )
         raise SeriesNotFoundError(f"Run {self.name!r} has no series {tag!r}. {hint}")
+
+
+# The rest of the package uses these. They are functions so that they are no part of a RunView's interface.
+
+
+def check(run: RunView, mute: str | Iterable[str] = ()) -> Report:
+    """Examine a run as it is now. The kinds that it was started with as `mute` stay muted."""
+    return run._check(mute)
+
+
+def history_of(run: RunView) -> History:
+    """What the rules read of a stored run."""
+    return run._history()
+
+
+def by_store(runs: Iterable[RunView]) -> dict[Store, list[RunView]]:
+    """Group runs by the database that they came from, so that one query can read many of them."""
+    groups: dict[Store, list[RunView]] = {}
+    for run in runs:
+        run._add_to(groups)
+    return groups

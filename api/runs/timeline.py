@@ -1,18 +1,13 @@
 """A run against the clock: elapsed time, time to a target, and where a step's time goes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...core.names import DATA_WAIT, STEP_TIME
 from ...db.model import Attempt, Floats, Ints, Series
-
-if TYPE_CHECKING:
-    from .run_view import RunView
+from .run_view import RunView
 
 _WINDOW_POINTS = 100_000
 

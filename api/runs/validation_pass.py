@@ -1,15 +1,11 @@
 """A recorded validation pass: its count, confusion matrix, classes and curves."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...analysis.statistics import Interval, wilson_interval
-
-if TYPE_CHECKING:
-    from .run_view import RunView
+from .run_view import RunView
 
 
 @dataclass(frozen=True)

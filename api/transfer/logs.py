@@ -21,7 +21,7 @@ from ...formats.export.snapshot import Snapshot, take_snapshot
 from ...formats.importer.importer import Importer, check_paths
 from ...formats.importer.report import ImportedRun, ImportNote, ImportReport
 from ...formats.text.model import Options
-from ..runs.run_view import RunView
+from ..runs.run_view import RunView, by_store
 
 __all__ = [
     "EXPORT_FORMATS", "ImportNote", "ImportReport", "ImportedRun", "LogFollower", "csv_text", "export_runs",
@@ -134,13 +134,13 @@ def export_runs(runs: Iterable[RunView], format: str, out: PathLike) -> int:
     for given in chosen:
         if not isinstance(given, RunView):
             raise TypeError(f"runs must be as db.runs() gives them, but one is {given!r:.60}.")
-    if path.exists() and any(path.resolve() == Path(r._store.location.path or "/").resolve() for r in chosen):
+    databases = [store.location.path for store in by_store(chosen)]
+    if path.exists() and any(path.resolve() == Path(each or "/").resolve() for each in databases):
         raise GradwatchError(f"{out} is the database itself. Export to another path.")
 
     def snapshots() -> Iterator[Snapshot]:
         nonlocal count
-        for run in chosen:
-            snapshot = take_snapshot(run._store, run.id)
+        for snapshot in _snapshots(chosen):
             count += snapshot.size
             yield snapshot
 
@@ -161,12 +161,16 @@ def export_runs(runs: Iterable[RunView], format: str, out: PathLike) -> int:
 
 def points_csv(runs: Iterable[RunView], names: Collection[str] | None = None) -> Iterator[str]:
     """The CSV export of some series, or of all, in pieces to be joined or streamed."""
-    return csv_file.pieces(take_snapshot(run._store, run.id, names) for run in runs)
+    return csv_file.pieces(_snapshots(list(runs), names))
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
     """Any table as CSV. Numbers are exact, and text that a spreadsheet would run as a formula gets a `'`."""
     return csv_file.table_text(rows)
+
+
+def _snapshots(runs: Sequence[RunView], names: Collection[str] | None = None) -> Iterator[Snapshot]:
+    return (take_snapshot(store, run.id, names) for run in runs for store in by_store([run]))
 
 
 class _StoppedError(Exception):

@@ -1,1 +1,1 @@
-"""One module a page. Each has `show(source)`."""
+"""The Streamlit pages. Each has a folder, whose `page.py` has `show(reader)`."""

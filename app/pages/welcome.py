@@ -1,8 +1,8 @@
 """What every page shows until there is a run."""
 
 from ...core.wording import plural
-from ..elements import html
-from ..markup import heading, link, tag
+from .common.elements import html
+from .common.markup import heading, link, tag
 
 PYTORCH = """\
 import gradwatch

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-import gradwatch
-
+from ...trackers.run.run import Run
+from ...trackers.tensorflow.callback import KerasCallback
 from . import digits
 from .plan import Setting, carry_out, start
 
@@ -34,7 +34,7 @@ def network(setting: Setting) -> Any:
     return keras.Sequential([keras.Input((digits.SIDE**2,)), *first, *rest])
 
 
-def fit(run: gradwatch.Run, setting: Setting, batches: Any = None) -> gradwatch.Run:
+def fit(run: Run, setting: Setting, batches: Any = None) -> Run:
     training, held_out = digits.load()
     model = network(setting)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -45,18 +45,18 @@ def fit(run: gradwatch.Run, setting: Setting, batches: Any = None) -> gradwatch.
             validation_data=tf.data.Dataset.from_tensors((held_out.images, held_out.labels)),
             epochs=setting.epochs,
             steps_per_epoch=_steps_per_epoch(setting),
-            callbacks=[gradwatch.KerasCallback(run, classes=digits.CLASSES, every=_EVERY)],
+            callbacks=[KerasCallback(run, classes=digits.CLASSES, every=_EVERY)],
             shuffle=False,
             verbose=0,
         )
     return run
 
 
-def healthy(name: str, setting: Setting) -> gradwatch.Run:
+def healthy(name: str, setting: Setting) -> Run:
     return fit(_start(name, setting), setting)
 
 
-def with_bad_batch(name: str, step: int) -> gradwatch.Run:
+def with_bad_batch(name: str, step: int) -> Run:
     """One batch has its pixels inverted, as from a file that was decoded wrongly."""
 
     def corrupt(index: Any, batch: Any) -> Any:
@@ -67,7 +67,7 @@ def with_bad_batch(name: str, step: int) -> gradwatch.Run:
     return fit(_start(name, setting, "broken", bad_batch=step), setting, batches)
 
 
-def log_of_zero(name: str) -> gradwatch.Run:
+def log_of_zero(name: str) -> Run:
     """A GradientTape loop with a loss written by hand, which is NaN once a probability rounds to 0."""
     setting = Setting(hidden=128, lr=0.04)
     training, held_out = digits.load()

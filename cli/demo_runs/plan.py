@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 
-import gradwatch
-
+from ...api import database
+from ...trackers.run import starting
+from ...trackers.run.run import Run
 from . import PROJECT, TAG
 
 
@@ -27,19 +28,19 @@ def start(
     group: str | None = None,
     resume: bool | str = False,
     **extra_config: object,
-) -> gradwatch.Run:
+) -> Run:
     config = {"framework": framework, **asdict(setting), **extra_config}
-    return gradwatch.start(
+    return starting.start(
         PROJECT, name=name, config=config, tags=(TAG, framework, *tags), group=group, resume=resume
     )
 
 
-def carry_out(title: str, trainings: Mapping[str, Callable[[str], gradwatch.Run]]) -> None:
+def carry_out(title: str, trainings: Mapping[str, Callable[[str], Run]]) -> None:
     """Run each training under its name, and print a line about what was stored of it."""
     for number, (name, train) in enumerate(trainings.items(), 1):
         run_id = train(name).id
-        with gradwatch.open() as database:
-            run = database.run(run_id)
+        with database.open() as db:
+            run = db.run(run_id)
             accuracy = run.series("val/accuracy").values[-1] if "val/accuracy" in run.names() else None
             found = [f"{each.severity}: {each.kind}" for each in run.findings() if each.severity != "info"]
         score = "" if accuracy is None else f"accuracy {accuracy:.3f}"

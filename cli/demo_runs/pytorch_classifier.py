@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor, nn
 
-import gradwatch
-
+from ...trackers.run.run import Run
 from . import digits
 from .plan import Setting
 
@@ -42,7 +41,7 @@ class Classifier:
         for indices in torch.split(torch.randperm(len(self.labels)), self.setting.batch_size):
             yield self.images[indices], self.labels[indices]
 
-    def train(self, run: gradwatch.Run) -> gradwatch.Run:
+    def train(self, run: Run) -> Run:
         """The whole of a healthy run."""
         with run:
             run.watch(self.model, self.optimizer, every=EVERY)
@@ -50,7 +49,7 @@ class Classifier:
                 self.epoch(run, self.batches())
         return run
 
-    def epoch(self, run: gradwatch.Run, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+    def epoch(self, run: Run, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         self.model.train()
         for images, labels in run.batches(batches):
             self.clear_gradients()
@@ -64,7 +63,7 @@ class Classifier:
     def clear_gradients(self) -> None:
         self.model.zero_grad()
 
-    def validate(self, run: gradwatch.Run) -> None:
+    def validate(self, run: Run) -> None:
         _, held_out = digits.load()
         images, labels = torch.tensor(held_out.images), torch.tensor(held_out.labels)
         self.model.eval()

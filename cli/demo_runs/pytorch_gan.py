@@ -7,8 +7,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
-import gradwatch
-
+from ...trackers.run.run import Run
 from . import digits
 from .plan import Setting, start
 
@@ -17,7 +16,7 @@ _PICTURES, _COLUMNS = 32, 8
 _EPOCHS_BETWEEN_SAMPLES = 5
 
 
-def train(name: str, lr: float) -> gradwatch.Run:
+def train(name: str, lr: float) -> Run:
     setting = Setting(model="gan", hidden=128, lr=lr, batch_size=64, epochs=60)
     torch.manual_seed(setting.seed)
     pixels, hidden = digits.SIDE**2, setting.hidden
@@ -56,7 +55,7 @@ def _step(optimizer: torch.optim.Optimizer, loss: Tensor) -> Tensor:
     return loss
 
 
-def _log_samples(run: gradwatch.Run, drawings: digits.Pixels) -> None:
+def _log_samples(run: Run, drawings: digits.Pixels) -> None:
     run.log_image("samples/drawings", digits.sheet(drawings, _COLUMNS))
     read = np.asarray(_reader().predict_proba(drawings[:_COLUMNS]))
     run.log_text("samples/captions", digits.captions(read, [f"Drawing {n + 1}" for n in range(_COLUMNS)]))

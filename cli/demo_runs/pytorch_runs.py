@@ -10,8 +10,7 @@ from itertools import cycle
 import torch
 from torch import Tensor, nn
 
-import gradwatch
-
+from ...trackers.run.run import Run
 from . import digits, pytorch_gan
 from .plan import Setting, carry_out, start
 from .pytorch_classifier import EVERY, Classifier
@@ -20,11 +19,11 @@ _start = partial(start, "pytorch")
 _SGD = Setting(optimizer="sgd", lr=0.01)
 
 
-def healthy(name: str, setting: Setting, tag: str, group: str | None = None) -> gradwatch.Run:
+def healthy(name: str, setting: Setting, tag: str, group: str | None = None) -> Run:
     return Classifier(setting).train(_start(name, setting, tag, group=group))
 
 
-def head_replaced(name: str) -> gradwatch.Run:
+def head_replaced(name: str) -> Run:
     classifier = Classifier(Setting())
     classifier.model.head = nn.Linear(classifier.setting.hidden, len(digits.CLASSES))  # after the optimizer
     return classifier.train(_start(name, classifier.setting, "broken", new_head=True))
@@ -35,12 +34,12 @@ class _NeverClearing(Classifier):
         pass
 
 
-def no_zero_grad(name: str) -> gradwatch.Run:
+def no_zero_grad(name: str) -> Run:
     setting = Setting(lr=0.0003)
     return _NeverClearing(setting).train(_start(name, setting, "broken", zero_grad=False))
 
 
-def overfitting(name: str) -> gradwatch.Run:
+def overfitting(name: str) -> Run:
     examples = 160
     classifier = Classifier(Setting(hidden=128, epochs=100))
     classifier.images, classifier.labels = classifier.images[:examples], classifier.labels[:examples]
@@ -48,7 +47,7 @@ def overfitting(name: str) -> gradwatch.Run:
     return classifier.train(_start(name, classifier.setting, "broken", examples=examples, label_noise=0.25))
 
 
-def diverging(name: str) -> gradwatch.Run:
+def diverging(name: str) -> Run:
     """The warm-up has no end, so the rate climbs past what the model can take."""
     classifier = Classifier(Setting(optimizer="sgd", lr=0.01, epochs=12))
     with _start(name, classifier.setting, "broken", warmup="endless") as run:
@@ -66,7 +65,7 @@ class _SlowLoader(Classifier):
             yield batch
 
 
-def input_bound(name: str) -> gradwatch.Run:
+def input_bound(name: str) -> Run:
     setting = Setting(epochs=8)
     return _SlowLoader(setting).train(_start(name, setting, "broken", loader="slow"))
 
@@ -75,7 +74,7 @@ class _Preempted(KeyboardInterrupt):
     """Stands for a scheduler that takes the machine away."""
 
 
-def resumed(name: str) -> gradwatch.Run:
+def resumed(name: str) -> Run:
     """Interrupted three epochs after its checkpoint. The second attempt supersedes those."""
     setting, saved_at = Setting(lr=0.001, epochs=20), 8
     classifier = Classifier(setting)
@@ -99,7 +98,7 @@ def resumed(name: str) -> gradwatch.Run:
     return run
 
 
-def broken_seed(name: str, setting: Setting) -> gradwatch.Run:
+def broken_seed(name: str, setting: Setting) -> Run:
     """A pixel turns NaN late in the training, after the run has looked as good as the other seeds."""
     classifier = Classifier(setting)
     with _start(name, setting, "seeds", "broken", group="fast-sgd") as run:

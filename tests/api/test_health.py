@@ -8,7 +8,7 @@ from support.histories import falling
 from support.programs import launch, wait_until
 
 import gradwatch
-from gradwatch.api.runs import health
+from gradwatch.api.runs import health, history
 from gradwatch.api.runs.health import Health, check, health_of
 
 
@@ -80,7 +80,8 @@ def test_a_stall_and_a_kill_show_with_no_new_revision(monkeypatch, checks):
     """
     process, later = launch(hanging), [0.0]
     clocks = {name: lambda name=name: getattr(time, name)() + later[0] for name in ("time", "monotonic")}
-    monkeypatch.setattr(health, "time", SimpleNamespace(thread_time=time.thread_time, **clocks))
+    for module in (health, history):
+        monkeypatch.setattr(module, "time", SimpleNamespace(thread_time=time.thread_time, **clocks))
     try:
         process.stdout.readline()
         db = gradwatch.open()
@@ -125,7 +126,7 @@ def test_an_imported_log_is_checked_by_its_own_names(tmp_path):
 
 
 def test_a_long_series_is_judged_from_its_reduced_form(monkeypatch, db_path):
-    monkeypatch.setattr(health, "_WHOLE_UP_TO", 3000)
+    monkeypatch.setattr(history, "_WHOLE_UP_TO", 3000)
     # Written, not tracked: so many steps would be timed, and a busy machine makes them slow down.
     writer, losses = Writer(db_path), falling(60_000, noise=0.3)
     writer.add("p", "well", {"loss": losses})

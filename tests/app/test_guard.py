@@ -14,8 +14,8 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import gradwatch
-from gradwatch.app import socket_owner
-from gradwatch.app.source import Source
+from gradwatch.app.cached_reader import CachedReader
+from gradwatch.app.server import socket_owner
 
 ROUTES = [
     ("/", None),
@@ -137,9 +137,9 @@ def test_the_printed_address_signs_a_browser_in_and_read_only_offers_no_edit(loc
 
 
 def test_read_only_is_enforced_below_the_page(db):
-    source = Source(str(db), read_only=True, must_exist=True)
-    (run,) = source.runs("project")
-    for edit in (lambda: run.rename("other"), lambda: source.database.trash(run)):
+    reader = CachedReader(str(db), read_only=True, must_exist=True)
+    (run,) = reader.runs("project")
+    for edit in (lambda: run.rename("other"), lambda: reader.database.trash(run)):
         with pytest.raises(gradwatch.DatabaseError, match="read-only"):
             edit()
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gradwatch.api.views.colours import COLOURS
-from gradwatch.app.assets import STATIC
+from gradwatch.app import STATIC
 
 # What is left of a linear RGB colour without the long-wave or the middle-wave cones.
 VISION = {

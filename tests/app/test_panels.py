@@ -2,8 +2,8 @@
 
 import pytest
 
-from gradwatch.app.editing import typed_tags
-from gradwatch.app.panels.target import common_target
+from gradwatch.app.pages.compare.time_to_target import common_target
+from gradwatch.app.pages.runs.editing import typed_tags
 
 
 @pytest.mark.parametrize(

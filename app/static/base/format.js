@@ -78,7 +78,7 @@ export function clock(seconds, span) {
 }
 
 /**
- * The name of the time zone that `clock` uses at that time, as app/badges.py writes it.
+ * The name of the time zone that `clock` uses at that time, as app/pages/common/badges.py writes it.
  * @param {number} seconds since the epoch
  */
 export function zone(seconds) {

@@ -2,7 +2,7 @@
 
 /**
  * @param {Element} root
- * @param {string} html escaped by app/markup.py
+ * @param {string} html escaped by app/pages/common/markup.py
  */
 export function patch(root, html) {
   const template = document.createElement("template");

@@ -18,7 +18,7 @@ export async function post(route, body) {
 }
 
 /**
- * Reads the layout that app/routes/packing.py writes: a JSON header, then float64 columns.
+ * Reads the layout that app/server/routes/packing.py writes: a JSON header, then float64 columns.
  * @param {string} route
  * @param {object} body
  * @returns {Promise<any[]>} each item of the header, with its columns as arrays

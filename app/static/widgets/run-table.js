@@ -24,7 +24,7 @@ export class RunTable {
     });
   }
 
-  /** @param {{html: string, epoch: number}} props `html` is escaped by app/markup.py; a new epoch unticks all */
+  /** @param {{html: string, epoch: number}} props `html` is escaped by app/pages/common/markup.py; a new epoch unticks all */
   update({ html, epoch }) {
     if (epoch !== this.#epoch) this.#ticked.clear();
     this.#epoch = epoch;

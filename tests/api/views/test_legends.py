@@ -9,7 +9,6 @@ import gradwatch
 from gradwatch.api.compare.grouping import group_runs
 from gradwatch.api.views.colours import group_colours, run_colours
 from gradwatch.api.views.names import short_names
-from gradwatch.api.views.standings import standings
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_of_many_groups_the_baseline_the_best_and_the_broken_are_drawn(db_path):
         return math.nan if config["width"] == 5 else 50.0 - config["width"]
 
     runs = runs_of(db_path, [{"width": width} for width in range(40)], loss)
-    found = standings(gradwatch.open().compare(*runs), "val/loss", "best", "auto")
+    found = rank_groups(gradwatch.open().compare(*runs), "val/loss", "best", "auto")
     drawn = found.thinned(8)
     assert [each.group.runs[0].config["width"] for each in drawn] == [0, 39, 38, 37, 36, 35, 34, 5]
     assert found.broken == ["run went NaN at step 0."]
@@ -83,5 +82,5 @@ def test_a_short_run_is_told_of_though_the_best_two_are_of_one_length(db_path):
     for name, values in (("a", [1.0] * 9), ("b", [2.0] * 9), ("short", [3.0] * 3)):
         writer.add("p", name, {"val/loss": values})
     comparison = gradwatch.open().compare("a", "b", "short")
-    assert "from step 2 (short)" in standings(comparison, "val/loss", "best", "auto").unequal
-    assert standings(comparison, "val/loss", 2, "auto").unequal is None
+    assert "from step 2 (short)" in rank_groups(comparison, "val/loss", "best", "auto").unequal
+    assert rank_groups(comparison, "val/loss", 2, "auto").unequal is None

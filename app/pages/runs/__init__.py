@@ -1,0 +1,1 @@
+"""The Runs page: its table and its edits."""
