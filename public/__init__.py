@@ -42,7 +42,7 @@ __version__ = _VERSION
 _EXPORTS = {
     ".analysis.findings": ("Finding",),
     ".app.notebook": ("show",),
-    ".api.runs.database": ("Database", "open"),
+    ".api.database": ("Database", "open"),
     ".db.model": ("Attempt", "Record", "Series", "Summary"),
     ".core.errors": (
         "DatabaseError",

@@ -94,6 +94,7 @@ def _run(listener: socket.socket, reader: CachedReader, access: Access) -> None:
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> Future[str]:
     """Gives the project that the first of the logs went to."""
+    # Imported here because it loads TensorBoard's readers, which takes a while.
     from ...api.transfer.logs import ImportReport, LogFollower
 
     follower = LogFollower(logdir, db=db)

@@ -9,6 +9,7 @@ import gradwatch
 from gradwatch.api.compare.grouping import group_runs
 from gradwatch.api.views.colours import group_colours, run_colours
 from gradwatch.api.views.names import short_names
+from gradwatch.api.views.ranking import rank_groups
 
 
 @pytest.mark.parametrize(
