@@ -27,8 +27,8 @@ def effects(parameters: Sequence[Sequence[Hashable]], results: Sequence[float]) 
     """Relate the runs' settings of each parameter to their results. An infinite result ranks first or last.
 
     A few simple shapes are fitted to the results and to their ranks. The values find a smooth effect in few
-    runs, and the ranks keep one diverged run from deciding everything. Trying many fits flatters the best,
-    so each is set against the same search on shuffled results (Westfall and Young's method).
+    runs, and the ranks keep one diverged run from deciding everything. The best of many fits looks better
+    than it is, so each is compared with the same search on shuffled results (Westfall and Young's method).
     """
     values = np.asarray(results, float)
     ranks = _ranks(values)
@@ -39,20 +39,20 @@ def effects(parameters: Sequence[Sequence[Hashable]], results: Sequence[float]) 
     shuffled = [((each - each.mean()) / each.std())[orders] for each in scales if each.std() > 0]
 
     best: list[tuple[float, float]] = []
-    luckiest = np.ones(count)
+    lowest_chance = np.ones(count)
     for settings in parameters:
         fits = []
         for basis in _shapes(settings):
             for outcomes in shuffled:
                 shares = (((outcomes @ basis) ** 2).sum(axis=1) / len(values)).round(10)
                 chances = 1 - np.searchsorted(np.sort(shares), shares) / count
-                luckiest = np.minimum(luckiest, chances)
-                # Adjusted for the shape's freedom, or a parameter with many levels would explain it all.
+                lowest_chance = np.minimum(lowest_chance, chances)
+                # Adjusted R², or a parameter with many levels would seem to explain everything.
                 adjusted = 1 - (1 - shares[0]) * (len(values) - 1) / (len(values) - 1 - basis.shape[1])
                 fits.append((float(chances[0]), -float(adjusted)))
         best.append(min(fits, default=(1.0, 0.0)))
     return [
-        Effect(max(0.0, -negated), _correlation(settings, ranks), float((luckiest <= chance).mean()))
+        Effect(max(0.0, -negated), _correlation(settings, ranks), float((lowest_chance <= chance).mean()))
         for settings, (chance, negated) in zip(parameters, best, strict=True)
     ]
 
@@ -99,14 +99,15 @@ def _indicators(settings: Sequence[Hashable]) -> Floats:
 
 
 def _correlation(settings: Sequence[Hashable], ranks: Floats) -> float | None:
+    from scipy.stats import spearmanr
+
     numbers = _numbers(settings)
-    numeric = ~np.isnan(numbers)
-    ours, theirs = _ranks(numbers[numeric]), _ranks(ranks[numeric])
-    return float(np.corrcoef(ours, theirs)[0, 1]) if len(ours) > 2 and ours.std() * theirs.std() else None
+    ours, theirs = numbers[~np.isnan(numbers)], ranks[~np.isnan(numbers)]
+    return float(spearmanr(ours, theirs)[0]) if len(ours) > 2 and np.ptp(ours) and np.ptp(theirs) else None
 
 
 def _ranks(values: Floats) -> Floats:
     """Ranks from 0; equal values share the mean of theirs."""
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks: Floats = (np.cumsum(counts) - (counts + 1) / 2)[inverse]
-    return ranks
+    from scipy.stats import rankdata  # slow to import, and only a sweep needs it
+
+    return np.asarray(rankdata(values) - 1, float)

@@ -4,9 +4,12 @@ SciPy is imported on first use: it takes longer to load than the rest of the pac
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, mean, variance
+
+import numpy as np
 
 CONFIDENCE = 0.95
 
@@ -77,24 +80,28 @@ def welch_test(
 
     It needs two values on each side, and some spread: repeats that agree exactly measure no noise.
     """
-    from scipy.special import stdtr
+    from scipy.stats import ttest_ind
 
     difference = mean(values) - mean(baseline)
     if min(len(values), len(baseline)) < 2:
         return Difference(difference, None, None)
-    ours, theirs = _squared_error(values), _squared_error(baseline)
-    total = ours + theirs
-    if not 0 < total < math.inf:
+    error = math.sqrt(_squared_error(values) + _squared_error(baseline))
+    if not 0 < error < math.inf:
         return Difference(difference, None, None)
-    freedom = 1 / ((ours / total) ** 2 / (len(values) - 1) + (theirs / total) ** 2 / (len(baseline) - 1))
-    error = math.sqrt(total)
-    reach = student_quantile(freedom, 1 - (1 - confidence) / comparisons) * error
-    p_value = 2 * float(stdtr(freedom, -abs(difference) / error))
-    return Difference(difference, Interval(difference - reach, difference + reach), p_value, comparisons)
+    # In units of the standard error, since SciPy squares the variances, which overflows for a diverged loss.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about one side's equal values
+        test = ttest_ind(np.divide(values, error), np.divide(baseline, error), equal_var=False)
+    reach = student_quantile(test.df, 1 - (1 - confidence) / comparisons) * error
+    return Difference(
+        difference, Interval(difference - reach, difference + reach), float(test.pvalue), comparisons
+    )
 
 
 def wilson_interval(share: float, count: int, confidence: float = CONFIDENCE) -> Interval:
-    """Where an accuracy measured on `count` examples may truly lie. It never leaves [0, 1]."""
+    """Where an accuracy measured on `count` examples may truly lie. It never leaves [0, 1].
+
+    SciPy's version needs a whole number of successes, which a weighted or rounded share does not give.
+    """
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     pull = z * z / count
     centre = (share + pull / 2) / (1 + pull)
