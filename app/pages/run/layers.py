@@ -23,7 +23,7 @@ MOST_NAMES = 5000
 
 def layers(reader: CachedReader, run: RunView) -> None:
     if any(is_in(name, LAYER_SCOPES) for name in reader.contents(run).meta):
-        grid("layers", [run], sections=LAYER_SCOPES, histograms=True)
+        grid("layers", [run], scopes=LAYER_SCOPES, histograms=True)
     else:
         call = tag("code", "run.watch(model, optimizer)")
         html(markup.empty("No layer was watched. ", call, " records them."))

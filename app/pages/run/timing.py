@@ -26,7 +26,7 @@ def timing(reader: CachedReader, run: RunView) -> None:
     }
     facts = [(gpu, f"{share:.0f}%", "mean utilization") for gpu, share in busy.items()]
     html(tag("div.stack", _split(run, bool(busy)), tiles(facts) if facts else None), key="time-split")
-    grid("timing", [run], sections=RESOURCE_SCOPES)
+    grid("timing", [run], scopes=RESOURCE_SCOPES)
 
 
 def _split(run: RunView, has_gpu: bool) -> Markup:

@@ -6,7 +6,7 @@ import { url } from "./server.js";
 const CHECK_MS = 1500;
 
 /** @returns {Promise<string>} empty if the server answers as it should */
-async function trouble() {
+async function connectionProblem() {
   try {
     const response = await fetch(url("api/quantiles"), { method: "POST", body: "{}" });
     if (response.ok) return "";
@@ -21,7 +21,7 @@ export function watchConnection() {
   const banner = el("p.gw-offline", { role: "alert", hidden: true });
   setInterval(async () => {
     const state = document.querySelector(".stApp")?.getAttribute("data-test-connection-state");
-    banner.textContent = state && state !== "CONNECTED" && !document.hidden ? await trouble() : "";
+    banner.textContent = state && state !== "CONNECTED" && !document.hidden ? await connectionProblem() : "";
     banner.hidden = !banner.textContent;
     if (!banner.isConnected) document.body.append(banner);
   }, CHECK_MS);

@@ -30,7 +30,7 @@ export function count(value) {
  */
 export function scaleFor(unit, size) {
   /** @type {Record<string, [number, number, string][]>} */
-  const ladders = {
+  const multiples = {
     bytes: [
       [2 ** 30, 2 ** 30, " GiB"],
       [2 ** 20, 2 ** 20, " MiB"],
@@ -46,8 +46,8 @@ export function scaleFor(unit, size) {
       [0, 1e-6, " µs"],
     ],
   };
-  const rung = Object.hasOwn(ladders, unit) && ladders[unit].find(([from]) => size >= from);
-  if (rung) return [rung[1], rung[2]];
+  const found = Object.hasOwn(multiples, unit) && multiples[unit].find(([from]) => size >= from);
+  if (found) return [found[1], found[2]];
   return [1, unit === "%" ? "%" : unit && ` ${unit}`];
 }
 

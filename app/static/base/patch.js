@@ -56,7 +56,7 @@ function patchNode(shown, wanted) {
   const held = node.value;
   for (const name of new Set([...shown.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
-    // Whether a list is unfolded is the user's choice.
+    // Whether a list is open is the user's choice.
     if (name === "open" || value === shown.getAttribute(name)) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);

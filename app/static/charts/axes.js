@@ -57,9 +57,9 @@ export function rangeWithoutOutliers(curves) {
     const [lo, hi] = [sorted[trim], sorted[sorted.length - 1 - trim]];
     return { lo, hi, size: Math.max(hi - lo, Math.abs(lo), Math.abs(hi)), first: values[0], series };
   });
-  const tame = [...Map.groupBy(cores, (core) => core.series).values()].flatMap(withoutDiverged);
-  let lo = Math.min(...tame.map((core) => core.lo));
-  let hi = Math.max(...tame.map((core) => core.hi));
+  const undiverged = [...Map.groupBy(cores, (core) => core.series).values()].flatMap(withoutDiverged);
+  let lo = Math.min(...undiverged.map((core) => core.lo));
+  let hi = Math.max(...undiverged.map((core) => core.hi));
   const span = hi - lo || Number.POSITIVE_INFINITY;
   const [floor, ceiling] = [lo - 2 * span, hi + 2 * span];
   for (const { values } of curves) {
@@ -67,8 +67,8 @@ export function rangeWithoutOutliers(curves) {
       if (value >= floor && value <= ceiling) [lo, hi] = [Math.min(lo, value), Math.max(hi, value)];
     }
   }
-  // Where a loss starts is part of its story, however soon it falls.
-  for (const { first } of tame) {
+  // Keep the first value in view, even where the loss falls so quickly that it looks like an outlier.
+  for (const { first } of undiverged) {
     if (first >= floor - 20 * span && first <= ceiling + 20 * span) {
       [lo, hi] = [Math.min(lo, first), Math.max(hi, first)];
     }
@@ -77,13 +77,13 @@ export function rangeWithoutOutliers(curves) {
 }
 
 /**
- * A diverged run is an outlier as a whole. Of two runs, either may just be on another scale, so there it
- * must also have left its own start.
+ * Leaves out each run whose values are far larger than the median run's. With only two runs, either may just
+ * be on another scale, so there a run must also have grown far beyond its own first value.
  * @template {{lo: number, hi: number, size: number, first: number}} Core
  * @param {Core[]} cores of one series
  */
 function withoutDiverged(cores) {
-  // Flat curves, such as a constant 0, set no standard.
+  // Flat curves, such as a constant 0, do not count towards the median.
   const sizes = cores.filter((core) => core.hi > core.lo).map((core) => core.size);
   const usual = sizes.sort((a, b) => a - b)[(sizes.length - 1) >> 1] ?? Number.POSITIVE_INFINITY;
   const standard = (/** @type {Core} */ core) => Math.max(usual, cores.length > 2 ? 0 : Math.abs(core.first));

@@ -18,7 +18,7 @@ export class Card {
   #dragging = false;
 
   /**
-   * @param {import("./feed.js").ChartSpec} spec
+   * @param {import("./poller.js").ChartSpec} spec
    * @param {import("./grid.js").Grid} grid
    */
   constructor(spec, grid) {
@@ -43,7 +43,7 @@ export class Card {
 
     this.body.addEventListener("pointermove", (/** @type {PointerEvent} */ event) => this.#point(event));
     this.body.addEventListener("pointerleave", () => grid.hover(null));
-    this.body.addEventListener("pointerdown", () => this.#holdStill(), true);
+    this.body.addEventListener("pointerdown", () => this.#pauseDuringDrag(), true);
   }
 
   get full() {
@@ -62,7 +62,7 @@ export class Card {
 
   /** The runs whose points this card shows. */
   get runs() {
-    return this.grid.feed.runs;
+    return this.grid.poller.runs;
   }
 
   /** What a picture of this card is titled. */
@@ -78,7 +78,7 @@ export class Card {
   /** Brings the data up to date. */
   async load() {}
 
-  /** Draws what is held, unless that is already on screen. */
+  /** Draws the loaded data, unless that is already on screen. */
   async draw() {}
 
   /**
@@ -99,7 +99,7 @@ export class Card {
     return [];
   }
 
-  /** Catches up with the view and the feed. Calls that arrive meanwhile fold into one. */
+  /** Loads and draws what has changed. Any calls that arrive meanwhile cause one more pass. */
   async refresh() {
     this.#syncFrame();
     this.#again = true;
@@ -112,7 +112,7 @@ export class Card {
     while (this.#again && (this.visible || this.full) && !this.#dragging) {
       this.#again = false;
       try {
-        await this.grid.inTurn(() => this.load());
+        await this.grid.enqueue(() => this.load());
         if (!this.#dragging) await this.draw();
       } catch (error) {
         setTimeout(() => this.refresh(), RETRY_MS);
@@ -189,7 +189,7 @@ export class Card {
   }
 
   /** A redraw would cancel the drag that is about to begin. */
-  #holdStill() {
+  #pauseDuringDrag() {
     this.#dragging = true;
     const done = new AbortController();
     const release = () => {

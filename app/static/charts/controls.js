@@ -68,11 +68,11 @@ export function smoothing({ get, set }) {
 
 /**
  * @param {Binding} binding
- * @param {import("./feed.js").Feed} feed
+ * @param {import("./poller.js").Poller} poller
  */
-export function xChoice(binding, feed) {
+export function xChoice(binding, poller) {
   return choice(binding, "x", "X axis", () => {
-    const names = feed.charts.filter((chart) => chart.kind === "line").flatMap((chart) => chart.series);
+    const names = poller.charts.filter((chart) => chart.kind === "line").flatMap((chart) => chart.series);
     const current = binding.get().x;
     const others = new Set(names);
     if (current.startsWith("series:")) others.add(current.slice("series:".length));
@@ -119,7 +119,7 @@ function limit({ get, set }, key, label) {
  * @param {import("./grid.js").Grid} grid
  * @param {string} chart
  */
-export function chartControls({ view, feed }, chart) {
+export function chartControls({ view, poller }, chart) {
   /** @type {Binding} */
   const binding = {
     get: () => view.settings(chart),
@@ -128,7 +128,7 @@ export function chartControls({ view, feed }, chart) {
       for (const item of [...fields, ...toggles, ...limits]) item.sync();
     },
   };
-  const fields = [xChoice(binding, feed), smoothing(binding)];
+  const fields = [xChoice(binding, poller), smoothing(binding)];
   const toggles = scaleToggles(binding);
   const limits = [limit(binding, "ymin", "Lowest y"), limit(binding, "ymax", "Highest y")];
   const reset = el("button.gw-text-button", { type: "button", onclick: () => binding.set(null) }, "Reset");

@@ -4,7 +4,7 @@ import { lowerBound } from "./points.js";
 
 /** @typedef {import("./points.js").Columns} Columns */
 
-/** A series that no run has so many points of is left as it is: each of its points is a result in itself. */
+/** A series with fewer points than this in every run is not smoothed, since each point is a result. */
 export const SPARSE = 60;
 
 /**
@@ -42,7 +42,7 @@ export function smooth({ steps, values, counts, means }, decay) {
 }
 
 /**
- * The steps that a zoom covers, out to the nearest held point on each side.
+ * The steps that a zoom covers, out to the nearest loaded point on each side.
  * @param {Columns} columns
  * @param {import("./view.js").Zoom} zoom
  */

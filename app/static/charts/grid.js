@@ -3,9 +3,9 @@
 import { arrange, el } from "../base/dom.js";
 import { count } from "../base/format.js";
 import { post } from "../base/server.js";
-import { sharedFeed } from "./feed.js";
 import { HeatmapCard } from "./heatmap-card.js";
 import { LineCard } from "./line-card.js";
+import { sharedPoller } from "./poller.js";
 import { chartsOf, PINNED, sectionsFor } from "./sections.js";
 import { toolbar } from "./toolbar.js";
 import { forgetPage, pageView, View } from "./view.js";
@@ -15,11 +15,11 @@ import { forgetPage, pageView, View } from "./view.js";
 /**
  * @typedef {object} Props
  * @property {string[] | null} runs null follows the run list
- * @property {string[]} [sections] show these alone
+ * @property {string[]} [scopes] show only the sections of these scopes
  * @property {string[]} [series] show these alone, as evidence: with no toolbar, and apart from the URL
  * @property {string} [unit] of those series; "share" is shown in percent
  * @property {Record<string, any>} [view] where the evidence starts
- * @property {import("./feed.js").Group[]} [groups] to show in place of their runs
+ * @property {import("./poller.js").Group[]} [groups] to show in place of their runs
  * @property {boolean} [histograms] the page shows those of the layer that is clicked
  */
 
@@ -33,10 +33,14 @@ export class Grid {
   /** @type {Map<string, any>} */ #sections = new Map();
   /** @type {Map<string | null, number>} */ #limits = new Map();
   /** @type {{axis: string, at: number, source: Card} | null} */ #pointer = null;
-  /** @type {Promise<unknown>[]} */ #lanes = [];
-  /** @type {AbortController | null} */ #life = null;
+  /** @type {Promise<unknown>[]} */ #requestQueues = [];
+  /** @type {AbortController | null} */ #listeners = null;
   /** @type {Promise<number[]> | undefined} */ #quantiles;
   #frame = 0;
+  // `update` sets these three, and is called before any card exists.
+  /** @type {View} */ view;
+  /** @type {import("./poller.js").Poller} */ poller;
+  /** @type {ReturnType<typeof toolbar>} */ toolbar;
 
   /** @param {HTMLElement} root */
   constructor(root) {
@@ -47,7 +51,7 @@ export class Grid {
     this.more = el("button.gw-button.gw-more", { type: "button", onclick: () => this.#showMore(null) });
     const cardOf = (/** @type {Element} */ element) =>
       this.#cards.get(element.closest("[data-chart]")?.getAttribute("data-chart") ?? "");
-    this.sight = new IntersectionObserver(
+    this.visibility = new IntersectionObserver(
       (entries) => {
         for (const { target, isIntersecting } of entries) {
           const card = cardOf(target);
@@ -69,22 +73,22 @@ export class Grid {
 
   /** Empty while each run has its own line. */
   get groups() {
-    if (!this.props.groups) return this.complete ? this.feed.groups : [];
+    if (!this.props.groups) return this.complete ? this.poller.groups : [];
     const charted = (/** @type {string} */ id) => this.props.runs?.includes(id);
     return this.props.groups.map((group) => ({ ...group, runs: group.runs.filter(charted) }));
   }
 
   /** @param {Props} props */
   update(props) {
-    const same = this.#life && JSON.stringify(props) === JSON.stringify(this.props);
+    const same = this.#listeners && JSON.stringify(props) === JSON.stringify(this.props);
     this.props = props;
     if (!same) this.#start();
     this.#layOut();
   }
 
   destroy() {
-    this.#life?.abort();
-    this.sight.disconnect();
+    this.#listeners?.abort();
+    this.visibility.disconnect();
     this.sizes.disconnect();
     for (const card of this.#cards.values()) card.destroy();
     this.#cards.clear();
@@ -94,25 +98,29 @@ export class Grid {
   #start() {
     this.destroy();
     this.#sections.clear();
-    this.#life = new AbortController();
-    const { signal } = this.#life;
+    this.#listeners = new AbortController();
+    const { signal } = this.#listeners;
     this.view = this.complete ? pageView() : new View(this.props.view ?? {});
     // The layer and the steps that a finding led to mean nothing on another tab.
     if (this.view.state.finding && !this.props.histograms) {
       this.view.set({ finding: false, layer: "", pin: [], zoom: null });
     }
-    this.feed = sharedFeed(this.view, this.props.runs, signal);
+    this.poller = sharedPoller(this.view, this.props.runs, signal);
     this.toolbar = toolbar(this);
     const parts = [this.notice, this.empty, this.list, this.more];
     this.root.replaceChildren(...(this.complete ? [this.toolbar.element, ...parts] : parts));
     this.root.classList.toggle("gw-evidence", !this.complete);
     this.view.addEventListener("change", () => this.#layOut(), { signal });
-    this.feed.addEventListener("change", (event) => this.#follow(/** @type {CustomEvent} */ (event).detail), {
-      signal,
-    });
+    this.poller.addEventListener(
+      "change",
+      (event) => this.#onPolled(/** @type {CustomEvent} */ (event).detail),
+      {
+        signal,
+      },
+    );
     // When Streamlit writes the address, as on a click in the menu, it leaves our parameters out.
-    const keeper = setInterval(() => this.view.write(), 1000);
-    signal.addEventListener("abort", () => clearInterval(keeper));
+    const rewriter = setInterval(() => this.view.write(), 1000);
+    signal.addEventListener("abort", () => clearInterval(rewriter));
     const leaveFullScreen = (/** @type {KeyboardEvent} */ event) => {
       if (event.key === "Escape" && this.view.state.full) this.view.set({ full: "" });
     };
@@ -120,7 +128,7 @@ export class Grid {
   }
 
   /** @param {string[]} changed */
-  #follow(changed) {
+  #onPolled(changed) {
     if (changed.some((part) => part !== "revisions" && part !== "health")) this.#layOut();
     else for (const card of this.#cards.values()) card.refresh();
   }
@@ -129,9 +137,9 @@ export class Grid {
    * Runs the first load alone and the rest two at a time, in the order asked, so that the first chart is quick.
    * @param {() => Promise<void>} task
    */
-  inTurn(task) {
-    const done = (this.#lanes.shift() ?? Promise.resolve()).then(task);
-    while (this.#lanes.length < 2) this.#lanes.push(done.catch(() => {}));
+  enqueue(task) {
+    const done = (this.#requestQueues.shift() ?? Promise.resolve()).then(task);
+    while (this.#requestQueues.length < 2) this.#requestQueues.push(done.catch(() => {}));
     return done;
   }
 
@@ -147,10 +155,10 @@ export class Grid {
   }
 
   #layOut() {
-    const { feed, view, props } = this;
+    const { poller, view, props } = this;
     const all = props.series
-      ? [{ name: "", charts: chartsOf(feed.charts, props.series, props.unit) }]
-      : sectionsFor(feed.charts, /** @type {any} */ (view.state), props.sections);
+      ? [{ name: "", charts: chartsOf(poller.charts, props.series, props.unit) }]
+      : sectionsFor(poller.charts, /** @type {any} */ (view.state), props.scopes);
     const sections = all.slice(0, this.#limits.get(null) ?? PAGE);
     /** @type {Set<string>} */
     const used = new Set();
@@ -162,7 +170,7 @@ export class Grid {
     this.more.textContent = `Show more sections (${count(all.length - sections.length)} left)`;
     for (const [key, card] of this.#cards) {
       if (used.has(key)) continue;
-      this.sight.unobserve(card.element);
+      this.visibility.unobserve(card.element);
       this.sizes.unobserve(card.body);
       card.destroy();
       this.#cards.delete(key);
@@ -212,13 +220,13 @@ export class Grid {
     return parts.element;
   }
 
-  /** @param {import("./feed.js").ChartSpec} spec */
+  /** @param {import("./poller.js").ChartSpec} spec */
   #card(spec) {
     let card = this.#cards.get(spec.key);
     if (!card) {
       card = spec.kind === "heatmap" ? new HeatmapCard(spec, this) : new LineCard(spec, this);
       this.#cards.set(spec.key, card);
-      this.sight.observe(card.element);
+      this.visibility.observe(card.element);
       this.sizes.observe(card.body);
     }
     card.spec = spec;
@@ -233,20 +241,20 @@ export class Grid {
 
   /** @param {boolean} anyCharts */
   #explain(anyCharts) {
-    const { feed, view } = this;
+    const { poller, view } = this;
     const gone =
-      feed.missing === 1
+      poller.missing === 1
         ? "One chosen run no longer exists."
-        : `${feed.missing} chosen runs no longer exist.`;
-    this.notice.textContent = feed.error || (feed.missing ? gone : "");
+        : `${poller.missing} chosen runs no longer exist.`;
+    this.notice.textContent = poller.error || (poller.missing ? gone : "");
     this.notice.hidden = !this.notice.textContent;
-    this.empty.hidden = anyCharts || !feed.loaded;
-    if (!feed.runs.length)
+    this.empty.hidden = anyCharts || !poller.loaded;
+    if (!poller.runs.length)
       this.empty.textContent = this.props.runs ? "No run to show." : "Choose runs in the list.";
-    else if (!feed.charts.length)
+    else if (!poller.charts.length)
       this.empty.textContent = "No points yet. They appear here as they are logged.";
     else if (view.state.filter) {
-      const others = feed.list.total - feed.runs.length;
+      const others = poller.list.total - poller.runs.length;
       const hint =
         others > 0 ? ` Only the ticked runs are searched, and ${count(others)} more can be ticked.` : "";
       this.empty.textContent = `No series matches the filter.${hint}`;

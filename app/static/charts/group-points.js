@@ -17,24 +17,24 @@ const ITEMS_IN_A_REQUEST = 100;
 const PAUSE_FOR_EACH_MS = 10;
 
 export class GroupPoints {
-  /** @type {Map<string, {curve: GroupCurve, revisions: string}>} */ #held = new Map();
+  /** @type {Map<string, {curve: GroupCurve, revisions: string}>} */ #cache = new Map();
   #shape = "";
   #due = 0;
 
   /**
-   * @param {import("./feed.js").Group} group
+   * @param {import("./poller.js").Group} group
    * @param {string} name
    */
   get(group, name) {
-    return this.#held.get(`${group.runs}/${name}`)?.curve;
+    return this.#cache.get(`${group.runs}/${name}`)?.curve;
   }
 
   /**
-   * @param {import("./feed.js").Group[]} groups
+   * @param {import("./poller.js").Group[]} groups
    * @param {string[]} names
    * @param {Record<string, number>} revisions of the runs
    * @param {{points: number, axis: string, span: number[] | null, log: boolean}} options
-   * @returns {Promise<{changed: boolean, wait: number}>} `wait` is when to ask again for a live run's news
+   * @returns {Promise<{changed: boolean, wait: number}>} `wait` is when to ask again for a live run's new points
    */
   async update(groups, names, revisions, options) {
     const shape = JSON.stringify([options, groups.map((group) => group.runs), names]);
@@ -43,7 +43,7 @@ export class GroupPoints {
       .flatMap(({ runs }) =>
         names.map((name) => ({ runs, name, now: String(runs.map((id) => revisions[id])) })),
       )
-      .filter(({ runs, name, now }) => reshaped || this.#held.get(`${runs}/${name}`)?.revisions !== now);
+      .filter(({ runs, name, now }) => reshaped || this.#cache.get(`${runs}/${name}`)?.revisions !== now);
     const began = performance.now();
     if (!stale.length || (!reshaped && began < this.#due)) {
       return { changed: false, wait: stale.length ? this.#due - began : 0 };
@@ -53,9 +53,9 @@ export class GroupPoints {
       const items = stale.slice(start, start + ITEMS_IN_A_REQUEST).map(({ runs, name }) => ({ runs, name }));
       curves.push(...(await postForColumns("groups", { ...options, items })));
     }
-    if (reshaped) this.#held.clear();
+    if (reshaped) this.#cache.clear();
     for (const [index, { runs, name, now }] of stale.entries()) {
-      this.#held.set(`${runs}/${name}`, { curve: curves[index], revisions: now });
+      this.#cache.set(`${runs}/${name}`, { curve: curves[index], revisions: now });
     }
     this.#shape = shape;
     this.#due = began + Math.min(10_000, PAUSE_FOR_EACH_MS * (performance.now() - began));

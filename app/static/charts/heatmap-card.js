@@ -18,7 +18,7 @@ const DOUBLE_CLICK_MS = 300;
 export class HeatmapCard extends Card {
   /** @type {{rows: string[], labels: string[], focus: number[], total: number, pooled: boolean, cost: number, columns: Record<string, Float64Array>} | null} */
   #map = null;
-  #asked = "";
+  #lastRequest = "";
   #revision = -1;
   #fetched = 0;
   #drawn = "";
@@ -26,7 +26,7 @@ export class HeatmapCard extends Card {
   #shown = "";
 
   /**
-   * @param {import("./feed.js").ChartSpec} spec
+   * @param {import("./poller.js").ChartSpec} spec
    * @param {import("./grid.js").Grid} grid
    */
   constructor(spec, grid) {
@@ -40,10 +40,12 @@ export class HeatmapCard extends Card {
 
   /** The chosen run, else the one on show, else the first that has these series. */
   get runs() {
-    const { feed, view } = this.grid;
-    const able = feed.runs.filter((run) => this.spec.runs.includes(run.id));
-    const wanted = [view.state.layers, this.#shown].flatMap((id) => able.find((run) => run.id === id) ?? []);
-    return [...wanted, ...able].slice(0, 1);
+    const { poller, view } = this.grid;
+    const eligible = poller.runs.filter((run) => this.spec.runs.includes(run.id));
+    const wanted = [view.state.layers, this.#shown].flatMap(
+      (id) => eligible.find((run) => run.id === id) ?? [],
+    );
+    return [...wanted, ...eligible].slice(0, 1);
   }
 
   get caption() {
@@ -56,36 +58,36 @@ export class HeatmapCard extends Card {
     if (!run) return;
     const { zoom } = this;
     const steps = zoom && [Math.floor(zoom.lo), Math.ceil(zoom.hi)];
-    const { view, feed } = this.grid;
-    // A run that joins does not take the map over, and a copied address must show the same one.
-    const first = feed.runs.find((other) => this.spec.runs.includes(other.id));
+    const { view, poller } = this.grid;
+    // A newly started run must not replace the one on show, so put that one into the address.
+    const first = poller.runs.find((other) => this.spec.runs.includes(other.id));
     if (!view.state.layers && run.id === this.#shown && run !== first) view.set({ layers: run.id });
     this.#shown = run.id;
     const { layer, superseded, filter } = view.state;
     const gaps = this.spec.section === "grad_norm" && !filter;
-    const question = { run: run.id, names: this.spec.series, steps, layer, superseded, gaps };
-    const asked = JSON.stringify(question);
-    const revision = this.grid.feed.revisions[run.id];
-    if (asked === this.#asked && revision === this.#revision) return;
+    const request = { run: run.id, names: this.spec.series, steps, layer, superseded, gaps };
+    const asked = JSON.stringify(request);
+    const revision = this.grid.poller.revisions[run.id];
+    if (asked === this.#lastRequest && revision === this.#revision) return;
     // A map reads every layer, so a live run's is renewed less often than a curve.
     const pause =
       run.status === "running" ? Math.max(LIVE_MS, (1000 * (this.#map?.cost ?? 0)) / LIVE_SHARE) : 0;
     const wait = this.#fetched + pause - performance.now();
-    if (asked === this.#asked && wait > 0) {
+    if (asked === this.#lastRequest && wait > 0) {
       clearTimeout(this.timer);
       this.timer = setTimeout(() => this.refresh(), wait);
       return;
     }
-    [this.#map] = await postForColumns("heatmap", question);
-    [this.#asked, this.#revision, this.#fetched] = [asked, revision, performance.now()];
+    [this.#map] = await postForColumns("heatmap", request);
+    [this.#lastRequest, this.#revision, this.#fetched] = [asked, revision, performance.now()];
   }
 
   async draw() {
     const { clientWidth: width, clientHeight: height } = this.body;
-    const able = this.grid.feed.runs.filter((run) => this.spec.runs.includes(run.id));
-    const options = able.map((run) => /** @type {[string, string]} */ ([run.id, run.label]));
+    const eligible = this.grid.poller.runs.filter((run) => this.spec.runs.includes(run.id));
+    const options = eligible.map((run) => /** @type {[string, string]} */ ([run.id, run.label]));
     setOptions(this.picker, options, this.runs[0]?.id ?? "");
-    this.picker.hidden = this.grid.feed.runs.length < 2;
+    this.picker.hidden = this.grid.poller.runs.length < 2;
     const signature = JSON.stringify([
       this.#fetched,
       this.zoom,

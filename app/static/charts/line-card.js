@@ -25,7 +25,7 @@ export class LineCard extends Card {
   /** @type {import("./axes.js").Scale} */ #y = { lo: 0, hi: 1, log: false };
 
   /**
-   * @param {import("./feed.js").ChartSpec} spec
+   * @param {import("./poller.js").ChartSpec} spec
    * @param {import("./grid.js").Grid} grid
    */
   constructor(spec, grid) {
@@ -72,7 +72,7 @@ export class LineCard extends Card {
     const other = this.#otherSeries;
     // About two points a pixel, the lowest and the highest. It only grows, so that resizing fetches little.
     this.#budget = Math.max(this.#budget, Math.min(4000, 400 * Math.ceil(this.body.clientWidth / 240)), 400);
-    const { groups, feed } = this.grid;
+    const { groups, poller } = this.grid;
     const kind = this.#kind;
     if (groups.length) {
       const span = zoom && [zoom.lo, zoom.hi];
@@ -80,7 +80,7 @@ export class LineCard extends Card {
       const { changed, wait } = await this.#groupPoints.update(
         groups,
         this.spec.series,
-        feed.revisions,
+        poller.revisions,
         options,
       );
       clearTimeout(this.timer);
@@ -90,7 +90,7 @@ export class LineCard extends Card {
       return;
     }
     const changed = await this.#points.update({
-      revisions: this.grid.feed.revisions,
+      revisions: this.grid.poller.revisions,
       names: this.spec.series,
       budget: this.#budget,
       other,
@@ -103,12 +103,12 @@ export class LineCard extends Card {
 
   async draw() {
     const { spec, settings, zoom, runs } = this;
-    const { feed, view, quantiles } = this.grid;
+    const { poller, view, quantiles } = this.grid;
     const { clientWidth: width, clientHeight: height } = this.body;
     if (!width || this.#loaded !== this.#kind) return;
     const { superseded } = view.state;
     const { groups } = this.grid;
-    const findings = runs.map((run) => feed.health[run.id]?.findings ?? []);
+    const findings = runs.map((run) => poller.health[run.id]?.findings ?? []);
     const inputs = [spec, settings, zoom, runs, findings, groups, quantiles, superseded, width, height];
     const signature = JSON.stringify([this.#version, currentTheme(), inputs]);
     if (signature === this.#drawn) return;
@@ -120,7 +120,7 @@ export class LineCard extends Card {
     this.#lines = lines;
     this.#marks = [
       ...departureMarks(spec, groups, this.#groupPoints, runs),
-      ...marksFor(lines, feed, settings.x, groups),
+      ...marksFor(lines, poller, settings.x, groups),
     ];
     const figure = linePlot({ spec, lines: this.#lines, marks: this.#marks, settings, zoom, width, height });
     this.#y = figure.y;
@@ -176,7 +176,7 @@ export class LineCard extends Card {
 
   /**
    * @param {{cut: number, nonfinite: number, negative: number}} counts
-   * @param {import("./feed.js").Run[]} unplaced
+   * @param {import("./poller.js").Run[]} unplaced
    */
   #annotate({ cut, nonfinite, negative }, unplaced) {
     /** @type {(shown: boolean, text: string, title: string) => HTMLElement | false} */

@@ -37,13 +37,13 @@ const UNITS_IN_VIEW = 1000;
 /**
  * What the smoothing keeps at each step, the same for every line of one series. 0 where it is not smoothed.
  * The slider's weight is for one step, or for a thousandth of the steps in view if that is more.
- * @param {import("./feed.js").ChartSpec} spec
+ * @param {import("./poller.js").ChartSpec} spec
  * @param {string} name
  * @param {{total: number, extent: number}[]} sizes each line's points, and the steps that they cover
  * @param {Settings} settings
  */
 function decayFor(spec, name, sizes, { smooth: weight, zoom }) {
-  // A validation pass now and then is a result, however many there are of them.
+  // Validation that is not logged at every step is never smoothed, however many points it has.
   const noisy = sizes.some(
     ({ total, extent }) => total >= SPARSE && !(VALIDATION.test(name) && extent > 2 * total),
   );
@@ -54,8 +54,8 @@ function decayFor(spec, name, sizes, { smooth: weight, zoom }) {
 }
 
 /**
- * @param {import("./feed.js").ChartSpec} spec
- * @param {import("./feed.js").Run[]} runs
+ * @param {import("./poller.js").ChartSpec} spec
+ * @param {import("./poller.js").Run[]} runs
  * @param {import("./points.js").Points} points
  * @param {Settings & {superseded: boolean}} settings
  * @returns {{lines: Line[], unplaced: string[]}} with the runs that have no place on the x axis
@@ -118,8 +118,8 @@ export function stretches(n) {
 }
 
 /**
- * @param {import("./feed.js").ChartSpec} spec
- * @param {import("./feed.js").Group[]} groups
+ * @param {import("./poller.js").ChartSpec} spec
+ * @param {import("./poller.js").Group[]} groups
  * @param {import("./group-points.js").GroupPoints} points
  * @param {Settings} settings
  * @param {number[] | null} quantiles Student's t by degrees of freedom, for an interval; null for the range
@@ -154,10 +154,10 @@ export function groupLines(spec, groups, points, settings, quantiles) {
 
 /**
  * Where a run leaves its group's mean.
- * @param {import("./feed.js").ChartSpec} spec
- * @param {import("./feed.js").Group[]} groups
+ * @param {import("./poller.js").ChartSpec} spec
+ * @param {import("./poller.js").Group[]} groups
  * @param {import("./group-points.js").GroupPoints} points
- * @param {import("./feed.js").Run[]} runs
+ * @param {import("./poller.js").Run[]} runs
  * @returns {Mark[]}
  */
 export function departureMarks(spec, groups, points, runs) {
@@ -180,18 +180,18 @@ export function departureMarks(spec, groups, points, runs) {
 /**
  * Resumes and findings, placed on the x axis in use.
  * @param {Line[]} lines
- * @param {import("./feed.js").Feed} feed
+ * @param {import("./poller.js").Poller} poller
  * @param {string} axis
- * @param {import("./feed.js").Group[]} groups
+ * @param {import("./poller.js").Group[]} groups
  * @returns {Mark[]}
  */
-export function marksFor(lines, feed, axis, groups) {
-  return feed.runs.flatMap((run) => {
+export function marksFor(lines, poller, axis, groups) {
+  return poller.runs.flatMap((run) => {
     const owner = groups.find((group) => group.runs.includes(run.id))?.name ?? run.id;
     const line = lines.find((other) => other.owner === owner);
     if (!line) return [];
     const { steps, x } = line;
-    const findings = (feed.health[run.id]?.findings ?? []).filter((found) => found.severity !== "info");
+    const findings = (poller.health[run.id]?.findings ?? []).filter((found) => found.severity !== "info");
     const events = [
       ...run.resumes.map((step) => ({ step, kind: "resume", text: "resumed" })),
       ...findings.map(({ step, title, severity }) => ({ step, kind: severity, text: title })),

@@ -23,7 +23,7 @@ const SYMBOLS = /** @type {Record<string, string>} */ ({
  * @param {import("./view.js").Zoom | null} zoom
  * @param {boolean} log
  */
-function xScale(lines, zoom, log) {
+export function xScale(lines, zoom, log) {
   let [lo, hi] = [Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY];
   for (const line of lines) {
     for (const x of line.x) {
@@ -40,7 +40,7 @@ function xScale(lines, zoom, log) {
  * @param {import("./view.js").Settings} settings
  * @param {string} unit
  */
-function yScale(lines, x, { ylog, outliers, ymin, ymax }, unit) {
+export function yScale(lines, x, { ylog, outliers, ymin, ymax }, unit) {
   /** @type {(line: Line, values: Float64Array, reach: number) => number[]} */
   const inView = (line, values, reach) =>
     Array.from(values, (value) => (ylog ? Math.log10(value) : value)).filter(
@@ -159,7 +159,7 @@ function traces(line, series, x, faint) {
  * @param {Scale} y
  * @param {number} width
  */
-function strays(lines, x, y, width) {
+function offAxisMarks(lines, x, y, width) {
   const symbols = new Map();
   const counts = { cut: 0, nonfinite: 0, negative: 0 };
   for (const line of lines) {
@@ -210,7 +210,7 @@ function memberCounts({ band, ...line }, x, y, width) {
 
 /**
  * @param {object} chart
- * @param {import("./feed.js").ChartSpec} chart.spec
+ * @param {import("./poller.js").ChartSpec} chart.spec
  * @param {Line[]} chart.lines
  * @param {import("./lines.js").Mark[]} chart.marks
  * @param {import("./view.js").Settings} chart.settings
@@ -225,7 +225,7 @@ export function linePlot({ spec, lines, marks, settings, zoom, width, height }) 
   const longest = Math.max(...yaxis.ticktext.map((label) => label.length));
   const margin = { l: Math.max(40, 14 + 6 * longest), r: 14, t: 10, b: 36, autoexpand: false };
   const { title, unit } = xAxis(settings.x, x.lo);
-  const { symbols, counts } = strays(lines, x, y, width);
+  const { symbols, counts } = offAxisMarks(lines, x, y, width);
   const shown = marks.filter((mark) => mark.x >= x.lo && mark.x <= x.hi);
   for (const { x: at, kind, colour: own } of shown) {
     symbols.push({ x: at, share: Number(kind === "broke"), symbol: SYMBOLS[kind] ?? "diamond", colour: own });

@@ -9,7 +9,7 @@ import { postForColumns } from "../base/server.js";
  */
 
 /**
- * @typedef {object} Held
+ * @typedef {object} CachedSeries
  * @property {Columns} columns
  * @property {number} revision of the run when these were read
  * @property {any} cursor lets the server send only what came after
@@ -65,7 +65,7 @@ export function lowerBound(sorted, value) {
 
 /**
  * The detail, set into the overview: the curve goes on past the zoom, and smoothing keeps its history.
- * @param {Held} held
+ * @param {CachedSeries} held
  */
 export function finest({ columns, detail }) {
   if (!detail) return columns;
@@ -74,8 +74,8 @@ export function finest({ columns, detail }) {
 }
 
 export class Points {
-  /** @type {Map<string, Held>} */
-  #held = new Map();
+  /** @type {Map<string, CachedSeries>} */
+  #cache = new Map();
   #shape = "";
 
   /**
@@ -83,7 +83,7 @@ export class Points {
    * @param {string} name
    */
   get(run, name) {
-    return this.#held.get(`${run}/${name}`);
+    return this.#cache.get(`${run}/${name}`);
   }
 
   /**
@@ -99,7 +99,7 @@ export class Points {
    */
   async update({ revisions, names, budget, other, superseded, zoomedSteps }) {
     const shape = JSON.stringify([budget, other]);
-    if (shape !== this.#shape) this.#held.clear();
+    if (shape !== this.#shape) this.#cache.clear();
     this.#shape = shape;
     const all = Object.keys(revisions).flatMap((run) => names.map((name) => ({ run, name })));
     const ask = (/** @type {object[]} */ items) => request(items, { points: budget, other });
@@ -122,14 +122,14 @@ export class Points {
         Object.assign(held, { revision: revisions[run], cursor: answer.cursor, total: answer.total });
         changed ||= added;
       } else {
-        this.#held.set(`${run}/${name}`, { ...answer, revision: revisions[run] });
+        this.#cache.set(`${run}/${name}`, { ...answer, revision: revisions[run] });
         changed = true;
       }
     }
 
     const extras = [];
     for (const item of all) {
-      const held = /** @type {Held} */ (this.get(item.run, item.name));
+      const held = /** @type {CachedSeries} */ (this.get(item.run, item.name));
       const steps = held.reduced ? zoomedSteps(held.columns) : null;
       if (!steps && held.detail) {
         held.detail = undefined;

@@ -1,4 +1,4 @@
-/** Keeps up with the database: which runs there are, which charts they have, and whose data changed. */
+/** Polls the server for which runs there are, which charts they have, and whose data changed. */
 
 import { post } from "../base/server.js";
 
@@ -46,7 +46,7 @@ const MOST_FOLLOWED = 20;
 export const MOST_CHARTED = 100;
 
 /** Fires "change" with the names of the parts that changed. */
-export class Feed extends EventTarget {
+export class Poller extends EventTarget {
   /** @type {string[]} */ projects = [];
   project = "";
   /** @type {{rows: Omit<Run, "resumes">[], total: number, matching?: number, newest: string[], error?: string}} */
@@ -62,7 +62,7 @@ export class Feed extends EventTarget {
   loaded = false;
 
   /** @type {Record<string, string>} */ #digests = {};
-  #asked = "";
+  #lastRequest = "";
   #busy = false;
   #stopped = false;
   #timer = 0;
@@ -86,19 +86,19 @@ export class Feed extends EventTarget {
     this.view.removeEventListener("change", this.#onView);
   }
 
-  /** The ids of the chosen runs, ahead of the server's answer. */
+  /** The ids of the chosen runs, even before the server has answered. */
   get chosen() {
     const { show } = this.view.state;
-    const allGone = show?.length > 0 && show.length === this.missing && this.#asked.includes(show[0]);
+    const allGone = show?.length > 0 && show.length === this.missing && this.#lastRequest.includes(show[0]);
     return /** @type {string[]} */ (this.fixed ?? (allGone ? null : show) ?? this.runs.map((run) => run.id));
   }
 
-  #question() {
+  #request() {
     const { project, show, find, group } = this.view.state;
     return this.fixed ? { runs: this.fixed, group } : { project, find, group, runs: show, list: true };
   }
 
-  /** News of a run costs the server more, the more series it has, so a wide live run is asked after less often. */
+  /** A poll costs the server more for each series of a live run, so runs with many are polled less often. */
   #pause() {
     const live = this.runs.some((run) => run.status === "running");
     const series = live ? this.charts.reduce((sum, chart) => sum + chart.series.length, 0) : 0;
@@ -106,26 +106,26 @@ export class Feed extends EventTarget {
   }
 
   #onView = () => {
-    if (!this.#busy && JSON.stringify(this.#question()) !== this.#asked) this.#poll();
+    if (!this.#busy && JSON.stringify(this.#request()) !== this.#lastRequest) this.#poll();
   };
 
   async #poll() {
     clearTimeout(this.#timer);
     if (this.#stopped) return;
     this.#busy = true;
-    const question = this.#question();
-    this.#asked = JSON.stringify(question);
+    const request = this.#request();
+    this.#lastRequest = JSON.stringify(request);
     try {
       if (!document.hidden || !this.loaded) {
-        const answer = await (await post("state", { ...question, have: this.#digests })).json();
-        if (!this.#stopped && JSON.stringify(this.#question()) === this.#asked) this.#accept(answer);
+        const answer = await (await post("state", { ...request, have: this.#digests })).json();
+        if (!this.#stopped && JSON.stringify(this.#request()) === this.#lastRequest) this.#accept(answer);
       }
     } catch (error) {
       this.error = error instanceof TypeError ? "The server does not answer. Trying again…" : String(error);
       this.#announce(["error"]);
     }
     this.#busy = false;
-    const stale = JSON.stringify(this.#question()) !== this.#asked;
+    const stale = JSON.stringify(this.#request()) !== this.#lastRequest;
     this.#timer = setTimeout(() => this.#poll(), stale ? 0 : this.#pause());
     if (!stale && !document.hidden && performance.now() > this.#healthDue) this.#checkHealth();
   }
@@ -145,7 +145,7 @@ export class Feed extends EventTarget {
   }
 
   /**
-   * Until the user picks runs, those on show stay and each new run joins them. The address names them all.
+   * Until the user picks runs, the shown runs stay and each new run is added. The address lists them all.
    * @param {string[]} started
    */
   #follow(started) {
@@ -153,7 +153,7 @@ export class Feed extends EventTarget {
     if (project !== this.project) this.view.set({ project: this.project });
     if (show && !follow) return;
     const ids = new Set([...started, ...this.runs.map((run) => run.id)]);
-    // The oldest that has ended makes room, and never one that is still running.
+    // To make room, drop the oldest runs that have ended. A running one is never dropped.
     for (const run of this.runs.toReversed()) {
       if (ids.size > MOST_FOLLOWED && run.status !== "running") ids.delete(run.id);
     }
@@ -187,25 +187,25 @@ export class Feed extends EventTarget {
   }
 }
 
-/** @type {Map<string, {feed: Feed, users: number}>} */
-const feeds = new Map();
+/** @type {Map<string, {poller: Poller, users: number}>} */
+const pollers = new Map();
 
 /**
- * Widgets that show the same runs share one feed.
+ * Widgets that show the same runs share one poller.
  * @param {import("./view.js").View} view
  * @param {string[] | null} fixed
  * @param {AbortSignal} signal ends this use of it
  */
-export function sharedFeed(view, fixed, signal) {
+export function sharedPoller(view, fixed, signal) {
   const key = JSON.stringify([fixed, view.inAddress]);
-  const entry = feeds.get(key) ?? { feed: new Feed(view, fixed), users: 0 };
-  feeds.set(key, entry);
+  const entry = pollers.get(key) ?? { poller: new Poller(view, fixed), users: 0 };
+  pollers.set(key, entry);
   entry.users += 1;
   signal.addEventListener("abort", () => {
     entry.users -= 1;
     if (entry.users > 0) return;
-    entry.feed.stop();
-    feeds.delete(key);
+    entry.poller.stop();
+    pollers.delete(key);
   });
-  return entry.feed;
+  return entry.poller;
 }

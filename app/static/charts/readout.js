@@ -49,7 +49,7 @@ export function snap(lines, { x, y, width, height }, across, up) {
 
 /**
  * @param {object} options
- * @param {import("./feed.js").ChartSpec} options.spec
+ * @param {import("./poller.js").ChartSpec} options.spec
  * @param {Line[]} options.lines
  * @param {number} options.at
  * @param {number} options.slack

@@ -1,6 +1,6 @@
 /** Decides which charts are on the page, and under which heading. */
 
-/** @typedef {import("./feed.js").ChartSpec} ChartSpec */
+/** @typedef {import("./poller.js").ChartSpec} ChartSpec */
 /** @typedef {{name: string, charts: ChartSpec[]}} Section */
 
 /** No scope has a slash in its name, so this section is never mistaken for one. */

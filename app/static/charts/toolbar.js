@@ -9,7 +9,7 @@ import { choice, scaleToggles, smoothing, toggle, xChoice } from "./controls.js"
  * @returns {{element: HTMLElement, sync: () => void}}
  */
 export function toolbar(grid) {
-  const { view, feed } = grid;
+  const { view, poller } = grid;
   /** @type {import("./controls.js").Binding} */
   const binding = { get: () => view.state, set: (changes) => view.set(changes) };
   const filter = el("input.gw-input.gw-search", {
@@ -22,7 +22,7 @@ export function toolbar(grid) {
     ["", "None"],
     ["auto", "Repeats"],
     ["group", "Group name"],
-    ...feed.keys.map((key) => /** @type {[string, string]} */ ([`config:${key}`, shorten(key, 60)])),
+    ...poller.keys.map((key) => /** @type {[string, string]} */ ([`config:${key}`, shorten(key, 60)])),
   ]);
   const band = choice(binding, "band", "Band", () => [
     ["range", "Min to max"],
@@ -31,7 +31,7 @@ export function toolbar(grid) {
   const superseded = toggle(binding, "superseded", "Superseded", "Show the points that a resume replaced");
   const onclick = () => view.set({ zoom: null });
   const reset = el("button.gw-button.gw-accent", { type: "button", onclick }, "Reset zoom");
-  const [smooth, x, scales] = [smoothing(binding), xChoice(binding, feed), scaleToggles(binding)];
+  const [smooth, x, scales] = [smoothing(binding), xChoice(binding, poller), scaleToggles(binding)];
   const legend = el("div.gw-legend");
   const row = el(
     "div.gw-toolbar-row",
@@ -48,8 +48,8 @@ export function toolbar(grid) {
   function sync() {
     for (const item of [smooth, x, group, band, superseded, ...scales]) item.sync();
     if (filter.value !== view.state.filter) filter.value = view.state.filter;
-    group.hidden = feed.runs.length < 2;
-    superseded.hidden = grid.groups.length > 0 || !feed.runs.some((run) => run.resumes.length);
+    group.hidden = poller.runs.length < 2;
+    superseded.hidden = grid.groups.length > 0 || !poller.runs.some((run) => run.resumes.length);
     reset.hidden = !view.state.zoom;
     const { groups } = grid;
     const entries = groups.map(({ name, label, runs, colour, note }) =>

@@ -3,6 +3,8 @@
 import { patch } from "../base/patch.js";
 
 export class Markup {
+  html = "";
+
   /** @param {HTMLElement} root */
   constructor(root) {
     this.root = root;

@@ -2,20 +2,20 @@
 
 import { arrange, el, fill, setOptions } from "../base/dom.js";
 import { count, shorten } from "../base/format.js";
-import { MOST_CHARTED, sharedFeed } from "../charts/feed.js";
+import { MOST_CHARTED, sharedPoller } from "../charts/poller.js";
 import { pageView } from "../charts/view.js";
 
 export class RunList {
-  #life = new AbortController();
+  #listeners = new AbortController();
   /** @type {Map<string, {element: HTMLElement, box: HTMLInputElement, details: HTMLElement, shown: string}>} */
   #rows = new Map();
 
   /** @param {HTMLElement} root */
   constructor(root) {
-    const { signal } = this.#life;
+    const { signal } = this.#listeners;
     const view = pageView();
     this.view = view;
-    this.feed = sharedFeed(view, null, signal);
+    this.poller = sharedPoller(view, null, signal);
     const onchange = () =>
       view.set({ project: this.project.value, show: null, follow: false, find: "", zoom: null });
     this.project = el("select.gw-select", { "aria-label": "Project", onchange });
@@ -33,31 +33,31 @@ export class RunList {
     this.items = el("ul");
     this.limit = el("p.gw-list-footer");
     this.footer = el("p.gw-list-footer");
-    const all = choose("All", () => this.feed.list.rows.map((run) => run.id));
+    const all = choose("All", () => this.poller.list.rows.map((run) => run.id));
     const none = choose("None", () => []);
     const bar = el("div.gw-list-bar", {}, this.summary, all, none, this.compare);
     root.append(this.project, this.find, bar, this.limit, this.items, this.footer);
-    this.feed.addEventListener("change", () => this.update(), { signal });
+    this.poller.addEventListener("change", () => this.update(), { signal });
     view.addEventListener("change", () => this.update(), { signal });
   }
 
   destroy() {
-    this.#life.abort();
+    this.#listeners.abort();
   }
 
   update() {
-    const { feed, view } = this;
-    const { rows, total, matching = 0, error } = feed.list;
+    const { poller, view } = this;
+    const { rows, total, matching = 0, error } = poller.list;
     setOptions(
       this.project,
-      feed.projects.map((name) => [name, shorten(name, 60)]),
+      poller.projects.map((name) => [name, shorten(name, 60)]),
       view.state.project,
     );
     if (this.find.value !== view.state.find) this.find.value = view.state.find;
-    const chosen = new Set(feed.chosen);
-    this.summary.textContent = feed.loaded ? `${feed.runs.length} of ${count(total)} shown` : "";
-    this.compare.href = `compare?runs=${feed.runs.map((run) => run.id).toReversed()}`;
-    this.compare.hidden = feed.runs.length < 2;
+    const chosen = new Set(poller.chosen);
+    this.summary.textContent = poller.loaded ? `${poller.runs.length} of ${count(total)} shown` : "";
+    this.compare.href = `compare?runs=${poller.runs.map((run) => run.id).toReversed()}`;
+    this.compare.hidden = poller.runs.length < 2;
     const listed = new Set(rows.map((run) => run.id));
     for (const id of this.#rows.keys()) if (!listed.has(id)) this.#rows.delete(id);
     arrange(
@@ -67,7 +67,7 @@ export class RunList {
     const rest = matching > rows.length && `Search to reach ${count(matching - rows.length)} older runs.`;
     this.limit.textContent = chosen.size >= MOST_CHARTED ? `The charts take up to ${MOST_CHARTED} runs.` : "";
     this.limit.hidden = !this.limit.textContent;
-    fill(this.footer, error || rest || (feed.loaded && !rows.length && "No run matches."));
+    fill(this.footer, error || rest || (poller.loaded && !rows.length && "No run matches."));
   }
 
   /** @param {string[]} ids */
@@ -83,8 +83,8 @@ export class RunList {
     let row = this.#rows.get(run.id);
     if (!row) {
       const onchange = () => {
-        const known = new Set([...this.feed.runs, ...this.feed.list.rows].map((other) => other.id));
-        const others = this.feed.chosen.filter((id) => id !== run.id && known.has(id));
+        const known = new Set([...this.poller.runs, ...this.poller.list.rows].map((other) => other.id));
+        const others = this.poller.chosen.filter((id) => id !== run.id && known.has(id));
         this.#choose(box.checked ? [run.id, ...others] : others);
       };
       const box = el("input", { type: "checkbox", onchange });
@@ -93,7 +93,7 @@ export class RunList {
       this.#rows.set(run.id, row);
     }
     row.box.checked = chosen;
-    const health = this.feed.health[run.id];
+    const health = this.poller.health[run.id];
     const showing = JSON.stringify([run, health?.level, health?.label]);
     if (showing !== row.shown) {
       row.shown = showing;
