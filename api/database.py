@@ -20,12 +20,21 @@ _TRASH_KEPT_FOR = 24 * 3600.0
 
 
 def open(db: Address = None, *, read_only: bool = False, create: bool = False) -> "Database":
-    """Open a database to read its runs, and take in what dead runs left in their journals.
+    """Open a database to read its runs, after adding whatever killed runs left in their journals.
 
     Args:
         db: A path or a PostgreSQL URL. By default `$GRADWATCH_DB`, or else `./gradwatch.db`.
         read_only: Change nothing. A database that may not be written is read this way in any case.
         create: Make a missing file. By default it is an error.
+
+    Raises:
+        DatabaseNotFoundError: There is no database there, and `create` is false.
+        DatabaseUnavailableError: The server does not answer, or the file stays locked.
+        DatabaseError: It is not a gradwatch database, or a newer release wrote it.
+
+    Example:
+        >>> with gradwatch.open("runs.db") as db:
+        ...     names = [run.name for run in db.runs()]
     """
     store = Store(db, create=create, read_only=read_only)
     store.check()
@@ -37,7 +46,16 @@ def open(db: Address = None, *, read_only: bool = False, create: bool = False) -
 
 
 class Database:
-    """What `gradwatch.open` returns. Threads may share it. Each call reads the present state."""
+    """What `gradwatch.open` returns. Threads may share it. Each call reads the present state.
+
+    Methods that take `runs` accept each as a `RunView`, an id or a name. Any method may raise
+    `DatabaseUnavailableError`, and an edit of a read-only database raises `DatabaseError`.
+
+    Example:
+        >>> db = gradwatch.open()
+        >>> for run in db.runs("digits", where="lr < 0.01"):
+        ...     print(run.name, run.summary()["val/accuracy"].best)
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -64,7 +82,15 @@ class Database:
         return self._store.projects()
 
     def runs(self, project: str | None = None, *, where: str | None = None) -> list[RunView]:
-        """The runs of a project, or of all, oldest first. `where` filters them, as in "lr < 0.01"."""
+        """List the runs, oldest first.
+
+        Args:
+            project: List only this project's runs.
+            where: A filter, as in "lr < 0.01 tag:baseline status != failed".
+
+        Raises:
+            ValueError: `where` cannot be understood, or names a key that no run has.
+        """
         self._store.recover()
         runs = [RunView(self._store, info) for info in self._store.runs(project=project)]
         if where:
@@ -74,7 +100,15 @@ class Database:
         return runs
 
     def run(self, id_or_name: str, project: str | None = None) -> RunView:
-        """One run. A name that several share is an error that lists their ids."""
+        """Find one run.
+
+        Args:
+            id_or_name: The run's id or its name.
+            project: Look for the name only in this project.
+
+        Raises:
+            RunLookupError: No run matches, or several have that name. The message then lists their ids.
+        """
         if not isinstance(id_or_name, str):
             raise TypeError(f"run() needs an id or a name, but got {type(id_or_name).__name__}.")
         self._store.recover()
@@ -94,8 +128,10 @@ class Database:
     ) -> dict[str, dict[str, Summary]]:
         """`RunView.summary` for many runs at once, by run id.
 
-        Without `diagnostics`, the series that the tracker makes of gradients, weights, time and hardware
-        are left out.
+        Args:
+            runs: Runs of this database.
+            names: The series wanted. By default, all.
+            diagnostics: Include the tracker's own series of gradients, weights, time and hardware.
         """
         wanted = None if names is None else [names] if isinstance(names, str) else list(names)
         listed = self._store.list_series([run.id for run in runs], wanted, diagnostics=diagnostics)
@@ -105,17 +141,33 @@ class Database:
         }
 
     def compare(self, *runs: RunView | str) -> "Comparison":
-        """Set runs side by side against the first, and test their differences against seed noise."""
+        """Set runs side by side against the first, and test their differences against seed noise.
+
+        Raises:
+            RunLookupError: An id or a name matches no run, or several.
+            GradwatchError: No run is given.
+
+        Example:
+            >>> db.compare(*db.runs("digits")).verdicts("val/accuracy")[0].words
+        """
         from .compare.comparison import compare
 
         return compare(self._resolve(runs))
 
     def delete(self, *runs: RunView | str) -> None:
-        """Remove runs for good, and give their space back."""
+        """Remove runs for good, and give their space back.
+
+        Raises:
+            RunLookupError: An id or a name matches no run, or several. Nothing is deleted then.
+        """
         self._store.delete([run.id for run in self._resolve(runs)])
 
     def trash(self, *runs: RunView | str) -> None:
-        """Hide runs. `restore` brings them back within a day; after that they are deleted."""
+        """Hide runs. `restore` brings them back within a day; after that they are deleted.
+
+        Raises:
+            RunLookupError: An id or a name matches no run, or several. Nothing is hidden then.
+        """
         self._store.edit([run.id for run in self._resolve(runs)], trashed=time.time())
 
     def trashed(self) -> list[RunView]:
@@ -123,7 +175,11 @@ class Database:
         return [RunView(self._store, info) for info in self._store.runs(trashed=True)]
 
     def restore(self, *runs: RunView | str) -> None:
-        """Take runs out of the trash. One that cannot be found restores none."""
+        """Take runs out of the trash.
+
+        Raises:
+            RunLookupError: An id or a name matches no run, or several deleted ones. Nothing is restored then.
+        """
         trashed = self.trashed()
         ids = set()
         for run in runs:

@@ -1,4 +1,4 @@
-"""The database as the dashboard's threads share it, with what is worth keeping between requests."""
+"""Reads the database for all of the dashboard's threads, and caches results between requests."""
 
 import threading
 import time
@@ -17,7 +17,7 @@ from .versioned_cache import VersionedCache
 
 _CACHED_VALUES = 1000
 _OVERVIEW_POINTS = 500_000  # about 20 MB
-_REEXAMINE = 5.0
+_REEXAMINE_SECONDS = 5.0
 _HEALTH_SECONDS = 0.3
 _RECHECK_STATUS = 1.0  # seconds; a run can turn `killed` with no change in the database
 
@@ -33,12 +33,12 @@ class _Listing:
 
 
 def live_share(run: RunView, share: float = 0.005) -> float | None:
-    """The share of a core that one value about a live run may take to renew. An ended run's is exact."""
+    """The share of a core that renewing one cached value may take. None, for no limit, once a run ends."""
     return share if run.status == "running" else None
 
 
 class CachedReader:
-    """Reads through to the database, which need not exist until the first run makes it."""
+    """The dashboard's access to the database, which need not exist until the first run makes it."""
 
     def __init__(self, address: str | None, *, read_only: bool, must_exist: bool) -> None:
         self.first_project: str | None = None
@@ -49,7 +49,7 @@ class CachedReader:
         self._listing_lock = threading.Lock()
         self.cached = VersionedCache(_CACHED_VALUES).get
         self._overviews = VersionedCache(_OVERVIEW_POINTS, lambda series: len(series) + 50)
-        # Examining a long run takes much memory, which the allocator keeps for each thread that did so.
+        # One thread examines all runs. That takes much memory, which the allocator keeps for each thread.
         self._examiner = ThreadPoolExecutor(1)
         try:
             self._database = database.open(address, read_only=read_only)
@@ -115,13 +115,13 @@ class CachedReader:
         )
 
     def health(self, runs: Sequence[RunView]) -> dict[str, Health]:
-        """Runs that a moment is too short for are pending, until a later call gets to them."""
+        """Examine runs for a fraction of a second. The rest are "pending" until a later call reaches them."""
         return self._examiner.submit(health_of, runs, _HEALTH_SECONDS).result()
 
     def report(self, run: RunView) -> Report:
         """A live run is examined every few seconds, changed or not: it can stall."""
-        version = time.monotonic() // _REEXAMINE if run.status == "running" else run.revision
-        # The memo is asked on the examiner's thread, so that it sees what an examination costs.
+        version = time.monotonic() // _REEXAMINE_SECONDS if run.status == "running" else run.revision
+        # The cache times the work by its thread's clock, so it must be called on the examining thread.
         examine = partial(self.cached, ("report", run.id), (run.status, version), partial(check, run))
         return self._examiner.submit(examine, live_share(run, 0.01)).result()
 

@@ -52,6 +52,13 @@ def show(
         proxy: Where the browser reaches a port of the kernel's machine, as in "/proxy/{port}/". On
             JupyterHub it is the user's jupyter-server-proxy by default.
         read_only: Refuse every edit.
+
+    Raises:
+        GradwatchError: This is not a notebook, `proxy` lacks "{port}", or the dashboard cannot start, as
+            when `db` does not exist.
+
+    Example:
+        >>> gradwatch.show(height=600)
     """
     try:
         from IPython import get_ipython
@@ -78,7 +85,7 @@ def show(
 
 
 def _running(db: str | None, flags: list[str], *, guarded: bool) -> _Server:
-    """Running a cell again finds the server that it started."""
+    """Start a server, or reuse the one that an earlier cell started with the same arguments."""
     key = (db, os.environ.get("GRADWATCH_DB"), str(Path.cwd()), *flags)
     if key not in _servers or _servers[key].process.poll() is not None:
         _servers[key] = _start(db, flags, secrets.token_hex(24) if guarded else None)

@@ -36,7 +36,7 @@ def findings_of(
 ) -> dict[str, Sequence[Finding]]:
     """The findings that may break each run, by id. A run whose health is still pending is left out.
 
-    Health is kept from one call to the next, so only the runs that it shows to be ill are examined again.
+    Health is cached, so only the runs whose health shows a problem are examined again.
     """
     found: dict[str, Sequence[Finding]] = {}
     healths = health(runs)

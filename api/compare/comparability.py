@@ -64,15 +64,15 @@ def _counts(
 
 
 def _gradients(runs: Sequence[RunView]) -> Iterator[tuple[str, list[tuple[RunView, str]]]]:
-    """Each watched model is set against its namesake: a generator may well differ from a discriminator."""
+    """Compare only watched models of the same name: a generator may well differ from a discriminator."""
     models: dict[str, list[tuple[RunView, Mapping[str, object]]]] = {}
     for run in runs:
         for key, fact in run.facts().items():
-            kind, _, scope = key.partition("/")
+            kind, _, model_name = key.partition("/")
             if kind == "gradients" and isinstance(fact, Mapping):
-                models.setdefault(scope, []).append((run, fact))
-    for scope, facts in models.items():
-        whose = f" of {shorten(scope, 40)}" if scope else ""
+                models.setdefault(model_name, []).append((run, fact))
+    for model_name, facts in models.items():
+        whose = f" of {shorten(model_name, 40)}" if model_name else ""
         clipping = [
             (run, f"{fact['clipping']} clipping")
             for run, fact in facts

@@ -30,9 +30,22 @@ if TYPE_CHECKING:
 class Comparison:
     """Runs against a baseline, which is the first of them. Make one with `Database.compare`.
 
-    Where a method takes `metric`, None means the first of `metrics`. `at` is "best", "last", "tail" (the mean
-    over the last tenth of the steps) or a step (the last value at or before it). `by` is "auto" (repeats of
-    one setting, with the same code), "run", or config keys.
+    Its methods share these arguments:
+        metric: A series' name. None means the first of `metrics`.
+        at: Which value stands for a run: "best", "last", "tail" (the mean over the last tenth of the steps)
+            or a step (the last value at or before it).
+        by: How runs are grouped: "auto" (repeats of one setting, with the same code), "run" (each alone),
+            "group" (by their `group`) or a list of config keys.
+
+    They raise:
+        SeriesNotFoundError: None of the runs has `metric`.
+        ValueError: `at` is none of the above.
+        GradwatchError: `by` names a config key that no run has.
+
+    Example:
+        >>> comparison = db.compare(*db.runs("digits"))
+        >>> for verdict in comparison.verdicts("val/accuracy", by=["lr"]):
+        ...     print(verdict.candidate.group.label, verdict.words)
     """
 
     def __init__(self, runs: Sequence[RunView], examine: Examine = findings_of) -> None:
@@ -126,8 +139,8 @@ class Comparison:
 
     def unequal_lengths(self, metric: str | None = None, at: At = "best") -> str | None:
         """A sentence on the runs that did not break, if they trained for unequal lengths up to `at`."""
-        having = self.results(metric, "last").keys() - self.broken(metric)
-        lengths = self._lengths([run for run in self.runs if run.id in having], check_at(at))
+        with_metric = self.results(metric, "last").keys() - self.broken(metric)
+        lengths = self._lengths([run for run in self.runs if run.id in with_metric], check_at(at))
         return describe_lengths(lengths) if unequal_lengths(lengths, self._samples_seen) else None
 
     def groups(self, metric: str | None = None, at: At = "best", by: GroupBy = "auto") -> list[GroupResult]:
@@ -142,8 +155,8 @@ class Comparison:
         groups = self.groups(metric, at, by)
         baseline, *others = groups
         pairs = [(other, baseline) for other in others]
-        told = [pair for pair in pairs if all(side.values or side.broken for side in pair)]
-        return self._judge(self._metric(metric), at, groups, told)
+        comparable = [pair for pair in pairs if all(side.values or side.broken for side in pair)]
+        return self._judge(self._metric(metric), at, groups, comparable)
 
     def lead(self, metric: str | None = None, at: At = "best", by: GroupBy = "auto") -> Verdict | None:
         """The group with the best mean against the next best. None without two, or with no known goal."""
@@ -177,26 +190,30 @@ class Comparison:
         return {run_id: found for run_id, found in passes.items() if found}
 
     def time_to(self, target: float, metric: str | None = None) -> dict[str, Arrival | None]:
-        """When each run that has the metric first reached `target`, or None if it never did."""
+        """When each run that has the metric first reached `target`, or None if it never did.
+
+        Raises:
+            GradwatchError: The metric's better direction is unknown.
+        """
         name = self._metric(metric)
         goal = self.goal(name)
         if goal is None:
             raise GradwatchError(
                 f"The better direction of {name!r} is unknown. Set it with run.define(goal=)."
             )
-        having = self.results(name)
-        return {run.id: time_to_reach(run, name, target, goal) for run in self.runs if run.id in having}
+        with_metric = self.results(name)
+        return {run.id: time_to_reach(run, name, target, goal) for run in self.runs if run.id in with_metric}
 
     def importance(self, metric: str | None = None, at: At = "best") -> list[Importance]:
-        """How much each config key matters to the metric, the weightiest first.
+        """How much each config key matters to the metric, the most important first.
 
         It is empty where there are too few runs to tell. A run that went NaN or diverged ranks as the worst.
         """
         found = self.results(metric, self.moment(metric, at))
         lost = {run_id for run_id, how in self.broken(metric).items() if how.numeric}
-        having = [run for run in self.runs if run.id in found]
-        values = [math.nan if run.id in lost else found[run.id].value for run in having]
-        return importances([run.config for run in having], values, self.goal(metric))
+        with_metric = [run for run in self.runs if run.id in found]
+        values = [math.nan if run.id in lost else found[run.id].value for run in with_metric]
+        return importances([run.config for run in with_metric], values, self.goal(metric))
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each run, indexed by id: the config that differs, and each metric's best and last."""

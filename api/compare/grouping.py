@@ -122,11 +122,13 @@ def group_runs(runs: Sequence[RunView], by: GroupBy, code: CodeOf) -> list[Group
     if by != "auto":
         return [_group(_settings(own[0], keys), own, code) for own in members.values()]
     parts = [part for own in members.values() for part in _by_code(own, code)]
-    namesakes: dict[str | None, list[RunView]] = {}
+    by_group_name: dict[str | None, list[RunView]] = {}
     for own, _ in parts:
-        namesakes.setdefault(own[0].group, []).append(own[0])
-    telling = {name: setting_keys([run.config for run in own]) for name, own in namesakes.items() if name}
-    labels = [_label(own, telling.get(own[0].group or "", keys), version) for own, version in parts]
+        by_group_name.setdefault(own[0].group, []).append(own[0])
+    label_keys = {
+        name: setting_keys([run.config for run in own]) for name, own in by_group_name.items() if name
+    }
+    labels = [_label(own, label_keys.get(own[0].group or "", keys), version) for own, version in parts]
     uses = Counter(labels)
     return [
         _group(label if uses[label] == 1 else f"{label} ({own[0].id[:6]})", own, code)

@@ -10,7 +10,7 @@ from ...core.wording import as_number
 from .grouping import identity, setting_keys
 
 FEWEST_RUNS = 6
-ENOUGH_RUNS = 20  # from here on, that nothing stands out is an answer too
+ENOUGH_RUNS = 20  # with this many, keys are listed even if none is significant
 CHANCE = 0.05
 
 
@@ -32,7 +32,7 @@ class Importance:
 def importances(
     configs: Sequence[Mapping[str, Any]], values: Sequence[float], goal: str | None
 ) -> list[Importance]:
-    """The keys that differ, the weightiest first. Empty when there are too few runs to tell.
+    """The keys that differ, the most important first. Empty when there are too few runs to tell.
 
     A run that ended in NaN ranks as the worst: the setting that breaks runs is one that matters.
     """

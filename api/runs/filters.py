@@ -45,8 +45,8 @@ def select(runs: Sequence[RunView], text: str) -> list[RunView]:
     or a series, which stands for its best value; `last(series)` stands for its last.
     With several values, as in `lr = 0.1,0.3`, any one will do.
     """
-    if stray := _TERM.sub("", text).replace(",", "").split():
-        raise FilterError(f"{stray[0]!r} needs a key before it and a value after it, as in lr < 0.01.")
+    if leftover := _TERM.sub("", text).replace(",", "").split():
+        raise FilterError(f"{leftover[0]!r} needs a key before it and a value after it, as in lr < 0.01.")
     chosen = list(runs)
     for term in _TERM.finditer(text) if runs else ():
         key, test, value = _unquote(term["key"]), term["test"], term["value"]

@@ -1,4 +1,4 @@
-"""Applies the findings' rules to stored runs: in full for one, and as a cached verdict for many."""
+"""Applies the findings' rules to stored runs: in full for one, and as a cached summary for many."""
 
 import threading
 import time
@@ -23,7 +23,7 @@ _LIVE_SHARE = 0.01  # of a core, for each live run
 
 @dataclass(frozen=True)
 class Health:
-    """A run's findings at a glance.
+    """A summary of a run's findings.
 
     The state is "unchecked" where the run logged no loss and no gradient, so that little could be found,
     and "pending" where `health_of` ran out of time.
@@ -32,7 +32,7 @@ class Health:
     state: Literal["error", "warning", "ok", "unchecked", "pending"]
     errors: int = 0
     warnings: int = 0
-    title: str = ""  # of the gravest finding
+    title: str = ""  # of the most severe finding
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _CachedHealth:
     health: Health
     due: float = 0.0  # when a live run is to be checked again
 
-    def holds_for(self, run: RunView) -> bool:
+    def is_current_for(self, run: RunView) -> bool:
         # A run stalls, or is found killed, with no change of revision.
         fresh = time.monotonic() < self.due if run.status == "running" else self.version == _version(run)
         return fresh and self.status == run.status
@@ -53,10 +53,10 @@ _lock = threading.Lock()
 
 
 def health_of(runs: Iterable[RunView], seconds: float | None = None) -> dict[str, Health]:
-    """Each run's health, by id. A run that has ended is examined once, and its verdict is kept.
+    """Each run's health, by id. A run that has ended is examined once, and the result is cached.
 
-    After `seconds` no further run is examined: those keep their last verdict, or are "pending" until a later
-    call gets to them. Runs are taken in the order given, those with no verdict first.
+    After `seconds` no further run is examined: those keep their last health, or are "pending" until a later
+    call gets to them. Runs are taken in the order given, those never examined first.
     """
     deadline = None if seconds is None else time.monotonic() + seconds
     found: dict[str, Health] = {}
@@ -72,7 +72,7 @@ def _bring_up_to_date(
     store: Store, runs: list[RunView], known: dict[str, _CachedHealth], deadline: float | None
 ) -> None:
     def stale() -> list[RunView]:
-        return [run for run in runs if run.id not in known or not known[run.id].holds_for(run)]
+        return [run for run in runs if run.id not in known or not known[run.id].is_current_for(run)]
 
     cache = DerivedCache(store.location, _CACHE)
     if ended := [run for run in stale() if run.status != "running"]:

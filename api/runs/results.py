@@ -46,7 +46,8 @@ def summaries_of(
 ) -> dict[str, Summaries]:
     """`Database.summaries`, for runs that may come from several databases.
 
-    A goal that only some runs define goes for all, or one's best would be set against another's last.
+    A goal that only some runs define applies to all. Otherwise one run's best value would be compared
+    with another's last.
     """
     found: dict[str, dict[str, Summary]] = {}
     wanted = None if names is None else list(names)
@@ -65,10 +66,10 @@ def summaries_of(
     }
 
 
-def is_in(name: str, sections: Collection[str]) -> bool:
-    """Whether a series lies under one of the sections: `grad_norm/total` does, and `grad_norm` does not."""
-    section, slash, _ = name.partition("/")
-    return bool(slash) and section in sections
+def is_in(name: str, scopes: Collection[str]) -> bool:
+    """Whether a series lies under one of the scopes: `grad_norm/total` does, and `grad_norm` does not."""
+    scope, slash, _ = name.partition("/")
+    return bool(slash) and scope in scopes
 
 
 def is_pace(name: str) -> bool:
@@ -98,17 +99,17 @@ def metric_names(summaries: Iterable[Summaries]) -> list[str]:
         tier = 0 if scope in VALIDATION_SCOPES and leading < 3 else 1 if rest in _LEADING[:2] else 2
         return -shared[name], tier + (name not in goals), leading, name
 
-    def merit(name: str) -> tuple[bool, bool, int, bool]:
+    def headline_order(name: str) -> tuple[bool, bool, int, bool]:
         # A run that crashed before its first validation must not make the training loss the result.
         rare = 2 * shared[name] <= max(shared.values())
-        return rare, name not in goals, _standing(name, goals.get(name)), "test" in words_of(name)
+        return rare, name not in goals, _priority(name, goals.get(name)), "test" in words_of(name)
 
     names = sorted(shared, key=order)
-    return list(dict.fromkeys([min(names, key=merit), *names])) if names else []
+    return list(dict.fromkeys([min(names, key=headline_order), *names])) if names else []
 
 
-def _standing(name: str, direction: str | None) -> int:
-    """The lower, the nearer a series is to what the training is for."""
+def _priority(name: str, direction: str | None) -> int:
+    """Rank a series by how directly it measures the aim of the training. The lowest number comes first."""
     words, measure, held_out = words_of(name), measure_of(name), is_held_out(name)
     whole = measure <= {"loss"} or measure <= _ACCURACY
     if direction == "max" and words & _REWARDS and not words & {"min", "max", "second"}:

@@ -57,13 +57,32 @@ class _Summaries(dict[str, Summary]):
 
 
 class RunView:
-    """A stored run. Its attributes are as of when it was listed (see `refresh`); its methods read afresh."""
+    """A stored run, as `Database.run` and `Database.runs` return it.
+
+    Its attributes are from when it was listed, until `refresh` is called. Its methods read the present state.
+    An edit of a read-only database raises `DatabaseError`, and one of a deleted run `RunLookupError`.
+
+    Attributes:
+        id, name, project, group, tags, notes, config: As given at the start, or as edited since.
+        number: The run's place among the runs of its project.
+        status: "running", "finished", "failed", "interrupted", "killed", "unknown" or "imported".
+        error: What ended a failed run, or None.
+        created, updated: In seconds since the epoch.
+        last_step: None if nothing was logged.
+        dropped: How many values could not be stored.
+        revision: A number that grows with each change to the run.
+
+    Example:
+        >>> run = gradwatch.open().run("baseline")
+        >>> loss = run.series("train/loss")
+        >>> loss.steps[-1], loss.values[-1]
+    """
 
     def __init__(self, store: Store, info: RunInfo) -> None:
         self._store = store
-        self._take(info)
+        self._set_attributes(info)
 
-    def _take(self, info: RunInfo) -> None:
+    def _set_attributes(self, info: RunInfo) -> None:
         self.id: str = info.id
         self.name: str = info.name
         self.project: str = info.project
@@ -82,14 +101,21 @@ class RunView:
 
     def refresh(self) -> None:
         """Read the attributes again."""
-        self._take(self._current())
+        self._set_attributes(self._current())
 
     def names(self) -> list[str]:
         """The names of the series, sorted."""
         return sorted(self._store.meta(self.id))
 
     def meta(self, name: str | None = None) -> dict[str, Any]:
-        """What is known of a series besides its points, such as `goal`. With no name: of each, by name."""
+        """What is known of a series besides its points, such as `goal`.
+
+        Args:
+            name: The series. Without one, the result maps every series' name to what is known of it.
+
+        Raises:
+            SeriesNotFoundError: The run has no such series.
+        """
         every = self._store.meta(self.id)
         return every if name is None else every[name if name in every else self._name_of_tag(name)]
 
@@ -108,6 +134,14 @@ class RunView:
             superseded: Include the points that a resume replaced.
             max_points: Return at most so many real points. The extremes and non-finite values survive.
             steps: The first and the last step wanted. None leaves that end open.
+
+        Raises:
+            SeriesNotFoundError: The run has no such series. The message suggests similar names.
+            RunLookupError: The run has been deleted.
+            ValueError: `max_points` is too small to keep the extremes, or `steps` is not a pair.
+
+        Example:
+            >>> run.series("train/loss", max_points=1000, steps=(5000, None)).values.max()
         """
         if max_points is not None and max_points < MIN_POINTS:
             raise ValueError(
@@ -130,7 +164,15 @@ class RunView:
         return _Summaries(summaries, {name: entry.meta for name, entry in entries.items()})
 
     def to_pandas(self, names: Iterable[str] | None = None, *, superseded: bool = False) -> "pd.DataFrame":
-        """One row a point, in the columns `name`, `step`, `time`, `value` and, if asked for, `superseded`."""
+        """One row a point, in the columns `name`, `step`, `time` and `value`.
+
+        Args:
+            names: The series wanted. By default, all.
+            superseded: Include the points that a resume replaced, and a column `superseded` that marks them.
+
+        Raises:
+            SeriesNotFoundError: The run lacks one of the series.
+        """
         import pandas as pd
 
         wanted = self.names() if names is None else [names] if isinstance(names, str) else names
@@ -144,7 +186,15 @@ class RunView:
         return pd.DataFrame(table)
 
     def findings(self, mute: Iterable[str] = ()) -> list[Finding]:
-        """What went wrong, the gravest first. `mute` names kinds to leave out."""
+        """What went wrong, the most severe first.
+
+        Args:
+            mute: Kinds of finding to leave out, besides those muted when the run started.
+
+        Raises:
+            ValueError: `mute` names an unknown kind.
+            RunLookupError: The run has been deleted.
+        """
         return list(self._check(mute).findings)
 
     def records(
@@ -157,9 +207,15 @@ class RunView:
         blobs: bool = True,
         last: int | None = None,
     ) -> list[Record]:
-        """What was logged that is not one number, by step: "image", "text", "histogram", "validation", ...
+        """Read what was logged that is not a single number, in order of step.
 
-        `blobs=False` leaves out the images' bytes, and `last` keeps only so many from the end.
+        Args:
+            kind: Such as "image", "text", "histogram" or "validation".
+            name: Read only the records of this name.
+            superseded: Include the records that a resume replaced.
+            steps: The first and the last step wanted. None leaves that end open.
+            blobs: Include the images' bytes.
+            last: Keep only so many, from the end.
         """
         return self._store.records(
             self.id, kind, name, superseded=superseded, steps=steps, blobs=blobs, last=last
@@ -178,7 +234,7 @@ class RunView:
         return self._store.attempts(self.id)
 
     def rename(self, name: str) -> None:
-        """Give the run another name."""
+        """Give the run another name. A blank one raises `ValueError`."""
         if not check_name(name, "A run's name").strip():
             raise ValueError("A run's name must not be blank.")
         self._edit(name=name)
@@ -189,11 +245,11 @@ class RunView:
         self._edit(tags=list(dict.fromkeys(check_name(tag, "A tag") for tag in given)))
 
     def set_group(self, group: str | None) -> None:
-        """Put the run among the repeats of one setting, or with None among none."""
+        """Put the run among the repeats of one setting, or take it out of its group with None."""
         self._edit(group_name=None if group is None else check_name(group, "A group"))
 
     def annotate(self, notes: str) -> None:
-        """Replace the run's notes."""
+        """Replace the run's notes. Secrets in them are masked, and too long a text raises `LimitError`."""
         if not isinstance(notes, str):
             raise TypeError(f"Notes must be a string, but got {type(notes).__name__}.")
         if len(notes) > MAX_TEXT_LENGTH:

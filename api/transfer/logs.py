@@ -1,4 +1,4 @@
-"""Logs in and runs out: what `gradwatch import`, `gradwatch export` and `--logdir` do."""
+"""Imports logs and exports runs, as `gradwatch import`, `gradwatch export` and `--logdir` do."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ __all__ = [
 
 EXPORT_FORMATS = tuple(EXPORTERS)
 _POLL_SECONDS = 1.0
-_REST_PER_SECOND_WORKED = 4  # a folder too large to walk in a moment is walked less often
+_PAUSE_PER_SECOND_WORKED = 4  # a folder too large to walk in a moment is walked less often
 
 _log = logging.getLogger("gradwatch")
 
@@ -48,10 +48,25 @@ def import_logs(
 ) -> ImportReport:
     """Read event files, text logs and exports, from files or folders, adding only what is new.
 
-    New runs go to `project`; without one, to an export's own project, or else to "default". `step` names a
-    text log's step column and `decimal` its decimal mark, where the file leaves them open. `align` puts
-    evaluation rows that count their own batches at the training step before them. `progress` is called
-    with the bytes done and in all. A bad file does not raise: it becomes one of the report's notes.
+    Args:
+        paths: Files, or folders to search.
+        project: Where new runs go. By default an export's own project, or else "default".
+        db: A path or a PostgreSQL URL. By default `$GRADWATCH_DB`, or else `./gradwatch.db`.
+        step: The name of a text log's step column, where the file leaves that open.
+        decimal: A text log's decimal mark, where the file leaves that open.
+        align: Put evaluation rows that count their own batches at the training step before them.
+        progress: Called with the number of bytes read so far, and the total.
+
+    Returns:
+        The runs that changed, and notes. A file that cannot be read does not raise: it gets a note.
+
+    Raises:
+        GradwatchError: A path does not exist, or `project` or `decimal` is not valid.
+        DatabaseError: The database cannot be opened or written.
+
+    Example:
+        >>> report = gradwatch.import_logs("logs/", project="digits")
+        >>> [run.name for run in report.runs]
     """
     store, importer = _open(paths, project, db, Options(step, decimal, align), following=False)
     with closing(store):
@@ -59,7 +74,7 @@ def import_logs(
 
 
 class LogFollower:
-    """Keeps a database up with logs that are still being written. It takes the arguments of `import_logs`."""
+    """Keeps importing logs that are still being written. It takes the arguments of `import_logs`."""
 
     def __init__(
         self,
@@ -85,7 +100,7 @@ class LogFollower:
         return replace(report, notes=notes, passed_over=passed_over)
 
     def start(self, on_report: Callable[[ImportReport], None] | None = None) -> None:
-        """Poll from a background thread. `on_report` hears of new runs and new notes, not of every point."""
+        """Poll from a background thread. `on_report` is called only for new runs and new notes."""
         self._stopping.clear()
         self._thread = threading.Thread(
             target=self._follow, args=(on_report,), name="gradwatch-follow", daemon=True
@@ -114,7 +129,7 @@ class LogFollower:
                 if str(error) != last_failure:
                     _log.warning("gradwatch: importing failed, and will be tried again: %s", error)
                 last_failure = str(error)
-            rest = _REST_PER_SECOND_WORKED * (time.thread_time() - began)
+            rest = _PAUSE_PER_SECOND_WORKED * (time.thread_time() - began)
             self._stopping.wait(min(max(_POLL_SECONDS, rest), 10 * _POLL_SECONDS))
 
     def _check_stopping(self, done: int, total: int) -> None:
@@ -125,7 +140,18 @@ class LogFollower:
 def export_runs(runs: Iterable[RunView], format: str, out: PathLike) -> int:
     """Write every point of the runs, and return how many that was.
 
-    `format` is "tensorboard", for which `out` is a folder, or "csv" or "json", for which it is a file.
+    Args:
+        runs: As `Database.runs` returns them.
+        format: "tensorboard", "csv" or "json".
+        out: A folder for "tensorboard", and otherwise a file.
+
+    Raises:
+        GradwatchError: `format` is unknown, or `out` cannot be written, is the database itself, or is an
+            export of other runs.
+        TypeError: One of `runs` is not a `RunView`.
+
+    Example:
+        >>> gradwatch.export_runs(gradwatch.open().runs("digits"), "csv", "digits.csv")
     """
     if format not in EXPORTERS:
         raise GradwatchError(f"format must be one of {', '.join(EXPORT_FORMATS)}, but got {format!r}.")

@@ -27,7 +27,7 @@ SECTION_ORDER = (
     "system",
 )
 LEADING = ("loss", "accuracy", "f1", "perplexity")
-CROWD = 48  # a section of more series than this is taken to hold one for each layer
+MOST_CHARTS = 48  # a section with more series than this is taken to have one for each layer
 
 # A validation pass gives a dozen metrics. These would push the gradients off the first screen.
 _SECONDARY = {"count", "precision", "recall", "f1", "mcc", "auroc", "average_precision", "log_loss"}
@@ -97,7 +97,7 @@ def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) ->
     scoped = section in (RESULTS, SECONDARY)
     own = [name for name in names if is_in(name, [section])]
     if section not in LAYER_SCOPES:
-        own = _crowd(own) if section not in (OTHER, "gpu") else []
+        own = _repetitive(own) if section not in (OTHER, "gpu") else []
     layers = [name for name in own if name.rpartition("/")[2] not in ("total", "unclipped")]
     shared: dict[str, list[str]] = {}
     for name in set(names).difference(layers):
@@ -139,14 +139,14 @@ def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) ->
     return charts
 
 
-def _crowd(names: Sequence[str]) -> list[str]:
-    """The series of a large section that are many of a kind, as `iou_0` to `iou_46`, and not its one loss."""
-    if len(names) <= CROWD:
+def _repetitive(names: Sequence[str]) -> list[str]:
+    """Pick the series of a large section that share a heat map: `iou_0` to `iou_46`, but not its loss."""
+    if len(names) <= MOST_CHARTS:
         return []
     words = {name: set(re.findall(r"[^\W\d_]+", name.partition("/")[2])) for name in names}
     uses = Counter(word for own in words.values() for word in own)
-    lone = {name for name, own in words.items() if own and max(uses[word] for word in own) < CROWD // 4}
-    if len(lone) > CROWD // 2:  # such as a series for each class, by its name
+    lone = {name for name, own in words.items() if own and max(uses[word] for word in own) < MOST_CHARTS // 4}
+    if len(lone) > MOST_CHARTS // 2:  # such as a series for each class, by its name
         lone = {name for name in lone if goal_of(name.partition("/")[2])}
     return [name for name in names if name not in lone]
 

@@ -11,7 +11,7 @@ COLOURS = 20
 def run_colours(runs: Sequence[RunView]) -> dict[str, int]:
     """By run id. A colour follows from the run's place in its project, unless an older run here has it."""
     ordered = sorted(runs, key=_age)
-    return dict(zip([run.id for run in ordered], _apart([run.number for run in ordered]), strict=True))
+    return dict(zip([run.id for run in ordered], _distinct([run.number for run in ordered]), strict=True))
 
 
 def group_colours(groups: Sequence[Group], project: Sequence[RunView]) -> list[int]:
@@ -33,7 +33,7 @@ def group_colours(groups: Sequence[Group], project: Sequence[RunView]) -> list[i
         places.get(setting(oldest[i]), oldest[i].number) if len(groups[i].runs) > 1 else oldest[i].number
         for i in order
     ]
-    given = dict(zip(order, _apart(wanted), strict=True))
+    given = dict(zip(order, _distinct(wanted), strict=True))
     return [given[index] for index in range(len(groups))]
 
 
@@ -41,8 +41,8 @@ def _age(run: RunView) -> tuple[int, float, str]:
     return run.number, run.created, run.id
 
 
-def _apart(wanted: Sequence[int]) -> list[int]:
-    """The first to want a colour gets it. The others get those that nobody wants, while there are any."""
+def _distinct(wanted: Sequence[int]) -> list[int]:
+    """Make the colours distinct: each repeat is replaced by an unused colour, while there are any."""
     colours = [each % COLOURS for each in wanted]
     free = (each for each in range(COLOURS) if each not in colours)
     taken: set[int] = set()

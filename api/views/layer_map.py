@@ -74,7 +74,7 @@ def series_of_layer(names: Sequence[str], layer: str) -> list[str]:
 
 
 def gradient_gaps(run: RunView) -> Spans:
-    """The steps from and before which each trainable parameter had no gradient, by the name of its norm."""
+    """The ranges of steps in which each trainable parameter had no gradient, by the name of its norm."""
     gaps: dict[str, list[tuple[float, float]]] = {}
     for model in run.record_steps("gradient_state"):
         states = run.records("gradient_state", model, last=_STATES_READ)
@@ -87,7 +87,7 @@ def gradient_gaps(run: RunView) -> Spans:
 
 def with_absent_rows(run: RunView, names: Sequence[str], absent: Sequence[str]) -> list[str]:
     """Add the gradient norms that were never logged, each after the parameter before it in the model."""
-    following: dict[str | None, list[str]] = {}
+    inserted_after: dict[str | None, list[str]] = {}
     present, unplaced = set(names), dict.fromkeys(absent)
     for model in run.record_steps("parameters") if absent else ():
         for table in run.records("parameters", model, last=1):
@@ -97,11 +97,11 @@ def with_absent_rows(run: RunView, names: Sequence[str], absent: Sequence[str]) 
                 if name in present:
                     before = name
                 elif name in unplaced:
-                    following.setdefault(before, []).append(name)
+                    inserted_after.setdefault(before, []).append(name)
                     del unplaced[name]
-    placed = (each for name in names for each in (name, *following.get(name, ())))
-    return [*following.get(None, ()), *placed, *unplaced]
+    placed = (each for name in names for each in (name, *inserted_after.get(name, ())))
+    return [*inserted_after.get(None, ()), *placed, *unplaced]
 
 
-def _norm_name(scope: str | None, path: str) -> str:
-    return "/".join(filter(None, ("grad_norm", scope, path)))
+def _norm_name(model_name: str | None, path: str) -> str:
+    return "/".join(filter(None, ("grad_norm", model_name, path)))

@@ -59,7 +59,7 @@ def _outstanding(names: Sequence[str], summaries: Mapping[str, Summary], each: i
 
 
 def _spread(names: Sequence[str], count: int) -> list[str]:
-    """One from each of `count` equal stretches. A fixed stride would beat against a repeating pattern."""
+    """One from each of `count` equal stretches. A fixed stride could always hit the same kind of layer."""
     if len(names) <= count:
         return list(names)
     bounds = np.arange(count + 1) * len(names) // count

@@ -12,7 +12,7 @@ _PART = re.compile(r"(?:\d+\.\d+|[^\W_])+|.", re.DOTALL)  # a word or a number, 
 
 
 def short_names(names: Sequence[str], length: int) -> list[str]:
-    """Each name in at most `length` characters. A long one keeps the parts at which it leaves the others."""
+    """Each name in at most `length` characters. A long one keeps the parts that set it apart."""
     if all(len(name) <= length for name in names):
         return list(names)
     parts = {name: _PART.findall(name) for name in names}
@@ -28,30 +28,32 @@ def short_names(names: Sequence[str], length: int) -> list[str]:
         for index, part in enumerate(own):
             forks += [index] * (len(node) > 1)
             node = node[part]
-        # Among near namesakes, the other words that not all of them have tell something too.
+        # Where names are much alike, the words that only some of them have are worth keeping too.
         rare = [index for index, part in enumerate(own) if uses[part] < len(parts) and part[0].isalnum()]
-        telling = [*forks[::-1], *(rare if 3 * len(rare) <= len(own) // 2 else ())]
+        distinctive = [*forks[::-1], *(rare if 3 * len(rare) <= len(own) // 2 else ())]
         short[name] = (
-            _keep(own, telling, length) if len(name) > length and any(telling) else shorten(name, length)
+            _keep(own, distinctive, length)
+            if len(name) > length and any(distinctive)
+            else shorten(name, length)
         )
     for label, count in Counter(short.values()).items():
         if 1 < count < len(short):  # among themselves, they need fewer parts
-            twins = [name for name in short if short[name] == label]
-            short.update(zip(twins, short_names(twins, length), strict=True))
+            clashing = [name for name in short if short[name] == label]
+            short.update(zip(clashing, short_names(clashing, length), strict=True))
     return [short[name] for name in names]
 
 
-def _keep(parts: Sequence[str], telling: Sequence[int], length: int) -> str:
-    """As many of the `telling` parts as fit, and then what stands around them."""
+def _keep(parts: Sequence[str], distinctive: Sequence[int], length: int) -> str:
+    """As many of the `distinctive` parts as fit, and then what stands around them."""
 
     def joined(kept: set[int]) -> str:
         text = "".join("…" * (index > 0 and index - 1 not in kept) + parts[index] for index in sorted(kept))
         return text + "…" * (len(parts) - 1 not in kept)
 
-    kept = {telling[0]}
+    kept = {distinctive[0]}
     if len(joined(kept)) > length:
-        return shorten(parts[telling[0]], length)
-    for index in telling[1:length]:
+        return shorten(parts[distinctive[0]], length)
+    for index in distinctive[1:length]:
         if len(joined(kept | {index})) <= length:
             kept.add(index)
     # What comes before a value names it, as in lr=0.1, so each stretch grows that way first.

@@ -32,8 +32,12 @@ class Ranking:
 
     def thinned(self, most: int) -> list[GroupResult]:
         """The baseline's group and the best. Up to a quarter of the room goes to groups with a broken run."""
-        ill = [each.group for each in self.groups if each.broken][: most // 4]
-        wanted = [*(each.group for each in self.groups[:3]), *ill, *(each.group for each in self.groups)]
+        with_broken = [each.group for each in self.groups if each.broken][: most // 4]
+        wanted = [
+            *(each.group for each in self.groups[:3]),
+            *with_broken,
+            *(each.group for each in self.groups),
+        ]
         kept = set(list(dict.fromkeys(wanted))[:most])
         return [each for each in self.groups if each.group in kept]
 
@@ -69,15 +73,15 @@ def rank_groups(comparison: Comparison, metric: str, at: At, by: GroupBy) -> Ran
     lead = comparison.lead(metric, at, by) if len(groups) > 2 else None
     headlines = [lead] if lead else []
     candidates = [verdicts[each.group] for each in others if each.group in verdicts]
-    # Beside the lead stands the best sound group against the baseline, if that says something new.
+    # Also show the best unbroken group against the baseline, unless the lead compares the same two.
     for verdict in [each for each in candidates if not (lead and each.candidate.broken)][:1]:
         pair = {verdict.candidate.group, baseline.group}
         if not lead or not (baseline.broken or pair == {lead.candidate.group, lead.baseline.group}):
             headlines.append(verdict)
-    told = {side.group for each in headlines for side in (each.candidate, each.baseline)}
-    untold = [each for each in groups if each.broken and each.group not in told]
-    broken = [what_broke(each) for each in untold[:_MOST_BROKEN]]
-    if rest := sum(len(each.broken) for each in untold[_MOST_BROKEN:]):
+    mentioned = {side.group for each in headlines for side in (each.candidate, each.baseline)}
+    unmentioned = [each for each in groups if each.broken and each.group not in mentioned]
+    broken = [what_broke(each) for each in unmentioned[:_MOST_BROKEN]]
+    if rest := sum(len(each.broken) for each in unmentioned[_MOST_BROKEN:]):
         broken.append(f"{plural(rest, 'more run')} broke.")
     unit = unit_of(metric, [value for each in groups for value in each.values])
     moment = comparison.moment(metric, at)

@@ -1,4 +1,4 @@
-"""The one gate in front of every page, WebSocket and data route: Host, Origin, and token or owner."""
+"""Checks the Host, the Origin, and the token or owner of every request, WebSockets included."""
 
 import secrets
 import socket
@@ -80,7 +80,7 @@ class Guard:
             await send(message)
 
         connection = HTTPConnection(scope)
-        answer = self._refuse_stranger(connection) or self._check_token(connection)
+        answer = self._check_origin(connection) or self._check_token(connection)
         if answer is None:
             await self._app(scope, receive, send_with_policy)
         elif scope["type"] == "websocket":
@@ -88,7 +88,7 @@ class Guard:
         else:
             await answer(scope, receive, send_with_policy)
 
-    def _refuse_stranger(self, connection: HTTPConnection) -> Response | None:
+    def _check_origin(self, connection: HTTPConnection) -> Response | None:
         authority = connection.headers.get("host", "").lower()
         host = host_name(authority)
         reached = (connection.scope.get("server") or [""])[0]

@@ -93,7 +93,7 @@ def _run(listener: socket.socket, reader: CachedReader, access: Access) -> None:
 
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> Future[str]:
-    """Gives the project that the first of the logs went to."""
+    """Import the logs in the background. The future gets the project of the first imported run."""
     # Imported here because it loads TensorBoard's readers, which takes a while.
     from ...api.transfer.logs import ImportReport, LogFollower
 

@@ -67,7 +67,7 @@ def test_points_and_new_runs_arrive_and_the_view_stays(server, page, db_path):
 def test_the_other_pages_follow_a_run_until_it_is_deleted(server, page, context):
     with gradwatch.start("live", name="kept") as kept:
         train(kept, 3)
-    with gradwatch.start("live", name="doomed") as run:
+    with gradwatch.start("live", name="to-delete") as run:
         train(run, 100)
         run.flush()
         page.goto(f"{server.url}run?run={run.id}")
@@ -79,11 +79,11 @@ def test_the_other_pages_follow_a_run_until_it_is_deleted(server, page, context)
         assert chart.layout("xaxis.range") == zoom
         table, compare, workspace = (context.new_page() for _ in range(3))
         table.goto(f"{server.url}runs")
-        assert rows(table, "Runs")[0][:2] == ["doomed", "running"]
+        assert rows(table, "Runs")[0][:2] == ["to-delete", "running"]
     eventually(lambda: rows(table, "Runs")[0][1] == "finished")
     compare.goto(f"{server.url}compare?runs={kept.id},{run.id}")
     workspace.goto(server.url)
-    expect(compare.get_by_role("table", name="Metrics")).to_contain_text("doomed")
+    expect(compare.get_by_role("table", name="Metrics")).to_contain_text("to-delete")
     assert len(Chart(workspace, "*/loss").traces()) == 2
 
     gradwatch.open().delete(run.id)

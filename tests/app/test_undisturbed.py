@@ -123,7 +123,7 @@ def test_ticks_outlast_a_filter_and_deleting_names_its_runs_and_lists_them_for_r
     page.get_by_role("checkbox", name="green").check()
     expect(page.get_by_role("link", name="Compare 2")).to_be_visible()
     page.get_by_role("button", name="Delete").click()
-    expect(page.locator(".gw-doomed li")).to_have_text(["red finished", "green finished"])
+    expect(page.locator(".gw-to-delete li")).to_have_text(["red finished", "green finished"])
     page.get_by_role("button", name="Delete 2 runs").click()
     expect(page.get_by_text("Deleted red and green.")).to_be_visible()
 

@@ -43,7 +43,7 @@ class Legend:
 
 
 def group_legend(groups: Sequence[Group], project: Sequence[RunView]) -> dict[Group, dict[str, Any]]:
-    """Each group as static/charts/feed.js describes it."""
+    """Each group as static/charts/poller.js describes it."""
     short = short_names([group.label for group in groups], 34)
     return {
         group: {

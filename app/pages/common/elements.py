@@ -84,7 +84,7 @@ def _cost() -> float:
 def keep_current(version: Callable[[], object], shown: object = ..., *, eager: bool = False) -> None:
     """Draw the page again when `version()` is no longer what it shows. Call this last.
 
-    A page that takes long to draw is drawn less often, unless it is `eager` for what it still lacks.
+    A page that takes long to draw is drawn less often, unless `eager` says that it still waits for results.
     """
     drawn = time.monotonic()
     costs = st.session_state.costs = [*st.session_state.get("costs", [0.0])[-1:], _cost()]

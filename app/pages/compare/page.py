@@ -28,7 +28,7 @@ from .sweep import sweep
 CHECKING_SECONDS = 2.0
 MOST_PILLS = 3
 MOST_OFFERED = 2000
-A_SWEEP = 20  # runs; from here on the Sweep tab opens first, unless most of them are repeats
+SWEEP_RUNS = 20  # runs; from here on the Sweep tab opens first, unless most of them are repeats
 
 
 def show(reader: CachedReader) -> None:
@@ -51,7 +51,7 @@ def show(reader: CachedReader) -> None:
     _header(reader, comparison, legend)
     gone = [f"{plural(missing, 'chosen run')} no longer exist{'s' * (missing == 1)}."] if missing else []
     panels = _panels(reader, comparison, legend)
-    is_sweep = "Sweep" in panels and len(runs) >= A_SWEEP and 2 * len(comparison.groups()) > len(runs)
+    is_sweep = "Sweep" in panels and len(runs) >= SWEEP_RUNS and 2 * len(comparison.groups()) > len(runs)
     tabs = st.tabs(list(panels), default="Sweep" if is_sweep else None, key="tab", bind="query-params")
     for tab, (name, panel) in zip(tabs, panels.items(), strict=True):
         if tab.open:

@@ -46,12 +46,12 @@ def _finding(run: RunView, names: Sequence[str], finding: Finding) -> Markup:
         tag("h3", _prose(finding.title)),
         tag("p", _prose(finding.message)),
         tag("div.muted", "It also explains:", tag("ul.symptoms", symptoms)) if symptoms else None,
-        tag("p", _onward(run, names, finding)),
+        tag("p", _evidence_link(run, names, finding)),
         data_finding=finding.kind,
     )
 
 
-def _onward(run: RunView, names: Sequence[str], finding: Finding) -> Markup | None:
+def _evidence_link(run: RunView, names: Sequence[str], finding: Finding) -> Markup | None:
     """A link to the place where the finding can be seen for oneself."""
     at = "" if finding.step is None else f" at step {finding.step:,}"
     if finding.subject and (target := layer_address(run, names, finding)):
@@ -67,7 +67,7 @@ def _onward(run: RunView, names: Sequence[str], finding: Finding) -> Markup | No
 
 
 def _evidence(key: str, run: RunView, finding: Finding) -> None:
-    # What explodes or vanishes is a flat line and a wall on a linear axis, and a spike is the outlier itself.
+    # Exploding and vanishing norms need a log axis, and a spike must not be cut off as an outlier.
     wide = finding.kind in ("exploding_gradients", "vanishing_gradients")
     view = {"ylog": wide, "outliers": wide or finding.kind == "loss_spike"}
     grid(key, [run], series=finding.series[:2], view=view)
@@ -79,7 +79,7 @@ def _prose(text: str) -> Markup:
 
 
 def _coverage(report: Report) -> Markup:
-    """No finding is no clean bill of health: say what could not be checked."""
+    """Say which checks ran and which could not, since no findings does not prove a run healthy."""
     checks = plural(len(report.checked), "check")
     if report.findings:
         tone, summary = "plain", tag("span.muted", f"{checks} ran.")

@@ -42,9 +42,9 @@ def edit_buttons(reader: CachedReader, runs: Sequence[RunView]) -> None:
     with st.popover("Delete", disabled=not runs, key=f"delete-{key}"):
         items = (tag("li", run.name, " ", badges.status(run)) for run in runs)
         html(
-            tag("ul.symptoms.doomed", items),
+            tag("ul.symptoms.to-delete", items),
             tag("small", "Deleted runs can be restored for a day."),
-            key="doomed",
+            key="to-delete",
         )
         delete = (reader, lambda: _trash(reader, runs))
         st.button(f"Delete {plural(len(runs), 'run')}", type="primary", on_click=_attempt, args=delete)

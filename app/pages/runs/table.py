@@ -22,7 +22,7 @@ MOST_METRICS = 16
 
 At = Literal["best", "last"]
 
-_GRAVITY = ("error", "warning", "pending", "unchecked", "ok")
+_HEALTH_ORDER = ("error", "warning", "pending", "unchecked", "ok")
 _FIELDS: dict[str, Callable[[RunView], Any]] = {
     "name": lambda run: run.name,
     "status": lambda run: run.status,
@@ -62,7 +62,7 @@ def _values(reader: CachedReader, runs: Sequence[RunView], column: str) -> Mappi
     if column in _FIELDS:
         return {run.id: _FIELDS[column](run) for run in runs}
     if column == "health":
-        return {run_id: _GRAVITY.index(found.state) for run_id, found in reader.health(runs).items()}
+        return {run_id: _HEALTH_ORDER.index(found.state) for run_id, found in reader.health(runs).items()}
     if kind in ("best", "last"):
         at: At = "best" if kind == "best" else "last"
         found = {run_id: result(own, name, at) for run_id, own in summaries_of(runs, [name]).items()}

@@ -77,8 +77,11 @@ def _read(
 
 
 def _after(run: RunView, name: str, summary: Summary, cursor: list[Any] | None, budget: int) -> Series | None:
-    """The client's last point and those after it. None if it must start afresh: it holds nothing, or is far
-    behind, or a resume replaced some of its points, or one was logged at an earlier step."""
+    """Read the client's last point and those after it.
+
+    Returns None if the client needs the whole series: it has none or is far behind, a resume replaced some of
+    its points, or a point was logged at an earlier step.
+    """
     if cursor is None:
         return None
     if len(cursor) != 3 or not all(isinstance(part, int | float) and abs(part) < 2**60 for part in cursor):

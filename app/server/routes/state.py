@@ -51,7 +51,7 @@ def state(reader: CachedReader, fields: Fields) -> Response:
 
 
 def health(reader: CachedReader, fields: Fields) -> Response:
-    """The health of `runs`, for as many as a moment allows, and the findings to mark on those `charted`."""
+    """The health of as many `runs` as there is time for, and the findings to mark on those `charted`."""
     runs = reader.find(fields.items("runs", str, MAX_RUNS + LISTED))
     charted = fields.items("charted", str, MAX_RUNS)
     healths = reader.health(runs)

@@ -1,4 +1,4 @@
-from gradwatch.api.views.chart_specs import CROWD, OTHER, RESULTS, Contents, chart_specs
+from gradwatch.api.views.chart_specs import MOST_CHARTS, OTHER, RESULTS, Contents, chart_specs
 
 
 def titles(*names):
@@ -30,17 +30,17 @@ def test_a_trainers_timings_are_charted_under_time():
 
 
 def test_the_timings_of_many_validation_sets_do_not_make_the_step_time_a_heat_map():
-    assert titles("time/step", *(f"val/set{n}_runtime" for n in range(CROWD)))["time"][0] == "time/step"
+    assert titles("time/step", *(f"val/set{n}_runtime" for n in range(MOST_CHARTS)))["time"][0] == "time/step"
 
 
 def test_a_scope_may_be_named_like_a_section():
     assert titles(f"{RESULTS}/loss", "train/loss") == {RESULTS: ["train/loss"], OTHER: [f"{RESULTS}/loss"]}
 
 
-def test_a_loss_among_a_crowd_of_shares_keeps_its_own_chart():
+def test_a_loss_among_many_shares_keeps_its_own_chart():
     for shares in (
-        [f"iou_{n}" for n in range(CROWD)],
-        [f"iou/{'abcdefg'[n % 7] * (n // 7 + 1)}" for n in range(CROWD)],
+        [f"iou_{n}" for n in range(MOST_CHARTS)],
+        [f"iou/{'abcdefg'[n % 7] * (n // 7 + 1)}" for n in range(MOST_CHARTS)],
     ):
         names = [f"metrics/{name}" for name in (*shares, "loss", "perplexity")]
         assert titles(*names) == {"metrics": ["metrics/loss", "metrics/perplexity", "metrics, every series"]}
