@@ -26,14 +26,14 @@ if TYPE_CHECKING:
         SeriesNotFoundError,
     )
     from .db.model import Attempt, Record, Series, Summary
+    from .trackers.adapters.keras_callback import KerasCallback
     from .trackers.adapters.lightning import LightningLogger
+    from .trackers.adapters.session_hook import SessionHook
     from .trackers.adapters.summary_writer import SummaryWriter
     from .trackers.adapters.transformers import TransformersCallback
     from .trackers.distributed import RankError
     from .trackers.run.run import Run
     from .trackers.run.starting import start
-    from .trackers.tensorflow.callback import KerasCallback
-    from .trackers.tensorflow.session import SessionHook
     from .trackers.validation import SparseMatrix, Validation
 
 __version__ = _VERSION
@@ -62,8 +62,8 @@ _EXPORTS = {
     ".trackers.distributed": ("RankError",),
     ".trackers.run.run": ("Run",),
     ".trackers.run.starting": ("start",),
-    ".trackers.tensorflow.callback": ("KerasCallback",),
-    ".trackers.tensorflow.session": ("SessionHook",),
+    ".trackers.adapters.keras_callback": ("KerasCallback",),
+    ".trackers.adapters.session_hook": ("SessionHook",),
     ".trackers.validation": ("SparseMatrix", "Validation"),
     ".api.transfer.logs": ("export_runs", "import_logs"),
 }

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ...trackers.adapters.keras_callback import KerasCallback
 from ...trackers.run.run import Run
-from ...trackers.tensorflow.callback import KerasCallback
 from . import digits
 from .plan import Setting, carry_out, start
 

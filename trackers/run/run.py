@@ -103,7 +103,7 @@ class Run:
 
     def log_summary(self, summary: Any, step: int | None = None) -> None:
         """Store the scalars of a `tf.compat.v1` summary, as `Session.run` returns it."""
-        from ..tensorflow.summaries import log_summary
+        from ..tensorflow.v1.summaries import log_summary
 
         log_summary(self._recorder, summary, step)
 

@@ -27,7 +27,7 @@ from support.keras_runs import (
 from support.programs import run_program
 
 import gradwatch
-from gradwatch.trackers.tensorflow import tensors
+from gradwatch.trackers.tensorflow.graph import reductions
 
 OPTIONS = {"batch_size": BATCH, "shuffle": False, "verbose": 0}
 
@@ -182,7 +182,7 @@ def test_watching_as_well_counts_no_step_twice(by_hand):
 
 
 def test_a_failure_inside_the_tracker_warns_once_and_training_goes_on(monkeypatch, said):
-    monkeypatch.setattr(tensors, "quick_squares", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(reductions, "float32_squares", lambda *arguments: 1 / 0)
     plain, tracked = compiled(), compiled()
     plain.fit(*data(), **OPTIONS)
     run = fit(tracked)

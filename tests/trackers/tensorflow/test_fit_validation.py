@@ -8,7 +8,7 @@ from sklearn import metrics
 from support.keras_runs import LOSS, compiled, data, evidence, fit, mlp, stored
 
 import gradwatch
-from gradwatch.trackers.tensorflow.tasks import infer
+from gradwatch.trackers.tensorflow.fit.evaluation.tasks import infer
 
 X, Y = data(53, seed=1)
 TRAINING = data(16)

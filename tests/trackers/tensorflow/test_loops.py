@@ -23,7 +23,7 @@ from support.keras_runs import (
 from support.programs import wait_until
 
 import gradwatch
-from gradwatch.trackers.tensorflow import ring
+from gradwatch.trackers.tensorflow.graph.ring_buffer import Placement
 
 PIECES = batches(*data(96))
 MODES = {"eager": lambda step: step, "graph": tf.function, "xla": tf.function(jit_compile=True)}
@@ -97,7 +97,7 @@ def test_weights_are_bit_identical_and_nothing_stays_patched(mode):
 
 
 def test_the_form_for_an_accelerator_gives_the_same_numbers_with_no_branch(by_hand, monkeypatch):
-    monkeypatch.setattr(ring.Place, "accelerated", True)
+    monkeypatch.setattr(Placement, "accelerated", True)
     with gradwatch.start() as run:
         step = watched(run, "xla", every=4)
         for piece in PIECES:

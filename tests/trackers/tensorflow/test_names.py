@@ -3,7 +3,7 @@ import tensorflow as tf
 from keras import layers
 
 from gradwatch.trackers.recording.patches import patch
-from gradwatch.trackers.tensorflow.names import named_variables, paths_without_model
+from gradwatch.trackers.tensorflow.paths import named_variables, paths_without_model
 
 
 def paths(model):

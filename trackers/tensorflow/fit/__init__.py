@@ -1,0 +1,1 @@
+"""Follows `model.fit` and `model.evaluate` from a Keras callback."""

@@ -1,0 +1,1 @@
+"""Turns Keras's own evaluation of a model into a validation over the whole set."""

@@ -1,0 +1,1 @@
+"""Measures an optimizer step on its device, and brings the numbers to Python."""

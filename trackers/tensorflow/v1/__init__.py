@@ -1,0 +1,1 @@
+"""Follows loops that are written with `tf.compat.v1.Session`."""
