@@ -113,6 +113,22 @@ def test_a_checkpoints_evaluation_rewinds_nothing_and_is_not_the_last_steps(tmp_
     assert stored(run).series("val/loss").steps.tolist() == [4, 9, 14]
 
 
+@pytest.mark.parametrize("small", [False, True])
+def test_an_evaluation_of_restored_weights_is_not_the_last_steps_result(small):
+    model = compiled(keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)]) if small else mlp())
+    # No epoch improves by this much, so the first one's weights come back when training ends.
+    restore = keras.callbacks.EarlyStopping(min_delta=100, patience=5, restore_best_weights=True)
+    with gradwatch.start() as run:
+        tracker = gradwatch.KerasCallback(run, scope="val")
+        model.fit(*data(), epochs=2, validation_data=data(), callbacks=[tracker, restore], **OPTIONS)
+        losses = model.history.history["val_loss"]
+        model.evaluate(*data(), BATCH, verbose=0, callbacks=[tracker])
+
+    assert losses[0] != pytest.approx(losses[1], rel=1e-3)
+    assert_series(stored(run), "val/loss", losses, [4, 9])
+    assert stored(run).series("checkpoint/val/loss").values == pytest.approx(losses[:1])
+
+
 def test_a_second_models_fit_goes_on_after_the_firsts(by_hand):
     with gradwatch.start() as run:
         for _ in range(2):

@@ -141,14 +141,71 @@ class Silent(keras.Model):
         return {"score": tf.reduce_mean(self(batch[0])), "highest": 2 * self.highest}
 
 
-def test_a_test_step_that_hides_its_outputs_leaves_its_logs_over_the_whole_set_and_one_warning(said):
-    model = compiled(mlp(kind=Silent))
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_test_step_that_hides_its_outputs_leaves_its_logs_over_the_whole_set_and_one_warning(eager, said):
+    Silent.highest.assign(0.0)
+    model = compiled(mlp(kind=Silent), run_eagerly=eager)
     run, _ = evaluate(model, X, Y)
 
     [warning] = said()
     assert "compute_metrics" in warning
     assert last(run, "test/score") == pytest.approx(np.mean(model(X)), rel=1e-5)
     assert (last(run, "test/highest"), last(run, "test/count")) == (2 * X.max(), 53)
+
+
+def with_extra_logs(extra, *middle):
+    """An eager model whose test step adds `extra(model, y, outputs, logs)` to its usual logs."""
+
+    class Model(keras.Model):
+        def test_step(self, batch):
+            x, y = batch
+            outputs = self(x)
+            self.metrics[0].update_state(self.compute_loss(x, y, outputs), sample_weight=len(y))
+            logs = self.compute_metrics(x, y, outputs)
+            return {**logs, **extra(self, y, outputs, logs)}
+
+    return compiled(mlp(*middle, kind=Model), metrics=["accuracy"], run_eagerly=True)
+
+
+def test_an_eager_steps_own_numbers_are_averaged_and_its_running_ones_are_not():
+    def extra(model, y, outputs, logs):
+        return {
+            "tensor": tf.reduce_mean(outputs),
+            "traced": tf.function(lambda: tf.reduce_mean(outputs) + 0 * model.weights[1][0])(),
+            "python": metrics.zero_one_loss(y.numpy(), outputs.numpy().argmax(axis=1)),
+            "numpy": np.abs(outputs).mean(),
+            "running": tf.exp(logs["loss"]),
+        }
+
+    model = with_extra_logs(extra, keras.layers.ActivityRegularization(l2=0.01), keras.layers.Dropout(0.5))
+    run = fit(model, *TRAINING, epochs=2, validation_data=(X, Y))
+
+    outputs = model(X).numpy()
+    assert last(run, "val/tensor") == last(run, "val/traced") == pytest.approx(outputs.mean(), rel=1e-5)
+    assert last(run, "val/python") == pytest.approx(metrics.zero_one_loss(Y, outputs.argmax(axis=1)))
+    assert last(run, "val/numpy") == pytest.approx(np.abs(outputs).mean(), rel=1e-5)
+    assert last(run, "val/running") == pytest.approx(np.exp(last(run, "val/loss")), rel=1e-5)
+
+
+def in_an_attribute(model, y, outputs, logs):
+    model.total = getattr(model, "total", 0.0) + tf.reduce_sum(outputs)
+    return {"x": model.total}
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda model, y, outputs, logs: {"x": 2 ** float(logs["loss"])},
+        lambda model, y, outputs, logs: {"x": np.exp(logs["loss"])},
+        in_an_attribute,
+    ],
+)
+def test_a_running_total_outside_tensorflow_is_stored_as_keras_reports_it(extra, said):
+    run, logs = evaluate(with_extra_logs(extra), X, Y)
+
+    [warning] = said()
+    assert "whether x covers one batch" in warning
+    assert last(run, "test/x") == pytest.approx(logs["x"])
 
 
 class AlwaysTraining(keras.Model):

@@ -1,7 +1,7 @@
 """Reads from a graph how a tensor was computed."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -18,7 +18,7 @@ def is_batchs_own(value: Any) -> bool:
     if any("PyFunc" in operation.type for operation in operations):
         return False
     handles = (each for operation in operations for each in operation.inputs if each.dtype == tf.resource)
-    return all(user.type in _READS or _moves_seed(user) for handle in handles for user in handle.consumers())
+    return not any(is_write(user.type, user.inputs) for handle in handles for user in handle.consumers())
 
 
 def norm_before_clipping(gradient: Any) -> Any:
@@ -34,10 +34,13 @@ def norm_before_clipping(gradient: Any) -> Any:
     return None
 
 
-def _moves_seed(operation: Any) -> bool:
-    """Keras's random layers keep two whole numbers, which they write at each call."""
-    value = operation.inputs[-1]
-    return bool(operation.type == "AssignVariableOp" and value.dtype.is_integer and value.shape == (2,))
+def is_write(kind: str, inputs: Sequence[Any]) -> bool:
+    """Whether an operation that is given a variable may change it.
+
+    The seed of one of Keras's random layers does not count. It is two whole numbers, written at each call.
+    """
+    moves_seed = kind == "AssignVariableOp" and inputs[-1].dtype.is_integer and inputs[-1].shape == (2,)
+    return kind not in _READS and not moves_seed
 
 
 def _ancestors(tensor: Any) -> Iterator[tuple[Any, int]]:

@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from ....recording.guard import Guard
 from ....recording.recorder import Recorder
-from ... import internals
+from ... import internals, versions
 from ...graph import replicas
 from ...graph.dependencies import is_batchs_own
 from ...graph.layer_calls import TrainingModes
 from ..observing import Observed, batch_size, observing
 from ..step_function import StepFunction, samples_in
 from .passes import OutputBatch, Pass
+from .running_totals import EagerStep
 from .tasks import by_output
 
 _EXTRA = "gradwatch"  # the key under which a batch's tensors leave the step, among its logs
@@ -28,6 +29,7 @@ class Evaluation:
         self.modes = TrainingModes(model)
         self._recorder, self._model = recorder, model
         self._activated: dict[str, bool] = {}
+        self._written: dict[int, Any] = {}  # see `EagerStep`
         self._from_replicas: deque[dict[str, Any]] = deque()
         self.function = StepFunction(model, "test", self._step, self._run_batches)
 
@@ -61,7 +63,7 @@ class Evaluation:
     def _step(self, test_step: Callable[[Any], Any], data: Any) -> Any:
         if not self.function.takes_batches:
             return test_step(data)
-        observed = None
+        observed = eager = None
         with ExitStack() as patches:
             with self._guard():
                 observed = Observed(self._guard, batch_size(data))
@@ -69,16 +71,26 @@ class Evaluation:
                 if replicas.is_first() and not (tf.executing_eagerly() and self.modes.observed):
                     patches.callback(self.modes.stop)
                     self.modes.start()
+                if tf.executing_eagerly() and not versions.is_builtin(self._model.test_step):
+                    eager = patches.enter_context(
+                        EagerStep(self._model, self._written).following(self._guard)
+                    )
             logs = test_step(data)
         with self._guard():
-            if observed is not None and isinstance(logs, Mapping) and (extra := self._extra(observed, logs)):
+            if (
+                observed is not None
+                and isinstance(logs, Mapping)
+                and (extra := self._extra(observed, logs, eager))
+            ):
                 if replicas.count() == 1:
                     return {**logs, _EXTRA: extra}
                 # Keras would average the replicas' logs. It never compiles several replicas with XLA.
                 tf.numpy_function(partial(self._receive, _skeleton(extra)), tf.nest.flatten(extra), [])
         return logs
 
-    def _extra(self, observed: Observed, logs: Mapping[str, Any]) -> dict[str, Any] | None:
+    def _extra(
+        self, observed: Observed, logs: Mapping[str, Any], eager: EagerStep | None
+    ) -> dict[str, Any] | None:
         targets, heads = by_output(self._model, observed.targets), {}
         weights = by_output(self._model, observed.weights)
         for name, outputs in by_output(self._model, observed.outputs).items():
@@ -90,6 +102,15 @@ class Evaluation:
                     heads[name]["weights"] = own
                 self._activated[name] = internals.is_activated(outputs)
         returned = {name: value for name, value in logs.items() if is_batchs_own(value)}
+        if eager is not None:
+            returned, unknown = eager.split(logs)
+            if unknown:
+                self._recorder.warnings.once(
+                    "keras/own or running",
+                    f"test_step keeps running totals outside TensorFlow, so it is not known whether "
+                    f"{', '.join(unknown)} covers one batch or the set so far. The last batch's value is "
+                    "recorded, as Keras reports it. For a mean over the set, use a keras.metrics.Mean.",
+                )
         extra = {"heads": heads, "samples": observed.samples, "returned": returned}
         if observed.loss is not None:
             extra["loss"] = observed.loss

@@ -119,7 +119,10 @@ class Pass:
                 "tf.function, so only the metrics that it returns are recorded. For the rest, call "
                 "compute_metrics(x, y, y_pred) in a plain test_step.",
             )
-        means = {name: total / count for name, (total, count) in self._returned.items()}
+        # A number that only the first batch gave as its own has turned out to be a running total.
+        means = {
+            name: total / count for name, (total, count) in self._returned.items() if count == self.samples
+        }
         keras_logs = numbers(logs) | means | ({"count": self.samples} if self.samples else {})
         return PassResults(self._recorder, self.scope, reports, keras_logs, step)
 

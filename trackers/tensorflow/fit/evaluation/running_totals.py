@@ -1,0 +1,121 @@
+"""Tells which numbers of an eager `test_step` are its batch's own, and which depend on earlier batches.
+
+The first kind must be averaged over the set, and the second must not. A traced step's graph shows the
+difference. An eager step has none, so its operations are followed as they run.
+"""
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from ....recording.guard import Guard
+from ....recording.patches import patched
+from ... import internals, versions
+from ...graph.dependencies import is_write
+
+_CONVERSIONS = ("numpy", "__float__", "__int__", "__array__")
+_MOST_ITEMS = 64  # Of a larger container or array, only the size is compared.
+
+
+class EagerStep:
+    """One step. A tensor is *running* if it was computed from a variable that the test step writes."""
+
+    def __init__(self, model: Any, written: dict[int, Any]) -> None:
+        """`written` has the handles of those variables by their identity, and lasts from step to step."""
+        self._model, self._written = model, written
+        self._weights = {id(getattr(internals.tensorflow_variable(v), "handle", v)) for v in model.weights}
+        self._running: dict[int, Any] = {}  # It holds the tensors, so that no identity is used again.
+        self._left_tensorflow = False  # whether a running tensor was turned into a Python or NumPy value
+        self._changed_python_state = True  # until the end of the step shows otherwise
+
+    @contextmanager
+    def following(self, guard: Callable[[], Guard]) -> Iterator[Self]:
+        was_built, before = self._model.built, _python_state(self._model)
+        with ExitStack() as stack:
+            stack.enter_context(internals.listening_to_operations(self._note_operation))
+            for name in _CONVERSIONS:
+                stack.enter_context(patched(type(tf.constant(0)), name, self._note_conversion))
+            yield self
+        with guard():
+            self._changed_python_state = was_built and _python_state(self._model) != before
+
+    def split(self, logs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """The numbers that are the batch's own, and the names of those for which that cannot be told."""
+        own, unknown = {}, []
+        for name, value in logs.items():
+            if not _is_float(value) or id(value) in self._running:
+                continue
+            if self._changed_python_state or (self._left_tensorflow and not tf.is_tensor(value)):
+                unknown += [] if self._is_running_value(value) else [name]
+            else:
+                own[name] = tf.constant(float(value), tf.float64)
+        return own, unknown
+
+    def _is_running_value(self, value: Any) -> bool:
+        return any(_is_float(each) and float(each) == float(value) for each in self._running.values())
+
+    def _note_operation(
+        self, kind: str, inputs: Sequence[Any], _: Any, outputs: Sequence[Any], *args: Any, **kwargs: Any
+    ) -> None:
+        if not tf.executing_eagerly():
+            return  # A function is being traced. Its call comes later, as one operation.
+        for each in inputs:
+            # The call of a traced function is given the weights too, and only reads them.
+            may_write = getattr(each, "dtype", None) is tf.resource and is_write(kind, inputs)
+            if may_write and (kind.startswith("Assign") or id(each) not in self._weights):
+                self._written[id(each)] = each
+        if any(id(each) in self._running or id(each) in self._written for each in tf.nest.flatten(inputs)):
+            for output in outputs:
+                self._running[id(output)] = output
+                output.__array_wrap__ = self._note_numpy_function
+
+    def _note_conversion(self, call: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        self._left_tensorflow |= id(tensor) in self._running
+        return call(tensor, *args, **kwargs)
+
+    def _note_numpy_function(self, result: Any, *_: Any) -> Any:
+        """A function such as `np.exp` reads a tensor's memory directly, and then calls this on its result."""
+        self._left_tensorflow = True
+        return result[()] if result.ndim == 0 else result
+
+
+def _is_float(value: Any) -> bool:
+    if isinstance(value, tf.Tensor):
+        return bool(value.shape.rank == 0 and value.dtype.is_floating)
+    return isinstance(value, float | np.floating)
+
+
+def _python_state(model: Any) -> list[Any]:
+    """A summary of the places where a step may keep a total: attributes, closures and global variables."""
+    step = inspect.unwrap(model.test_step)
+    places = [vars(model), vars(type(model))]
+    if inspect.isroutine(step) and not versions.is_builtin(step):
+        places += inspect.getclosurevars(step)[:2]
+    # Keras collects each batch's `add_loss` terms in attributes of its own.
+    return [
+        _summary(value) for each in places for name, value in each.items() if not name.startswith("_loss")
+    ]
+
+
+def _summary(value: Any, depth: int = 2) -> Any:
+    if isinstance(value, int | float | np.number):
+        return repr(value)  # As text, NaN equals itself.
+    if isinstance(value, np.ndarray) or (isinstance(value, tf.Tensor) and value.dtype.is_numeric):
+        size = int(np.prod(value.shape))
+        return np.asarray(value).tobytes() if size <= _MOST_ITEMS else size
+    if isinstance(value, Mapping | list | tuple | set | deque):
+        items = value.values() if isinstance(value, Mapping) else value
+        return (
+            [_summary(each, depth - 1) for each in items]
+            if depth and len(value) <= _MOST_ITEMS
+            else len(value)
+        )
+    is_the_users = not (
+        callable(value) or inspect.ismodule(value) or tf.is_tensor(value) or versions.package_of(value)
+    )
+    return _summary(vars(value), depth) if depth and is_the_users and hasattr(value, "__dict__") else None
