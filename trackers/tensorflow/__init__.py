@@ -1,1 +1,4 @@
-"""Tracking for Keras and TensorFlow. `docs/tensorflow.md` describes how values leave a traced graph."""
+"""Tracking for Keras and TensorFlow. `framework.py` has the one object of a run, which makes the other parts.
+
+`fit/`, `loops/` and `v1/` each follow one way of training. `graph/` measures an optimizer step for them.
+"""

@@ -24,6 +24,8 @@ _NON_TRAINABLE = ("_non_trainable_variables", "_non_trainable_weights")
 _STEPS_PER_EXECUTION = ("steps_per_execution", "_steps_per_execution")
 _VALIDATION_DATA = ("_eval_epoch_iterator", "_eval_data_handler")
 _ITERATIONS = ("_iterations", "iterations")
+# A model's attributes that start with these hold what Keras collects in one batch, such as `add_loss` terms.
+PER_BATCH_ATTRIBUTES = ("_loss", "_thread_local")
 
 
 def why_unusable(model: Any, optimizer: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Keras 2 (`tf_keras`), against a plain GradientTape loop. These fail if a private part of it changes."""
+"""Keras 2 (`tf_keras`), against a plain GradientTape loop."""
 
 import numpy as np
 import pytest
@@ -98,6 +98,31 @@ def test_a_step_and_a_layer_of_ones_own_may_branch_on_tensors(said):
     assert said() == [] and "grad_norm/gate/gain" in run.names()
     assert_series(run, "train/loss", expected.losses)
     assert_series(run, "grad_norm/total", expected.totals)
+
+
+class BuiltByItsFirstBatch(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense, self.mean = keras.layers.Dense(1, activity_regularizer="l2"), keras.metrics.Mean()
+
+    def call(self, inputs):
+        return self.dense(inputs)
+
+    def test_step(self, batch):
+        outputs = self(batch[0])
+        self.mean.update_state(outputs)
+        return {"own": tf.reduce_mean(outputs), "running": 2 * self.mean.result()}
+
+
+def test_an_eager_test_steps_own_number_is_averaged_though_its_first_batch_writes_the_weights(said):
+    model = compiled(model=BuiltByItsFirstBatch(), run_eagerly=True)
+    with gradwatch.start() as run:
+        model.evaluate(X, Y, 16, verbose=0, callbacks=[gradwatch.KerasCallback(run)])
+
+    [warning] = said()
+    assert "compute_metrics" in warning
+    assert_series(stored(run), "test/own", [np.mean(model(X))])
+    assert_series(stored(run), "test/running", [2 * np.mean(model(X))])
 
 
 def test_a_tape_loop_is_watched_with_its_schedule_and_its_frozen_layer():

@@ -19,6 +19,8 @@ _ROWS = 4096
 
 
 class BatchValues:
+    """A step emits sums and weights, and `drain` writes their ratios once the step's number is known."""
+
     def __init__(self, recorder: Recorder, model: Any, steps: FitSteps) -> None:
         self.names: set[str] = set()  # the keys of Keras's logs that are recorded for each batch
         self._recorder, self._model, self._steps = recorder, model, steps

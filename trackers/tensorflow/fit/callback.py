@@ -51,11 +51,11 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
         self._pause = ExitStack()
         self._fitting = False
         self._epoch = 0
-        self._step: int | None = None  # the next one, on other back ends
-        self._batch = 0
+        self._step: int | None = None  # the next step, counted here only if the model is not traced
+        self._batch = 0  # the first of the call in progress
         self._averaged: set[str] = set()  # the keys of the logs that `_record_logs` stores
         self._results: PassResults | None = None  # of this epoch's validation
-        self._validated: set[str] = set()  # its keys in the epoch's logs
+        self._validated: set[str] = set()  # that validation's keys in the epoch's logs
         self._optimizers: dict[Any, dict[str, Any]] | None = None  # their settings, until those are stored
         self._why_untraced: str | None = None
 
@@ -163,7 +163,7 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
             self._state.finish_epoch()
 
     def _add_settings(self) -> None:
-        """Only once a batch has run is it known which optimizers the step uses."""
+        """Add to the config. This waits for the first batch, which shows the optimizers that are used."""
         optimizers, self._optimizers = self._optimizers, None
         if optimizers is None or not self._active:
             return
@@ -213,7 +213,7 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
             self._step += max(1, last - self._batch + 1)
             mark_batch_done(self._recorder, self._step - 1)
             # Across workers Keras 2 adds up a batch's logs, which are means already. An epoch's are right.
-            if not _spans_machines(self.model):
+            if self._why_untraced != versions.UNSUPPORTED_STRATEGY:
                 write_running_means(self._recorder, logs or {})
                 self._averaged.update(logs or {})
 
@@ -242,16 +242,10 @@ def _why_untraced(model: Any) -> str | None:
             f"On the {backend} back end, KerasCallback records only Keras's own logs, marked as running "
             "means. Gradients, each batch's own loss and whole-set validation need the TensorFlow back end."
         )
-    if _spans_machines(model):
+    if not versions.is_supported_strategy(model.distribute_strategy):
         # The other workers trace no second function, so the collectives of one here would not match theirs.
         return versions.UNSUPPORTED_STRATEGY
     return internals.why_unusable(model, getattr(model, "optimizer", None))
-
-
-def _spans_machines(model: Any) -> bool:
-    return versions.backend(model) == "tensorflow" and not versions.is_supported_strategy(
-        model.distribute_strategy
-    )
 
 
 def _store_rest(logs: EpochLogs, results: PassResults | None, taken: set[str]) -> None:

@@ -6,7 +6,7 @@ from ...recording.recorder import Recorder
 from .. import internals
 from .optimizers import find_optimizers
 
-_BATCH = ["keras batch"]  # counts as a name under the step rules
+_BATCH = ["keras batch"]  # The step rules treat a batch as if it had logged this name.
 
 
 def first_step(recorder: Recorder, model: Any, epoch: int, steps_per_epoch: int | None) -> int:
@@ -30,4 +30,5 @@ def steps_restored(model: Any) -> int:
     """The batches that the model's optimizers have seen, in this process or before a checkpoint."""
     counters = (internals.steps_taken(each) for each in find_optimizers(model))
     counts = [int(each.numpy() if hasattr(each, "numpy") else each) for each in counters]
-    return min(filter(None, counts), default=0)  # one may be unused, and another step twice a batch
+    # One optimizer may be unused, and another may step twice for each batch.
+    return min(filter(None, counts), default=0)

@@ -1,4 +1,4 @@
-"""Keras's logs as series: those of an epoch, to which any callback may add, and running means."""
+"""Keras's logs as series: an epoch's logs, to which any callback may add, and a batch's running means."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -9,7 +9,7 @@ import numpy as np
 from ...recording.recorder import Recorder
 
 _MOST_VALUES = 2048  # of one metric
-_RATES = ("learning_rate", "lr")  # which a schedule's callback adds, and the optimizer gives at each step
+_RATES = ("learning_rate", "lr")  # These are left out, since `optim/lr` has the rate of each step.
 
 
 class EpochLogs:

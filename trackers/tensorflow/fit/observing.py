@@ -24,7 +24,7 @@ _current = threading.local()  # each replica runs its step in a thread of its ow
 
 @dataclass
 class Observed:
-    """One step of one replica. Tensors of a nested function or branch cannot be used outside it."""
+    """What was noted in one step of one replica. A nested function's tensors are of no use outside it."""
 
     guard: Callable[[], Guard]
     samples: Any
@@ -57,7 +57,7 @@ class Observed:
 def observing(model: Any, observed: Observed) -> Iterator[None]:
     """Keras calls none of these methods once the step is traced, so the patches last no longer than that."""
     mean = versions.package_of(model).metrics.Mean
-    # On the class, since compiled metrics are only made during the first step.
+    # `Mean` is patched as a class, since compiled metrics are only made during the first step.
     patches: list[tuple[Any, str, Around]] = [
         (mean, "update_state", _update_mean),
         (mean, "result", _mean_result),
@@ -65,7 +65,7 @@ def observing(model: Any, observed: Observed) -> Iterator[None]:
     patches += [(model, "compute_loss", _compute_loss), (model, "compute_metrics", _compute_metrics)]
     if versions.is_keras2(model):
         patches.append((type(model.compiled_loss), "__call__", _compiled_loss))
-        # There a metric binds its methods when it is made.
+        # In Keras 2, a metric binds its methods when it is made.
         for metric in (each for each in model.metrics if isinstance(each, mean)):
             patches.append((metric, "result", partial(_bound, _mean_result, metric)))
             if type(metric).update_state is mean.update_state:

@@ -28,6 +28,8 @@ from .steps import FitSteps
 
 
 class Training:
+    """Runs the model's `train_step` with its loss, its means and its optimizers wrapped."""
+
     def __init__(self, state: FitState, model: Any, name: str | None, every: int) -> None:
         self._state, self._model, self._name, self._every = state, model, name, every
         self._recorder, self._reader = state.reporters.recorder, state.reader
@@ -78,7 +80,7 @@ class Training:
             wait, size = now() - began, samples_in(self._model, batch)
             iterator = iter([batch])
         if self._first_call:
-            self._first_call, wait = False, None  # mostly the pipeline's start-up
+            self._first_call, wait = False, None  # The first wait is mostly the pipeline's start-up.
         if self._traced:
             logs = self.function.run(iterator)
         else:

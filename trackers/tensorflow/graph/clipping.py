@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ...recording.patches import patch
 
-# Kept on the clipped tensor, so that it goes when that does.
+# The gradient is kept in this attribute of the clipped tensor, so that both are freed together.
 _MARK = "_gradwatch_unclipped"
 
 

@@ -14,7 +14,7 @@ def is_batchs_own(value: Any) -> bool:
     """Whether a number of a traced step is sure to be no running total: nothing that it reads is written."""
     if not tf.is_symbolic_tensor(value) or value.shape.rank != 0 or not value.dtype.is_floating:
         return False
-    operations = [operation for operation, _ in _ancestors(value)]
+    operations = [operation for operation, _ in ancestors(value.op)]
     if any("PyFunc" in operation.type for operation in operations):
         return False
     handles = (each for operation in operations for each in operation.inputs if each.dtype == tf.resource)
@@ -26,7 +26,7 @@ def norm_before_clipping(gradient: Any) -> Any:
     gradient = gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
     if "clip_by_global_norm" not in gradient.name:
         return None
-    for operation, depth in _ancestors(gradient):
+    for operation, depth in ancestors(gradient.op):
         if depth > _CLIPPING_DEPTH:
             break
         if operation.type == "Sqrt" and operation.name.endswith("/global_norm"):
@@ -43,12 +43,15 @@ def is_write(kind: str, inputs: Sequence[Any]) -> bool:
     return kind not in _READS and not moves_seed
 
 
-def _ancestors(tensor: Any) -> Iterator[tuple[Any, int]]:
-    """Each operation that a tensor depends on, nearest first, with its distance."""
-    seen, queue = {tensor.op}, deque([(tensor.op, 0)])
+def ancestors(root: Any, *, control: bool = False) -> Iterator[tuple[Any, int]]:
+    """Each operation that `root` depends on, nearest first, with its distance. `control` adds orderings."""
+    seen, queue = {root}, deque([(root, 0)])
     while queue:
         operation, depth = queue.popleft()
         yield operation, depth
-        for source in {each.op for each in operation.inputs} - seen:
+        for source in {
+            *(each.op for each in operation.inputs),
+            *(operation.control_inputs if control else ()),
+        } - seen:
             seen.add(source)
             queue.append((source, depth + 1))

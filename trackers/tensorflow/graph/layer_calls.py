@@ -1,4 +1,4 @@
-"""Looks at the calls of a model's layers for a short while, for evidence that no gradient holds."""
+"""Wraps a model's layers for a short while, to learn what gradients do not show: inputs and modes."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,7 +16,7 @@ _DEPEND_ON_MODE = ("Dropout", "BatchNormalization", "GaussianNoise")
 
 
 class FirstInput:
-    """Notes what the first layer with parameters is given, so after any rescaling inside the model."""
+    """Notes the input of the first layer with parameters, which comes after any rescaling in the model."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -77,7 +77,7 @@ class TrainingModes:
 
 
 def current_graph() -> Any:
-    """The graph being traced, or None in eager mode. A tensor is of use only in its own."""
+    """The graph being traced, or None in eager mode. A tensor can be used only in its own graph."""
     return None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
 
 

@@ -110,7 +110,7 @@ def settings_of(optimizer: Any, gradients: Sequence[Any], *, in_fit: bool) -> Se
 
 
 class _Bundle:
-    """Carries many tensors out of a branch as one, which costs nothing at the steps that skip the branch."""
+    """Returns many tensors from a branch as one, so that the steps that skip the branch copy nothing."""
 
     @staticmethod
     def of(contents: list[Any]) -> Any:
@@ -140,14 +140,14 @@ def _weights(layout: Layout) -> list[Any]:
 
 def _loss_scale(optimizer: Any) -> Any:
     if versions.is_keras2(optimizer):
-        return 1.0  # there the gradients are unscaled before they are applied
+        return 1.0  # Keras 2 unscales the gradients before it applies them.
     if hasattr(optimizer, "inner_optimizer"):
         return tf.convert_to_tensor(optimizer.dynamic_scale) if optimizer.built else optimizer.initial_scale
     return getattr(optimizer, "loss_scale_factor", None) or 1.0
 
 
 def _ends_accumulation(optimizer: Any, accumulation: int) -> Any:
-    """Between updates the weights stand still, and a sample there would show an update ratio of 0."""
+    """Whether this step updates the weights. A sample at any other would show an update ratio of 0."""
     if accumulation == 1:
         return None
     micro_batches = tf.convert_to_tensor(internals.steps_taken(optimizer))

@@ -27,7 +27,7 @@ def real(value: Any) -> Any:
 
 
 def exact_squares(tensors: Sequence[Any]) -> Any:
-    """Each tensor's sum of squares in float64, which holds that of any float32 values."""
+    """Each tensor's sum of squares in float64, where no float32 values overflow or underflow."""
     return _doubled([tf.nn.l2_loss(tf.cast(tensor, tf.float64)) for tensor in tensors])
 
 

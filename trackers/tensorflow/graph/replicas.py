@@ -12,11 +12,15 @@ def count() -> int:
     return 1 if context is None else int(context.num_replicas_in_sync)
 
 
+def index() -> int:
+    """Which of them this is."""
+    context = tf.distribute.get_replica_context()
+    return 0 if count() == 1 else int(tf.get_static_value(context.replica_id_in_sync_group))
+
+
 def is_first() -> bool:
     """Whether this is the one replica that records."""
-    if count() == 1:
-        return True
-    return bool(tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group) == 0)
+    return index() == 0
 
 
 def summed(tensors: Sequence[Any]) -> list[Any]:

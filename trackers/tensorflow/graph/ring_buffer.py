@@ -50,7 +50,7 @@ def state_variable(value: Any, device: str) -> Any:
         with tf.device(device):
             return tf.Variable(value, trainable=False, name="gradwatch")
 
-    # All of those scopes are thread-local, and a new thread is the one public way out of them.
+    # TensorFlow keeps those contexts for each thread, and a new thread is the one public way out of them.
     with ThreadPoolExecutor(1, "gradwatch-variable") as thread:
         return thread.submit(make).result()
 

@@ -55,7 +55,7 @@ class Settings:
 
 @dataclass(eq=False)
 class Layout:
-    """Fixed for as long as an optimizer is given the same variables, and gradients for the same ones."""
+    """It stays the same while an optimizer is given the same variables, and gradients for the same ones."""
 
     slots: Sequence[Slot]
     settings: Settings
@@ -89,7 +89,7 @@ class Layout:
 
     @cached_property
     def histogram_limit(self) -> int:
-        """Values for one histogram: fewer in a model of many tensors, since they wait on its device."""
+        """The values for one histogram. A model of many tensors gets fewer, to spare its device's memory."""
         return min(HISTOGRAM_VALUES, max(512, _HISTOGRAM_BUDGET // max(1, len(self.slots))))
 
     @cached_property
@@ -104,8 +104,4 @@ class Layout:
 
     def split(self, kind: Kind, row: Floats) -> list[Floats]:
         """A row's parts, in the order that the top of this file gives."""
-        return [row[start:end] for start, end in self._bounds[kind]]
-
-    @cached_property
-    def _bounds(self) -> dict[Kind, list[tuple[int, int]]]:
-        return {kind: list(pairwise(accumulate(sizes, initial=0))) for kind, sizes in self.sizes.items()}
+        return [row[start:end] for start, end in pairwise(accumulate(self.sizes[kind], initial=0))]

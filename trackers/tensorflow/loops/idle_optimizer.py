@@ -15,6 +15,8 @@ _CHANGES_OF_A_LOOP = 3  # restoring a checkpoint changes the iterations too, but
 
 
 class IdleCheck:
+    """Compares the optimizer's own count with the run's steps, until the first row arrives."""
+
     def __init__(self, optimizer: Any, hook: OptimizerHook, writer: RowWriter) -> None:
         self._optimizer, self._hook, self._writer = optimizer, hook, writer
         self._recorder = writer.reporter.recorder

@@ -20,8 +20,8 @@ from ..graph.row_writer import RowWriter
 from .idle_optimizer import IdleCheck
 from .steps import LoopSteps
 
-# A graph keeps writing to the buffers that it was traced with. They stay with the optimizer, so that
-# a later run, as when a notebook's cell is run again, reads the same ones.
+# A graph keeps writing to the buffers that it was traced with. They are kept as long as the optimizer, so
+# that a later run, such as that of a notebook's cell that is run again, reads the same ones.
 _buffers: weakref.WeakKeyDictionary[Any, TracedBuffers] = weakref.WeakKeyDictionary()
 _watchers: weakref.WeakKeyDictionary[Any, "WatchedLoops"] = weakref.WeakKeyDictionary()
 

@@ -12,7 +12,7 @@ from ...gradients.measurement import Measurement, Parameter
 from ...gradients.reporter import Reporter
 from ...gradients.schedule import Due
 from ..graph import reductions
-from ..graph.dependencies import norm_before_clipping
+from ..graph.dependencies import ancestors, norm_before_clipping
 from ..graph.ring_buffer import HOST, Placement
 from ..paths import is_variable, paths_without_model
 from .summaries import log_summary
@@ -41,7 +41,7 @@ class TrainOpHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
         self._before: dict[str, Any] = {}
 
     def begin(self) -> None:
-        """The last moment at which operations can be added to the graph."""
+        """Add the measuring operations. After this call, the graph is final."""
         with self._recorder.warnings.guard("adding gradient norms to the graph"):
             self._global_step = tf.compat.v1.train.get_global_step()
             values = [reductions.values_of(each, Placement(HOST, False)) for each in self._gradients.values()]
@@ -84,7 +84,7 @@ class TrainOpHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
     def _prepare(self, session: Any) -> dict[str, Any]:
         step = self._reporter.claim()
         self._due = self._reporter.schedule.advance(step)
-        # In a run of their own: fetched along with the training op, they would race with its update.
+        # The weights are fetched separately. Along with the training op, they would race with its update.
         self._before = _copies(session.run(self._variables)) if self._due.sample else {}
         self._step = step
         return {**self._fetches, "samples": self._samples if self._due.histograms else {}}
@@ -111,17 +111,13 @@ class TrainOpHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
             reporter.histogram(step, "weights", path, values.ravel()[:: stride(values.size)], values.size)
 
     def _is_training(self, fetch: Any) -> bool:
-        """Other runs, such as a validation's, may not feed what the gradients need."""
+        """Whether `fetch` runs the training op. Other calls may not feed what the gradients need."""
         if isinstance(fetch, str):
             fetch = self._train_op.graph.as_graph_element(fetch)
         root = _operation(fetch)
         if root not in self._trains:
-            seen, stack = set(), [root]
-            while stack and self._train_op not in seen:
-                if isinstance(operation := stack.pop(), tf.Operation) and operation not in seen:
-                    seen.add(operation)
-                    stack += [*(each.op for each in operation.inputs), *operation.control_inputs]
-            self._trains[root] = self._train_op in seen
+            found = ancestors(root, control=True) if isinstance(root, tf.Operation) else ()
+            self._trains[root] = any(operation is self._train_op for operation, _ in found)
         return self._trains[root]
 
     def _count(self, path: str) -> int:

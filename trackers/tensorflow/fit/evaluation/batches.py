@@ -1,6 +1,6 @@
 """Takes the outputs from Keras's own evaluation of a model, so that validation needs no second pass."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -17,19 +17,21 @@ from ...graph.layer_calls import TrainingModes
 from ..observing import Observed, batch_size, observing
 from ..step_function import StepFunction, samples_in
 from .passes import OutputBatch, Pass
-from .running_totals import EagerStep
+from .running_totals import EagerSteps
 from .tasks import by_output
 
 _EXTRA = "gradwatch"  # the key under which a batch's tensors leave the step, among its logs
 
 
 class Evaluation:
+    """Runs the model's `test_step`, and hands each batch's outputs to the `current` pass."""
+
     def __init__(self, recorder: Recorder, model: Any) -> None:
         self.current: Pass | None = None
         self.modes = TrainingModes(model)
         self._recorder, self._model = recorder, model
         self._activated: dict[str, bool] = {}
-        self._written: dict[int, Any] = {}  # see `EagerStep`
+        self._eager: dict[int, EagerSteps] = defaultdict(partial(EagerSteps, model))  # by replica
         self._from_replicas: deque[dict[str, Any]] = deque()
         self.function = StepFunction(model, "test", self._step, self._run_batches)
 
@@ -72,9 +74,8 @@ class Evaluation:
                     patches.callback(self.modes.stop)
                     self.modes.start()
                 if tf.executing_eagerly() and not versions.is_builtin(self._model.test_step):
-                    eager = patches.enter_context(
-                        EagerStep(self._model, self._written).following(self._guard)
-                    )
+                    patches.enter_context(self._eager[replicas.index()].following())
+                    eager = self._eager[replicas.index()]
             logs = test_step(data)
         with self._guard():
             if (
@@ -89,7 +90,7 @@ class Evaluation:
         return logs
 
     def _extra(
-        self, observed: Observed, logs: Mapping[str, Any], eager: EagerStep | None
+        self, observed: Observed, logs: Mapping[str, Any], eager: EagerSteps | None
     ) -> dict[str, Any] | None:
         targets, heads = by_output(self._model, observed.targets), {}
         weights = by_output(self._model, observed.weights)
@@ -107,7 +108,7 @@ class Evaluation:
             if unknown:
                 self._recorder.warnings.once(
                     "keras/own or running",
-                    f"test_step keeps running totals outside TensorFlow, so it is not known whether "
+                    "test_step keeps running totals outside TensorFlow, so it is not known whether "
                     f"{', '.join(unknown)} covers one batch or the set so far. The last batch's value is "
                     "recorded, as Keras reports it. For a mean over the set, use a keras.metrics.Mean.",
                 )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from ....recording.recorder import Recorder
 from ....validation import RENAMED, Report, store_record
 
-_WHOLE_SET = ("loss", "count")  # Keras's own loss is the same quantity, less exactly weighted
+_WHOLE_SET = ("loss", "count")  # These replace Keras's own, which weighs the batches less exactly.
 
 
 class PassResults:
@@ -34,7 +34,7 @@ class PassResults:
         for name in values.keys() & self._waiting.keys():
             is_same = math.isclose(values[name], self._waiting[name], rel_tol=1e-5, abs_tol=1e-7)
             if is_same and not recorder.has_logged(RENAMED.format(name)):
-                values[name] = self._waiting.pop(name)  # in float64
+                values[name] = self._waiting.pop(name)  # The built-in value is in float64.
         self._taken = set(values)
         self._step = recorder.steps.place(list(values), step)
         recorder.write(values, self._step)

@@ -8,12 +8,11 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ....recording.guard import Guard
 from ....recording.patches import patched
 from ... import internals, versions
 from ...graph.dependencies import is_write
@@ -22,35 +21,42 @@ _CONVERSIONS = ("numpy", "__float__", "__int__", "__array__")
 _MOST_ITEMS = 64  # Of a larger container or array, only the size is compared.
 
 
-class EagerStep:
-    """One step. A tensor is *running* if it was computed from a variable that the test step writes."""
+class EagerSteps:
+    """One replica's steps. A tensor is *running* if it was computed from a variable that the step writes."""
 
-    def __init__(self, model: Any, written: dict[int, Any]) -> None:
-        """`written` has the handles of those variables by their identity, and lasts from step to step."""
-        self._model, self._written = model, written
-        self._weights = {id(getattr(internals.tensorflow_variable(v), "handle", v)) for v in model.weights}
-        self._running: dict[int, Any] = {}  # It holds the tensors, so that no identity is used again.
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        # These hold tensors and variables' handles by identity, so that no identity is used again.
+        self._written: dict[int, Any] = {}
+        self._running: dict[int, Any] = {}
+        self._created: dict[int, Any] = {}  # in this step, so that writing them only initializes them
+        self._weights: set[int] = set()
         self._left_tensorflow = False  # whether a running tensor was turned into a Python or NumPy value
-        self._changed_python_state = True  # until the end of the step shows otherwise
+        self._state: list[Any] | None = None
 
     @contextmanager
-    def following(self, guard: Callable[[], Guard]) -> Iterator[Self]:
-        was_built, before = self._model.built, _python_state(self._model)
+    def following(self) -> Iterator[None]:
+        self._running, self._created, self._left_tensorflow = {}, {}, False
+        self._weights = {
+            id(getattr(internals.tensorflow_variable(v), "handle", v)) for v in self._model.weights
+        }
+        # The first step is not compared, since Keras sets attributes when it first calls a model.
+        self._state = None if self._state is None else _python_state(self._model)
         with ExitStack() as stack:
             stack.enter_context(internals.listening_to_operations(self._note_operation))
             for name in _CONVERSIONS:
                 stack.enter_context(patched(type(tf.constant(0)), name, self._note_conversion))
-            yield self
-        with guard():
-            self._changed_python_state = was_built and _python_state(self._model) != before
+            yield
 
     def split(self, logs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The numbers that are the batch's own, and the names of those for which that cannot be told."""
+        before, self._state = self._state, _python_state(self._model)
+        changed_state = before is not None and before != self._state
         own, unknown = {}, []
         for name, value in logs.items():
             if not _is_float(value) or id(value) in self._running:
                 continue
-            if self._changed_python_state or (self._left_tensorflow and not tf.is_tensor(value)):
+            if changed_state or (self._left_tensorflow and not tf.is_tensor(value)):
                 unknown += [] if self._is_running_value(value) else [name]
             else:
                 own[name] = tf.constant(float(value), tf.float64)
@@ -64,10 +70,16 @@ class EagerStep:
     ) -> None:
         if not tf.executing_eagerly():
             return  # A function is being traced. Its call comes later, as one operation.
+        if kind == "VarHandleOp":
+            self._created[id(outputs[0])] = outputs[0]
         for each in inputs:
+            is_older_variable = getattr(each, "dtype", None) is tf.resource and id(each) not in self._created
             # The call of a traced function is given the weights too, and only reads them.
-            may_write = getattr(each, "dtype", None) is tf.resource and is_write(kind, inputs)
-            if may_write and (kind.startswith("Assign") or id(each) not in self._weights):
+            if (
+                is_older_variable
+                and is_write(kind, inputs)
+                and ("Assign" in kind or id(each) not in self._weights)
+            ):
                 self._written[id(each)] = each
         if any(id(each) in self._running or id(each) in self._written for each in tf.nest.flatten(inputs)):
             for output in outputs:
@@ -96,10 +108,13 @@ def _python_state(model: Any) -> list[Any]:
     places = [vars(model), vars(type(model))]
     if inspect.isroutine(step) and not versions.is_builtin(step):
         places += inspect.getclosurevars(step)[:2]
-    # Keras collects each batch's `add_loss` terms in attributes of its own.
-    return [
-        _summary(value) for each in places for name, value in each.items() if not name.startswith("_loss")
+    values = [
+        value
+        for each in places
+        for name, value in each.items()
+        if not name.startswith(internals.PER_BATCH_ATTRIBUTES)
     ]
+    return [summary for value in values if (summary := _summary(value)) is not None]
 
 
 def _summary(value: Any, depth: int = 2) -> Any:
