@@ -7,7 +7,7 @@ from scipy.special import expit, logsumexp, softmax
 from sklearn import metrics as sk
 
 from gradwatch.trackers.recording.recorder import Recorder
-from gradwatch.trackers.validation import Validation
+from gradwatch.trackers.validation import Validation, check_options
 
 RANKING = ("auroc", "average_precision")
 
@@ -19,18 +19,16 @@ class Notebook(Recorder):
         super().__init__()
         self.enabled = True
         self.records, self.said = [], []
+        self.warnings.once = lambda key, message: self.said.append(message)
 
     def record(self, kind, name, data, *args, **kwargs):
         if kind == "validation":
             self.records.append(data)
 
-    def warn_once(self, key, message):
-        self.said.append(message)
 
-
-def open_pass(task, **options):
+def open_pass(task, loader=None, **options):
     recorder = Notebook()
-    val = Validation(recorder, task, **options)
+    val = Validation(recorder, check_options(task, **options), loader)
     val.said, val.records = recorder.said, recorder.records
     return val
 

@@ -1,10 +1,18 @@
 """What Lightning shows no logger or callback, read from its private state."""
 
+import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
+from traceback import walk_stack
 from typing import Any
 
-from .following import callers
+# Each part's path below the trainer, and what is lost without it.
+_PARTS = {
+    "fit_loop.epoch_loop._batches_that_stepped": "steps are the trainer's global_step",
+    "_checkpoint_connector._loaded_checkpoint": "an evaluation does not get its checkpoint's step",
+}
 
 
 @dataclass(frozen=True)
@@ -13,6 +21,20 @@ class Logged:
 
     tag: str  # as a logger would get it for a step
     value: Any  # the same object until the name is logged again; None if it is only averaged over the epoch
+
+
+def missing(trainer: Any) -> Iterator[str]:
+    """A warning for each part that this version of Lightning lacks."""
+    for path, loss in _PARTS.items():
+        try:
+            attrgetter(path)(trainer)
+        except AttributeError:
+            yield f"This version of Lightning has no trainer.{path}, so {loss}."
+
+
+def trainer_of(module: Any) -> Any:
+    """The module's trainer, or None. The public property raises, or under Fabric gives a stand-in."""
+    return getattr(module, "_trainer", None)
 
 
 def logger_step(trainer: Any) -> int:
@@ -32,14 +54,6 @@ def checkpoint_step(trainer: Any) -> int | None:
     return updates - 1 if updates and trainer.lightning_module.automatic_optimization else None
 
 
-def ends_step(trainer: Any) -> bool:
-    """Whether this batch is the last of its step, and not one whose gradients accumulate."""
-    try:
-        return not trainer.fit_loop._should_accumulate()
-    except AttributeError:
-        return True
-
-
 def logged_in_training(trainer: Any) -> list[Logged] | None:
     """What has been logged for the batch, which loggers get only once in `log_every_n_steps`."""
     try:
@@ -55,5 +69,6 @@ def logged_in_training(trainer: Any) -> list[Logged] | None:
 
 def trainer_asking_for_log_dir() -> Any:
     """The trainer, if it is its `log_dir` that has asked a logger for `save_dir`. Else None."""
-    frames = [frame for frame in islice(callers(), 4) if frame.f_code.co_qualname == "Trainer.log_dir"]
+    callers = islice(walk_stack(inspect.currentframe()), 4)
+    frames = [frame for frame, _ in callers if frame.f_code.co_qualname == "Trainer.log_dir"]
     return frames[0].f_locals.get("self") if frames else None

@@ -14,6 +14,7 @@ from ...db.engine.location import Address
 from ...formats.events import hparams
 from ...formats.events.summaries import records_of
 from ...formats.events.tensors import scalar_of
+from ..recording.recorder import Recorder
 from ..run.run import Run, tracking_of
 from ..run.starting import start
 from .names import SeriesNames
@@ -56,6 +57,13 @@ class SummaryWriter(_TorchWriter):
 
     The keyword-only arguments are those of `gradwatch.start`; `name` is `log_dir` by default. Tags get the
     series names that an import gives them. With `purge_step`, the run of that name is resumed from there.
+
+    Raises:
+        ImportError: PyTorch is not installed.
+
+    Example:
+        with gradwatch.SummaryWriter("runs/baseline", project="digits") as writer:
+            writer.add_scalar("Loss/train", loss, step)
     """
 
     def __init__(
@@ -88,7 +96,9 @@ class SummaryWriter(_TorchWriter):
         except BaseException:
             base.close()
             raise
-        self._names = SeriesNames(tracking_of(self._run).recorder)
+        self._names = SeriesNames(self._recorder)
+        if not hasattr(_TorchWriter, "_get_file_writer"):  # the private method that this class overrides
+            self._recorder.warnings.once("file writer", "With this PyTorch, the run gets only the scalars.")
         if purge_step is not None:
             self._run.step = max(int(purge_step), 0)
 
@@ -96,6 +106,10 @@ class SummaryWriter(_TorchWriter):
     def run(self) -> Run:
         """The run, for `watch`, `validation` and the rest."""
         return self._run
+
+    @property
+    def _recorder(self) -> Recorder:
+        return tracking_of(self._run).recorder
 
     @property
     def _torch(self) -> Any:
@@ -137,7 +151,7 @@ class SummaryWriter(_TorchWriter):
         """A call that contradicts an earlier one is another trial of a sweep, and makes a run of its own."""
         self._torch.add_hparams(hparam_dict, metric_dict, hparam_domain_discrete, run_name, global_step)
         self._trials += 1
-        with tracking_of(self._run).recorder.warnings.guard("storing hyperparameters"):
+        with self._recorder.warnings.guard("storing hyperparameters"):
             if all(repr(self._hparams.get(key, value)) == repr(value) for key, value in hparam_dict.items()):
                 self._hparams |= hparam_dict
                 self._live_run().config.update(hparam_dict)
@@ -150,7 +164,7 @@ class SummaryWriter(_TorchWriter):
     def flush(self) -> None:
         """Values are safe in the journal at once, so a loop that flushes at every step need not wait."""
         self._torch.flush()
-        if time.monotonic() >= self._next_flush and not tracking_of(self._run).recorder.life.finished:
+        if time.monotonic() >= self._next_flush and not self._recorder.life.finished:
             delivered = self._run.flush(_FLUSH_SECONDS)
             self._next_flush = time.monotonic() + (_FLUSH_SECONDS if delivered else 600)
 
@@ -184,7 +198,7 @@ class SummaryWriter(_TorchWriter):
             self._local.muted = False
 
     def _copy(self, summary: Any, step: Any, walltime: float | None) -> None:
-        with tracking_of(self._run).recorder.warnings.guard("copying a summary to the run"):
+        with self._recorder.warnings.guard("copying a summary to the run"):
             for value in summary.value:
                 plugin = value.metadata.plugin_data.plugin_name
                 if (number := scalar_of(value)) is not None:
@@ -193,12 +207,9 @@ class SummaryWriter(_TorchWriter):
                     self._live_run().config.update(hparams.config_of(value))
                 for record in records_of(value, plugin, 0, 0):
                     run = self._live_run()
-                    at = tracking_of(run).recorder.steps.place(
-                        [(record.kind, record.name)], None if step is None else int(step)
-                    )
-                    tracking_of(run).recorder.record(
-                        record.kind, record.name, record.data, record.blob, at, time=walltime
-                    )
+                    key = (record.kind, record.name)
+                    at = self._recorder.steps.place([key], None if step is None else int(step))
+                    self._recorder.record(*key, record.data, record.blob, at, time=walltime)
                     if record.kind == "text" and (
                         config := hparams.config_in_text(record.name, record.data["text"])
                     ):
@@ -207,7 +218,7 @@ class SummaryWriter(_TorchWriter):
     def _log(
         self, values: Mapping[str, Any], step: Any, walltime: float | None, trial: Run | None = None
     ) -> None:
-        with tracking_of(self._run).recorder.warnings.guard("copying a scalar to the run"):
+        with self._recorder.warnings.guard("copying a scalar to the run"):
             recorder = tracking_of(trial or self._live_run()).recorder
             numbers = {
                 self._names.of(tag): float(value.item() if hasattr(value, "item") else value)
@@ -218,7 +229,7 @@ class SummaryWriter(_TorchWriter):
             recorder.write(numbers, at, time=walltime)
 
     def _live_run(self) -> Run:
-        if tracking_of(self._run).recorder.life.finished:
+        if self._recorder.life.finished:
             self._run = start(resume=self._run.id, **self._place)
-            self._names.recorder = tracking_of(self._run).recorder
+            self._names.recorder = self._recorder
         return self._run

@@ -1,15 +1,15 @@
 """What Hugging Face's `Trainer` shows no callback, read from the variables of its loop."""
 
+import inspect
+from traceback import walk_stack
 from typing import Any
 
 from torch import Tensor
 
-from .following import callers
 
-
-def step_batches() -> list[Any]:
-    """The micro-batches of the step that begins. Empty if this version keeps them elsewhere."""
-    return _loop_variable("batch_samples") or []
+def step_batches() -> Any:
+    """The list of micro-batches of the step that begins. None if this version keeps them elsewhere."""
+    return _loop_variable("batch_samples")
 
 
 def step_loss() -> Tensor | None:
@@ -20,4 +20,5 @@ def step_loss() -> Tensor | None:
 
 def _loop_variable(name: str) -> Any:
     # By the variable's name and not the module's, since a subclass may bring its own copy of the loop.
-    return next((frame.f_locals.get(name) for frame in callers() if name in frame.f_code.co_varnames), None)
+    frames = (frame for frame, _ in walk_stack(inspect.currentframe()))
+    return next((frame.f_locals.get(name) for frame in frames if name in frame.f_code.co_varnames), None)

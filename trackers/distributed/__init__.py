@@ -1,14 +1,14 @@
 """Make one run of a distributed job: rank 0 writes, and the other ranks send it what they measure."""
 
+from .collective_pass import CollectivePass, RankError
 from .job import find_job, from_process_group
 from .loaders import Iteration
-from .meeting import Meeting, RankError
 from .peers import Peers, find_peers
 from .shards import Shard, dispatched_last_batch, shard_of
 
 __all__ = [
+    "CollectivePass",
     "Iteration",
-    "Meeting",
     "Peers",
     "RankError",
     "Shard",

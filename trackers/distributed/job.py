@@ -41,19 +41,10 @@ def from_process_group() -> tuple[int, int] | None:
     return None
 
 
-def count_collectives() -> int | None:
-    """Give the number of operations on the default process group so far, if there is one and it tells."""
-    distributed: Any = sys.modules.get("torch.distributed")
-    try:
-        return int(distributed.group.WORLD._get_sequence_number_for_group())
-    except (AttributeError, ValueError, RuntimeError):
-        return None
-
-
 def _from_launcher() -> tuple[int, int] | None:
     pairs = [("RANK", "WORLD_SIZE")]
     # Several tasks under srun or mpirun are as often a sweep as one job, and taking a sweep for a job would
-    # drop all its runs but one. A meeting point shows that the tasks train together.
+    # drop all its runs but one. A shared address shows that the tasks train together.
     if os.environ.get("MASTER_ADDR"):
         pairs += [("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")]
     for rank_variable, size_variable in pairs:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..recording.patches import patch
-from .job import count_collectives
+from .job import from_process_group
 from .shards import Shard, accelerate_loop, shard_of
+from .torch_internals import batches_yielded, count_collectives
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +25,23 @@ class Iteration:
     iterator: Callable[[], Any]
 
     @property
-    def is_past_first_batch(self) -> bool:
+    def is_past_first_batch(self) -> bool | None:
+        """None if this version of PyTorch does not tell."""
         if accelerate_loop(self.loader()) is not None:
             return False  # it reads ahead
-        iterator = self.iterator()
-        return iterator is None or getattr(iterator, "_num_yielded", 0) > 1
+        if (iterator := self.iterator()) is None:
+            return True
+        return None if (batches := batches_yielded(iterator)) is None else batches > 1
 
     @property
-    def has_communicated(self) -> bool:
-        """Whether the ranks may have gathered one another's outputs since it began."""
-        return count_collectives() != self.collectives
+    def has_communicated(self) -> bool | None:
+        """Whether the ranks may have gathered one another's outputs since it began. None if unknown."""
+        now = count_collectives()
+        return None if now is None and from_process_group() else now != self.collectives
 
 
 class Loaders:
-    """Stands around `DataLoader.__iter__`, which Accelerate's and Lightning's loaders go through too."""
+    """Wraps `DataLoader.__iter__`, which Accelerate's and Lightning's loaders go through too."""
 
     def __init__(self, step: Callable[[], int]) -> None:
         self.latest: Iteration | None = None
@@ -45,7 +49,7 @@ class Loaders:
         self._undo: Callable[[], None] | None = None
         self._lock = threading.Lock()
 
-    def follow(self) -> None:
+    def start(self) -> None:
         """Begin, if the program has imported PyTorch by now."""
         loader = getattr(sys.modules.get("torch.utils.data"), "DataLoader", None)
         with self._lock:

@@ -7,19 +7,17 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from .board import Board, BoardError
-from .job import Job, count_collectives, find_job, from_process_group
+from ..recording.recorder import Recorder
+from .collective_pass import FINISHED, CollectivePass, poll_times
+from .job import Job, find_job, from_process_group
+from .job_store import JobStore, StoreError
 from .loaders import Loaders
-from .meeting import FINISHED, Meeting, ticks
 from .samples import JobSamples
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
+from .torch_internals import count_collectives
 
 _ANNOUNCE_SECONDS = 0.5
-# Rank 0 concludes that it tracks alone once its run is this old and no other rank has spoken up.
+# Rank 0 concludes that it tracks alone once its run is this old and no other rank has announced itself.
 _GRACE_SECONDS = 10.0
 _LEAST_GRACE_SECONDS = 2.0
 _COLLECTIVES_OF_TRAINING = 3  # a barrier or two around `start` prove nothing
@@ -38,17 +36,17 @@ def find_peers(project: str = "") -> "Peers | None":
     if os.environ.get("GRADWATCH_RANKS") == "separate":
         return None
     _starts[project] += 1
-    # On one machine torchrun's count of restarts is the same for all ranks. See `Board.join_latest_try`.
+    # On one machine torchrun's count of restarts is the same for all ranks. See `JobStore.join_latest_try`.
     one_machine = os.environ.get("GROUP_WORLD_SIZE") == "1"
     restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "") if one_machine else ""
-    return Peers(Board(f"gradwatch/{restart}/{_starts[project]}/{project}/"))
+    return Peers(JobStore(f"gradwatch/{restart}/{_starts[project]}/{project}/"))
 
 
 class Peers:
     """The link between the ranks of one run. `rank` is fixed at the start, and rank 0 does the storing."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, store: JobStore) -> None:
+        self._store = store
         self._job = find_job()
         self.rank = self._job.rank if self._job else 0
         self._started = time.monotonic()
@@ -58,14 +56,14 @@ class Peers:
         self._passes: Counter[str] = Counter()
         self._seen: dict[int, bytes] = {}
         self._identity: tuple[str, str] | None = None
-        self._samples = JobSamples(board)
+        self._samples = JobSamples(store)
         self.loaders = Loaders(lambda: self._recorder.steps.step)
 
-    def attach(self, recorder: "Recorder", run_id: str, run_name: str) -> None:
+    def attach(self, recorder: Recorder, run_id: str, run_name: str) -> None:
         """Tell the other ranks of this one, as soon as there is a way to."""
         self._recorder, self._own = recorder, (run_id, run_name)
         if self._job:
-            self.loaders.follow()
+            self.loaders.start()
         if from_process_group():  # then the store is known to answer, and this takes no waiting
             self._announce()
         if recorder.enabled or self._job:
@@ -84,8 +82,8 @@ class Peers:
         """Give the id and name of the run that rank 0 stores, waiting for rank 0 to start it if need be."""
         if self.rank == 0:
             return self._own
-        with contextlib.suppress(BoardError):
-            for waited in ticks():
+        with contextlib.suppress(StoreError):
+            for waited in poll_times():
                 if self._identity or not self._announce() or self._fetch_identity():
                     break
                 if waited > _IDENTITY_SECONDS:
@@ -99,65 +97,65 @@ class Peers:
             )
         return self._identity or self._own
 
-    def meet(self, scope: str) -> Meeting | None:
-        """Enter the next collective pass of a scope. None when there is nobody to meet, or no way to."""
+    def enter_pass(self, scope: str) -> CollectivePass | None:
+        """Enter the next collective pass of a scope. None when no other rank can be reached."""
         job = self.job
         if job is None or not self._announce():
             return None
         self._passes[scope] += 1
-        return Meeting(self._board, job, scope, self._passes[scope], self._alone)
+        return CollectivePass(self._store, job, scope, self._passes[scope], self._alone)
 
     def share(self, readings: Mapping[str, float]) -> None:
         """Offer this rank's latest hardware readings to rank 0."""
         if self._announce():
-            with contextlib.suppress(BoardError):
-                self._board.pin(f"readings/{self.rank}", json.dumps([time.monotonic(), readings]).encode())
+            with contextlib.suppress(StoreError):
+                self._store.put(f"readings/{self.rank}", json.dumps([time.monotonic(), readings]).encode())
 
     def collect(self) -> dict[str, float]:
         """Give the readings that the other ranks have shared since the last call."""
         readings: dict[str, float] = {}
         if self._announce() and self._job:
-            with contextlib.suppress(BoardError):
+            with contextlib.suppress(StoreError):
                 for rank in range(1, self._job.size):
-                    message = self._board.read(f"readings/{rank}")
+                    message = self._store.read(f"readings/{rank}")
                     if message and message != self._seen.get(rank):
                         self._seen[rank] = message
                         readings |= json.loads(message)[1]
         return readings
 
     def _count_samples(self, samples: int, shards: int | None) -> int:
-        # The process group is quick to ask, and the only thing that can make a job of this one later.
+        # The process group is cheap to ask, and the only thing that can make a job of this one later.
         job = self._job or (self.job if from_process_group() else None)
         return samples if job is None else self._samples.add(job, samples, shards)
 
     def _announce_later(self) -> None:
         if self.job:
-            self.loaders.follow()
+            self.loaders.start()
         if not self._announce() or self._job is None:
             return
         self._samples.exchange(self._job)
         if self.rank and not self._identity:
-            with contextlib.suppress(BoardError):
+            with contextlib.suppress(StoreError):
                 self._fetch_identity()  # while the store is there: `run.id` may be read after it has gone
 
     def _announce(self) -> bool:
-        """Say on the board that this rank has started the run. Returns whether the board can be used."""
-        if self.job is None or not self._board.reachable():
+        """Note in the store that this rank has started the run. Returns whether the store can be used."""
+        if self.job is None or not self._store.reachable():
             return False
-        with self._lock, contextlib.suppress(BoardError):
+        with self._lock, contextlib.suppress(StoreError):
             job = self.job
-            if job and (self._board.join_latest_try(job.rank) or not self._announced):
+            if job and (self._store.join_latest_try(job.rank) or not self._announced):
                 self._identity = None
-                self._board.pin(f"rank/{job.rank}", b"started")
+                self._store.put(f"rank/{job.rank}", b"started")
                 if job.rank == 0:
-                    self._board.pin("identity", json.dumps(self._own).encode())
+                    self._store.put("identity", json.dumps(self._own).encode())
                 else:
-                    self._board.pin("company", b"1")
+                    self._store.put("others_started", b"1")
                 self._announced = True
         return self._announced
 
     def _fetch_identity(self) -> bool:
-        if message := self._board.read("identity"):
+        if message := self._store.read("identity"):
             run_id, name = json.loads(message)
             self._identity = (run_id, name)
         return message is not None
@@ -170,8 +168,8 @@ class Peers:
             # The others have trained along, so they are past the line that starts a run. With the process
             # group up, that announced them at once; before it, their background thread has to.
             grace = _LEAST_GRACE_SECONDS if self._collectives_before is None else 0
-        for waited in ticks():
-            if self._board.has("company"):
+        for waited in poll_times():
+            if self._store.has("others_started"):
                 return False
             if self._waited or waited > grace:
                 break
@@ -180,9 +178,9 @@ class Peers:
 
     def _finish(self) -> None:
         self.loaders.close()
-        with contextlib.suppress(BoardError):
+        with contextlib.suppress(StoreError):
             if self._announce() and self._job:
-                self._board.pin(f"rank/{self._job.rank}", FINISHED)
+                self._store.put(f"rank/{self._job.rank}", FINISHED)
                 if self._job.rank:
                     self._samples.report(self._job, final=True)
                 else:

@@ -5,9 +5,9 @@ import json
 import threading
 from collections import deque
 
-from .board import Board, BoardError
+from .collective_pass import poll_times
 from .job import Job
-from .meeting import ticks
+from .job_store import JobStore, StoreError
 
 _BATCHES_REMEMBERED = 1 << 14
 _LAST_WAIT = 1.5  # seconds; a rank reports twice a second
@@ -16,8 +16,8 @@ _LAST_WAIT = 1.5  # seconds; a rank reports twice a second
 class JobSamples:
     """Each rank is taken to keep step with rank 0, and its reports correct that where its batches differ."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, store: JobStore) -> None:
+        self._store = store
         self._lock = threading.RLock()
         self._own = self._given = 0  # this rank's samples, and the job's as far as they have been told
         self._batches = 0
@@ -48,7 +48,7 @@ class JobSamples:
         """Report this rank's count, or on rank 0 take in the others'."""
         if self._batches == self._reported or not self._shares_all:
             return
-        with contextlib.suppress(BoardError):
+        with contextlib.suppress(StoreError):
             if job.rank:
                 self.report(job, final=False)
             else:
@@ -58,13 +58,13 @@ class JobSamples:
     def report(self, job: Job, *, final: bool) -> None:
         with self._lock:
             self._reported, message = self._batches, [self._batches, self._own, final]
-        self._board.pin(f"samples/{job.rank}", json.dumps(message).encode())
+        self._store.put(f"samples/{job.rank}", json.dumps(message).encode())
 
     def settle(self, job: Job) -> int:
         """On rank 0, at the end: give what the count lacks, once the others have told theirs."""
-        if not (self._batches and self._shares_all and self._board.has("company")):
+        if not (self._batches and self._shares_all and self._store.has("others_started")):
             return 0
-        for waited in ticks():
+        for waited in poll_times():
             reports = self._read(job)
             done = [final or batches == self._batches for batches, _, final in reports.values()]
             if (all(done) and len(done) == job.size - 1) or waited > _LAST_WAIT:
@@ -74,7 +74,7 @@ class JobSamples:
         return sum(counts) + self._own * (job.size - len(counts)) - self._given
 
     def _read(self, job: Job) -> dict[int, tuple[int, int, bool]]:
-        messages = {rank: self._board.read(f"samples/{rank}") for rank in range(1, job.size)}
+        messages = {rank: self._store.read(f"samples/{rank}") for rank in range(1, job.size)}
         return {rank: json.loads(message) for rank, message in messages.items() if message}
 
     def _take_in(self, reports: dict[int, tuple[int, int, bool]]) -> None:

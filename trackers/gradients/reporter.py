@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -19,6 +19,15 @@ from .schedule import Schedule
 
 # Routed experts and dropped layers lose and regain gradients at nearly every step.
 _EXACT_GRADIENT_CHANGES = 100
+
+
+class Description(TypedDict, total=False):
+    framework: str
+    optimizer: str | None
+    clipping: Literal["before", "after", "unknown"]  # whether the norms are from before it or after
+    accumulation: int | None
+    per_micro_batch: bool | None
+    estimated_updates: bool
 
 
 class Reporter:
@@ -160,25 +169,8 @@ class Reporter:
         name = series_name(section, self.model_name, path)
         self.recorder.record("histogram", name, histogram(values, count), step=step)
 
-    def describe(
-        self,
-        *,
-        framework: str | None = None,
-        optimizer: str | None = None,
-        clipping: Literal["before", "after", "unknown"] | None = None,
-        accumulation: int | None = None,
-        per_micro_batch: bool | None = None,
-        estimated_updates: bool | None = None,
-    ) -> None:
+    def describe(self, **given: Unpack[Description]) -> None:
         """Add to the fact that says what this model's norms mean. What is not given stays as it was."""
-        given = {
-            "framework": framework,
-            "optimizer": optimizer,
-            "clipping": clipping,
-            "accumulation": accumulation,
-            "per_micro_batch": per_micro_batch,
-            "estimated_updates": estimated_updates,
-        }
         description = {**self._description, "scope": self.model_name, "every": self.schedule.every}
         description.update({key: value for key, value in given.items() if value is not None})
         if description != self._description:

@@ -30,7 +30,16 @@ Task = Literal["binary", "multiclass", "multilabel", "regression", "tokens"]
 
 
 class Run:
-    """One training, as `gradwatch.start` returns it. Threads and worker processes may share it."""
+    """One training, as `gradwatch.start` returns it. Threads and worker processes may share it.
+
+    A bad argument raises. A failure of the tracker itself gives one warning, and training goes on.
+
+    Example:
+        with gradwatch.start("digits", config={"lr": 0.01}) as run:
+            run.watch(model, optimizer)
+            for x, y in run.batches(loader):
+                run.log({"train/loss": train_step(x, y)})
+    """
 
     def __init__(
         self,
@@ -76,21 +85,55 @@ class Run:
         self._config.replace(config)
 
     def log(self, values: Mapping[str, Any], step: int | None = None) -> None:
-        """Store numbers, NumPy scalars or one-element tensors. Never waits for the database or a GPU.
+        """Store numbers, without waiting for the database or a GPU.
 
-        Nested mappings join with "/". None gives no point, and text is stored as text. Any other value that
-        is no number raises `TypeError`, and nothing of that call is stored.
+        Args:
+            values: Numbers, NumPy scalars or one-element tensors, by series name. The keys of nested
+                mappings are joined with "/". None gives no point, and text is stored as `log_text` does.
+            step: The step to store at. By default, the run's step rules choose it.
+
+        Raises:
+            TypeError: A value is not one number, or `step` is not whole. Nothing of the call is stored.
+            LimitError: A name is too long, or the run would have too many series.
+
+        Example:
+            run.log({"train/loss": loss, "lr": 0.01})
         """
         self._recorder.log(values, step)
 
     def log_image(self, name: str, image: Any, step: int | None = None) -> None:
-        """Store a picture: a tensor, an array or a PIL image, channels first or last. A batch is tiled."""
+        """Store a picture.
+
+        Args:
+            name: The name under which the dashboard shows it.
+            image: A tensor, an array or a PIL image, with channels first or last. A batch is tiled.
+            step: The step to store at. By default, the run's step rules choose it.
+
+        Raises:
+            TypeError, ValueError: `image` is not an array of numbers, or has no picture's shape.
+
+        Example:
+            run.log_image("samples", generator(noise))
+        """
         from .media import encode_image
 
         self._recorder.log_record("image", name, *encode_image(image), step)
 
     def log_text(self, name: str, text: str, step: int | None = None) -> None:
-        """Store a sample of text. It is always shown as plain text."""
+        """Store a sample of text. It is always shown as plain text.
+
+        Args:
+            name: The name under which the dashboard shows it.
+            text: The text.
+            step: The step to store at. By default, the run's step rules choose it.
+
+        Raises:
+            TypeError: `text` is not a string.
+            LimitError: `text` is too long.
+
+        Example:
+            run.log_text("sample", tokenizer.decode(tokens))
+        """
         if not isinstance(text, str):
             raise TypeError(
                 f"log_text() needs a string for {name!r}, but got {type(text).__name__}. Use str()."
@@ -102,7 +145,18 @@ class Run:
         self._recorder.log_record("text", name, {"text": text}, b"", step)
 
     def log_summary(self, summary: Any, step: int | None = None) -> None:
-        """Store the scalars of a `tf.compat.v1` summary, as `Session.run` returns it."""
+        """Store the scalars, histograms, images and text of a `tf.compat.v1` summary.
+
+        Args:
+            summary: The bytes that `Session.run` returns for a summary op, or a `Summary`.
+            step: The step to store at. By default, the run's step rules choose it.
+
+        Raises:
+            TypeError, ValueError: `summary` is neither.
+
+        Example:
+            run.log_summary(session.run(merged), step)
+        """
         from ..tensorflow.v1.summaries import log_summary
 
         log_summary(self._recorder, summary, step)
@@ -110,7 +164,19 @@ class Run:
     def define(
         self, name: str, *, goal: Literal["min", "max"] | None = None, role: Literal["loss"] | None = None
     ) -> None:
-        """Say what a name does not: which direction is better, or that a series is a training loss."""
+        """Say what a series' name does not show.
+
+        Args:
+            name: The series.
+            goal: "min" or "max", whichever is better.
+            role: "loss" makes the findings treat the series as a training loss.
+
+        Raises:
+            ValueError: `goal` or `role` has another value.
+
+        Example:
+            run.define("val/fid", goal="min")
+        """
         if goal not in ("min", "max", None):
             raise ValueError(f'goal must be "min" or "max", but got {goal!r}.')
         if role not in ("loss", None):
@@ -122,24 +188,66 @@ class Run:
     def watch(
         self, model: Any, optimizer: Any = None, *, name: str | None = None, every: int = DEFAULT_EVERY
     ) -> None:
-        """Record the total gradient norm at each optimizer step, and each parameter's every `every` steps.
+        """Record the total gradient norm at each optimizer step, and each parameter's now and then.
 
-        `model` is a PyTorch or Keras model, or a mapping of names to tensors. Call this for each model, with
-        `name` to tell them apart. Calling it again replaces that model's optimizer.
+        Call this once for each model. Calling it again for a model replaces that model's optimizer.
+
+        Args:
+            model: A PyTorch or Keras model, or a mapping of names to tensors.
+            optimizer: The optimizer that trains it. If it is left out, it is looked for.
+            name: Tells several models apart, as in `grad_norm/critic/total`.
+            every: Each parameter is recorded once in this many optimizer steps.
+
+        Raises:
+            TypeError: `model` or `optimizer` is of a kind that cannot be watched.
+            ValueError: `name` is empty, or `every` is not a whole number from 1.
+
+        Example:
+            run.watch(critic, critic_optimizer, name="critic")
         """
         self._tracking.watch(model, optimizer, name, every)
 
     def log_gradients(self, gradients: Any) -> None:
-        """Record what `watch` does, from (gradient, variable) pairs or a mapping of names to gradients."""
+        """Record one optimizer step as `watch` would, from gradients that you have computed.
+
+        Args:
+            gradients: (gradient, variable) pairs, or a mapping of names to gradients. A gradient may be None.
+
+        Raises:
+            TypeError: An item is not such a pair.
+            ValueError: There are no gradients, as when a `zip` has been read already.
+
+        Example:
+            run.log_gradients(zip(gradients, model.parameters()))
+        """
         self._tracking.log_gradients(gradients)
 
     def batches(self, iterable: Iterable[T]) -> Iterable[T]:
-        """Yield the same items, and record the wait for them, the throughput and the samples seen."""
+        """Yield the same items, and record the wait for them, the throughput and the samples seen.
+
+        Args:
+            iterable: A loader, a dataset or any other source of batches.
+
+        Example:
+            for x, y in run.batches(loader):
+                ...
+        """
         return Batches(iterable, self._recorder.steps.loaded)
 
     @contextmanager
     def loading(self, samples: int | None = None) -> Iterator[None]:
-        """Record the block as a wait for input, in a loop that has no iterable for `batches`."""
+        """Record the block as a wait for input, in a loop that has no iterable for `batches`.
+
+        Args:
+            samples: How many examples the block loads.
+
+        Raises:
+            TypeError: `samples` is not a whole number from 0.
+
+        Example:
+            with run.loading(samples=64):
+                x, y = get_batch()
+        """
         if samples is not None and not (hasattr(samples, "__index__") and samples >= 0):
             raise TypeError(f"samples must be a whole number from 0, but got {samples!r:.60}.")
         began = time.perf_counter()
@@ -160,15 +268,33 @@ class Run:
         ranks: Literal["all", "local"] = "all",
         loader: Any = None,
     ) -> "Validation":
-        """One pass over a whole set: call `update` for each batch in the `with` block.
+        """Make one pass over a whole set. Call its `update` for each batch, inside a `with` block.
 
-        The metrics are recorded under `scope` when the block ends, and are then in its `result`.
-        `docs/validation.md` describes the tasks and each argument.
+        Args:
+            task: What the model predicts. With None, only the loss and `metrics` are averaged.
+            scope: The start of the series' names, as in `val/accuracy`.
+            step: The step to store at. By default, the run's step rules choose it.
+            outputs: Whether they are "logits" or "probabilities". By default the data decides.
+            classes: The names of the classes, in the order of the outputs.
+            ignore_index: Targets with this label are left out.
+            metrics: Functions of (outputs, targets) that give one value for each example, by name.
+            confusion_metrics: Functions of the whole set's confusion matrix, by name.
+            ranks: In a distributed job, "all" adds up the ranks' examples and "local" takes this rank's.
+            loader: The loader that the pass reads, if that is not the last one to be started. The examples
+                that its sampler repeats are left out.
+
+        Raises:
+            TypeError, ValueError: An argument is not valid, or does not fit the task.
+
+        Example:
+            with run.validation("multiclass") as val:
+                for x, y in loader:
+                    val.update(model(x), y)
+            print(val.result["accuracy"])
         """
-        from ..validation import Validation
+        from ..validation import Validation, check_options
 
-        return Validation(
-            self._recorder,
+        options = check_options(
             task,
             scope=scope,
             step=step,
@@ -178,21 +304,38 @@ class Run:
             metrics=metrics,
             confusion_metrics=confusion_metrics,
             ranks=ranks,
-            loader=loader,
-            peers=self._peers,
-            probe_modes=self._tracking.probe_modes,
         )
+        return Validation(self._recorder, options, loader, self._peers, self._tracking.probe_modes)
 
     def findings(self) -> list["Finding"]:
-        """What has gone wrong so far, the gravest first."""
+        """List what has gone wrong so far, the gravest first.
+
+        Example:
+            if any(finding.severity == "error" for finding in run.findings()):
+                break
+        """
         return self._live.findings() if self._live else []
 
     def state_dict(self) -> dict[str, int]:
-        """For a checkpoint: the step to go on from, and the samples seen."""
+        """Give the step to go on from and the samples seen, to be saved with a checkpoint.
+
+        Example:
+            torch.save({"model": model.state_dict(), "run": run.state_dict()}, path)
+        """
         return self._recorder.steps.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a checkpoint. Once a resumed run trains, what was logged after it is superseded."""
+        """Go on from a checkpoint. Once a resumed run trains, what was logged after it is superseded.
+
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ValueError: `state` is something else.
+
+        Example:
+            run.load_state_dict(checkpoint["run"])
+        """
         if not isinstance(state, Mapping) or "step" not in state:
             raise ValueError(
                 f"load_state_dict() needs what run.state_dict() returned, but got {state!r:.60}."
@@ -202,13 +345,26 @@ class Run:
         self._recorder.steps.restore(step, as_step(state.get("counter", step)), samples_seen)
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Return whether everything has reached the database, after a bounded wait (`timeout` seconds)."""
+        """Wait for what was logged to reach the database, and return whether it has.
+
+        Args:
+            timeout: The most seconds to wait. The default wait is bounded too.
+
+        Example:
+            delivered = run.flush(timeout=5)
+        """
         return self._recorder.life.flush(timeout)
 
     def finish(self, timeout: float | None = None) -> bool:
         """End the run, and return as `flush` does. Leaving `with`, or the interpreter, does this too.
 
         Called from an `except` or `finally` block, it takes its status from the exception being handled.
+
+        Args:
+            timeout: The most seconds to wait for the database. What has not arrived stays in the journal.
+
+        Example:
+            run.finish()
         """
         error = open_runs.own_error(self._recorder, sys.exception())
         return open_runs.finish(self._recorder, error, timeout)

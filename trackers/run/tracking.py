@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Framework)
 
 
 def _torch() -> type[Framework]:
-    from ..torch.models import TorchFramework
+    from ..torch.framework import TorchFramework
 
     return TorchFramework
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..gradients.histogram import stride
+from .internals import each_norm
 
 # One float32 accumulator drifts: over 16 million values the CPU's norm is off in the fourth digit.
 LARGE = 1 << 20
@@ -23,11 +24,6 @@ _readable_classes: dict[tuple[type, torch.dtype], bool] = {}
 def is_distributed(tensor: Tensor) -> bool:
     """Whether this is a DTensor, whose module lies elsewhere in each version of torch."""
     return type(tensor) is not Tensor and hasattr(tensor, "placements")
-
-
-def is_replicated(tensor: Any) -> bool:
-    """Whether every rank holds the whole of a DTensor."""
-    return all(placement.is_replicate() for placement in tensor.placements)
 
 
 def has_whole_rows(tensor: Any) -> bool:
@@ -49,7 +45,7 @@ def is_readable(weight: Tensor) -> bool:
         try:
             for _, found in norms([values, values.clone().sub_(values)]):
                 found.cpu().numpy()
-            thinned(values, 1).float().cpu().numpy()
+            evenly_sampled(values, 1).float().cpu().numpy()
             _readable_classes[kind] = True
         except Exception:  # noqa: BLE001  # each library has its own way to refuse
             _readable_classes[kind] = False
@@ -84,7 +80,7 @@ def norms(tensors: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
         if device.type == "cpu":
             yield indices, _cpu_norms(group, wide)
         else:
-            yield indices, torch.stack(torch._foreach_norm(group, 2, dtype=wide))
+            yield indices, torch.stack(list(each_norm(group, wide)))
 
 
 def norms_by_path(tensors: Mapping[str, Tensor]) -> Norms:
@@ -96,7 +92,7 @@ def norms_by_path(tensors: Mapping[str, Tensor]) -> Norms:
 
 def _cpu_norms(group: list[Tensor], wide: torch.dtype) -> Tensor:
     reduced = [tensor if tensor.numel() <= LARGE else row_norms(tensor, wide) for tensor in group]
-    result = torch.stack(torch._foreach_norm(reduced, 2, dtype=wide)).double()
+    result = torch.stack(list(each_norm(reduced, wide))).double()
     for index, norm in enumerate(result.tolist()):
         if (norm < TINY or norm == math.inf) and group[index].numel():
             result[index] = _rescaled_norm(group[index])
@@ -119,7 +115,7 @@ def _rescaled_norm(tensor: Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor.double() / peak)) * peak
 
 
-def thinned(tensor: Tensor, limit: int) -> Tensor:
+def evenly_sampled(tensor: Tensor, limit: int) -> Tensor:
     """A flat copy of at most `limit` evenly spread values. It draws no random number."""
     return tensor.detach().reshape(-1)[:: stride(tensor.numel(), limit)].clone()
 

@@ -5,46 +5,73 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..distributed.torch_internals import default_store
 from ..gradients.measurement import Parameter
 from ..gradients.reporter import Reporter
-from . import interception
-from .backward import AfterBackward, BackwardHooks
-from .checks import LoopChecks
-from .flat_shards import FlatShard, flat_shards
-from .gauge import Gauge, Step
-from .optimizers import StepHooks, held
-from .quick import QuickTotal
-from .raw_gradients import Raw, RawGradients
-from .shards import Shards, in_job, obstacle
+from .checks.loop import LoopChecks
+from .hooks import clipping
+from .hooks.backward import AfterBackward, BackwardHooks
+from .hooks.graph_size import GraphSize
+from .hooks.optimizers import StepHooks, held
+from .internals import FlatShard, flat_shards, version
+from .measuring.cpu_total_norm import CpuTotalNorm
+from .measuring.measurer import Measurer, Step
+from .measuring.raw_gradients import Raw, RawGradients
+from .measuring.shards import Shards, in_job, why_not_summable
+from .model_tree import ModelTree, contents, is_built, unwrapped
 from .tensors import capturing, gradients_of
-from .tree import Tree, contents, is_built, unwrapped
 
-if TYPE_CHECKING:
-    from .models import TorchFramework
+
+class State(Enum):
+    """What a watcher takes for a step.
+
+    A watcher that is given no optimizer begins in SEARCHING. A search ends in OPTIMIZER, or in BACKWARD if
+    it finds none. When the optimizer is collected, a search ends in OPTIMIZER or WAITING. Another model can
+    move a watcher that has an optimizer to DISPLACED, and any state can end in CLOSED.
+    """
+
+    SEARCHING = auto()  # the next backward pass looks for the optimizer, which may be made after `watch`
+    OPTIMIZER = auto()  # each step of the optimizer is read
+    BACKWARD = auto()  # there is no optimizer, so each backward pass is read
+    WAITING = auto()  # nothing is read until a new optimizer steps
+    DISPLACED = auto()  # another model has the name; this one gets a new name if its optimizer steps again
+    CLOSED = auto()
+
+
+class Owner(Protocol):
+    """Decides for a watcher whatever depends on the run's other watchers."""
+
+    graph_size: GraphSize
+
+    def active(self) -> list[Watcher]: ...
+
+    def has_one_optimizer(self) -> bool: ...
+
+    def find_optimizers(self, watcher: Watcher) -> None: ...
+
+    def expect_optimizer(self) -> None: ...
+
+    def settle_name(self, watcher: Watcher) -> None: ...
 
 
 class Watcher:
     """It keeps neither model nor optimizer alive: in a notebook the run may outlive both."""
 
-    def __init__(self, models: TorchFramework, reporter: Reporter, model: Any) -> None:
+    def __init__(self, owner: Owner, reporter: Reporter, model: Any) -> None:
+        self.state = State.SEARCHING
         self.reporter = reporter
-        self.tree = Tree(model)
-        self.gauge = Gauge(reporter)
-        self.closed = False
-        # Another model has taken over the scope. Nothing is recorded unless this one trains on.
-        self.displaced = False
-        # Set by adapters: the framework's own step.
-        self.clock: Callable[[], int] | None = None
-        self.logged_explicitly = False
-        # The optimizer was found, not given, so the one that counts may be made after the call to `watch`.
-        self.search_again = False
-        self._models = models
+        self.tree = ModelTree(model)
+        self.measurer = Measurer(reporter)
+        self.clock: Callable[[], int] | None = None  # gives a trainer's own step, if an adapter sets it
+        self.logged_explicitly = False  # whether `log_gradients` has recorded the coming step
+        self._owner = owner
         self._recorder = reporter.recorder
         # A mapping of tensors cannot be held weakly.
         self.model: Callable[[], Any] = (
@@ -54,45 +81,54 @@ class Watcher:
         self._contents = contents(unwrapped(model))
         self._tensors: dict[str, Tensor] = {}
         self._held: set[int] = set()
-        self._quick = QuickTotal({}, {})
+        self._cpu_total = CpuTotalNorm({}, {})
         self._hooks: StepHooks | None = None
-        self._strangers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self._searched = False
+        self._unrelated: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._version: int | None = None  # of one weight, as the optimizer left it
-        self._stepping = self._has_measured = False
+        self._step_was_read = self._has_measured = False
         self._backward = BackwardHooks(self._on_backward)
         self._checks = LoopChecks(reporter, self._backward)
-        self._shards = Shards(reporter) if in_job() else None
+        self._shards = Shards(reporter) if in_job() and default_store() is not None else None
         self._flat: dict[str, FlatShard] | None = {}
-        self._raw = RawGradients(reporter, self._tensors_now, lambda: self._quick.measure())
+        self._raw = RawGradients(reporter, self._tensors_now, lambda: self._cpu_total.measure())
         self._read_at_end = AfterBackward(self._after_backward)
         self._measure_at_end = AfterBackward(self._raw.after_backward)
         if self._recorder.enabled or self.tree.sharded:
             self._backward.listen(self.tree.tensors.values())
         if self._recorder.enabled:
-            self._checks.fingerprints.choose({} if self.tree.flattened else self.tree.tensors)
+            self._checks.weight_resets.choose({} if self.tree.flattened else self.tree.tensors)
+
+    @property
+    def is_active(self) -> bool:
+        return self.state not in (State.DISPLACED, State.CLOSED)
 
     def attach(self, optimizers: Sequence[Optimizer]) -> None:
         """Read at the steps of these optimizers, which all stand for one."""
         if self._hooks is not None:
             self._hooks.remove()
-        interception.listen(self._raw)
+        clipping.listen(self._raw)
         self._hooks = StepHooks(optimizers, self._before_step, self._after_step, self._on_gone)
-        self._searched = False
-        self._checks.optimizer = type(optimizers[0]).__name__
-        self.reporter.describe(framework="torch", clipping="after", optimizer=self._checks.optimizer)
+        self.state = State.OPTIMIZER
+        self._describe_optimizer()
 
     def optimizers(self) -> list[Optimizer]:
         """The watched optimizer and those inside it, if it is alive."""
         return self._hooks.optimizers() if self._hooks else []
 
     def rename(self, reporter: Reporter) -> None:
-        """Go on under another scope."""
-        self.reporter, self.gauge, self.displaced = reporter, Gauge(reporter), False
+        """Go on under another name."""
+        self.reporter, self.measurer = reporter, Measurer(reporter)
+        if self.state is State.DISPLACED:
+            self.state = State.OPTIMIZER
         self._checks.stop()
         self._checks = LoopChecks(reporter, self._backward)
-        self._checks.optimizer = type(self.optimizers()[0]).__name__
-        reporter.describe(framework="torch", clipping="after", optimizer=self._checks.optimizer)
+        self._describe_optimizer()
+
+    def displace(self) -> None:
+        """Leave the name to another model."""
+        self.flush()
+        self.state = State.DISPLACED
+        self._checks.optimizer = None  # it is expected to be idle from now on
 
     def gradients(self) -> dict[str, Tensor]:
         """The gradients that there are now, in the model's order."""
@@ -102,7 +138,7 @@ class Watcher:
 
     def gives_norms(self) -> bool:
         """Whether its steps have had gradients to measure. Under DeepSpeed, say, they have none."""
-        return self._has_measured and (self.gauge.shards is None or self.gauge.shards.working)
+        return self._has_measured and (self.measurer.shards is None or self.measurer.shards.working)
 
     def was_loaded(self) -> bool:
         """Whether other weights have been copied into the model since its optimizer last stepped."""
@@ -117,13 +153,14 @@ class Watcher:
         """Walk the model again, and store its parameter table if that has changed."""
         before = self.tree.tensors
         model = self.model()
-        self.tree = Tree(self._contents if model is None else model)
-        now, self._quick = self.tree.tensors, QuickTotal({}, {})
+        self.tree = ModelTree(self._contents if model is None else model)
+        now, self._cpu_total = self.tree.tensors, CpuTotalNorm({}, {})
         replaced = [path for path, tensor in now.items() if before.get(path, tensor) is not tensor]
         if replaced and self._checks.steps and isinstance(model, nn.Module):
             self.reporter.evidence.replaced(step, replaced)
         self._held = held(self.optimizers())
-        holders, elsewhere = self._models.holders(self)
+        watchers = self._owner.active()
+        holders, elsewhere = self._holders(watchers)
         self._tensors = {path: t for path, t in now.items() if id(t) in self._held or id(t) not in elsewhere}
         if self.tree.flattened and (replaced or not self._flat or now.keys() != before.keys()):
             self._flat = flat_shards(now)
@@ -139,41 +176,41 @@ class Watcher:
             for path, t in self._tensors.items()
             if is_built(t)
         ]
-        self.reporter.parameters(step, table, foreign=len(self._held - self._models.parameter_ids()))
-        self._checks.fingerprints.choose({} if self.tree.flattened else self._tensors)
+        foreign = self._held.difference(*(watcher.tree.ids() for watcher in watchers))
+        self.reporter.parameters(step, table, len(foreign))
+        self._checks.weight_resets.choose({} if self.tree.flattened else self._tensors)
         self.reporter.may_be_local = in_job() and not (self.tree.sharded or self._wrapped)
         if self._shards is not None and self.tree.sharded and self._flat is not None:
-            self._shards.follow(self._tensors, flat)
-            self.gauge.shards = self._shards
+            self._shards.learn_layout(self._tensors, flat)
+            self.measurer.shards = self._shards
 
     def flush(self) -> None:
         """Hand over whatever is being held back."""
         with self._recorder.warnings.guard("recording weights"), torch.no_grad():
-            self.gauge.settle(self._tensors, early=True)
+            self.measurer.settle(self._tensors, early=True)
             self.reporter.flush()
-            if not self.displaced and self._recorder.enabled:
-                if self._checks.has_begun() and not (self._tensors or self.closed or self.tree.sharded):
+            if self.state is not State.DISPLACED and self._recorder.enabled:
+                if self.is_active and self._checks.has_begun() and not (self._tensors or self.tree.sharded):
                     self.refresh(self._recorder.steps.step)
                 self._checks.flush()
                 self._check_rebinding()
 
     def poll(self) -> None:
         """Make the checks that no hook would prompt. Runs in the background."""
-        if not (self.closed or self.displaced):
+        if self.is_active:
             self._checks.poll()
             self._check_rebinding()
 
-    def meet(self, optimizer: Optimizer) -> None:
+    def consider(self, optimizer: Optimizer) -> None:
         """Take up an optimizer that is about to step, if no backward pass has led to it."""
-        if self.optimizers() or (self._hooks is None and self._searched) or optimizer in self._strangers:
+        if self.optimizers() or self.state is State.BACKWARD or optimizer in self._unrelated:
             return
         if self.tree.is_rebuilt():
             self.refresh(self._recorder.steps.step)
         if held([optimizer]) & self.tree.ids():
-            self._searched, self.search_again = True, False
-            self._models.find_optimizers(self)
+            self._search()
         if not self.optimizers():
-            self._strangers.add(optimizer)
+            self._unrelated.add(optimizer)
 
     def close(self) -> None:
         """Stop watching, and leave nothing attached."""
@@ -183,30 +220,53 @@ class Watcher:
             self._shards.close()
             self._shards = None
 
+    def _search(self) -> None:
+        if self._hooks is None:
+            self.state = State.BACKWARD
+        else:
+            self.state = State.OPTIMIZER if self.optimizers() else State.WAITING
+        self._owner.find_optimizers(self)  # which attaches what it finds
+
+    def _describe_optimizer(self) -> None:
+        self._checks.optimizer = type(self.optimizers()[0]).__name__
+        self.reporter.describe(framework="torch", clipping="after", optimizer=self._checks.optimizer)
+
+    def _holders(self, watchers: list[Watcher]) -> tuple[dict[int, str], set[int]]:
+        """The optimizer class that holds each parameter, and the parameters that other watchers record."""
+        names: dict[int, str] = {}
+        elsewhere: set[int] = set()
+        for other in (*watchers, self):
+            if optimizers := other.optimizers():
+                parameters = held(optimizers)
+                names.update(dict.fromkeys(parameters, type(optimizers[0]).__name__))
+                if other is not self:
+                    elsewhere |= parameters & other.tree.ids()
+        return names, elsewhere
+
     def _release(self) -> None:
-        self.closed = True
+        self.state = State.CLOSED
         if self._hooks is not None:
             self._hooks.remove()
         self._backward.remove()
         self._raw.close()
         self._checks.stop()
-        self.model, self._contents, self.tree = lambda: None, {}, Tree({})
-        self._tensors, self._quick = {}, QuickTotal({}, {})
+        self.model, self._contents, self.tree = lambda: None, {}, ModelTree({})
+        self._tensors, self._cpu_total = {}, CpuTotalNorm({}, {})
 
     def _on_gone(self, _: Any) -> None:
         # The collector calls this at any point in any thread, so it takes no lock and records nothing.
         # A container made only for the call to `watch` goes at once, while its layers train on.
-        if not self.optimizers() and (self.displaced or self.model() is None):
+        if not self.optimizers() and (self.state is State.DISPLACED or self.model() is None):
             self._release()
         elif not self.optimizers():
-            self._models.expect_optimizer()
+            self._owner.expect_optimizer()
 
     def _check_rebinding(self) -> None:
-        """With no optimizer, steps are heard through hooks on the tensors, which new ones do not have."""
+        """With no optimizer, steps are noticed by hooks on the tensors, which new tensors do not have."""
         with suppress(RuntimeError):  # the training's thread is changing the model at this moment
-            if self._hooks is not None or not self._searched or not self.tree.is_rebuilt():
+            if self.state is not State.BACKWARD or not self.tree.is_rebuilt():
                 return
-            if (now := Tree(self.model()).ids()) and now.isdisjoint(map(id, self._backward.tensors)):
+            if (now := ModelTree(self.model()).ids()) and now.isdisjoint(map(id, self._backward.tensors)):
                 self._recorder.warnings.once(
                     f"rebound {self.reporter.model_name}",
                     "The watched tensors were replaced by new ones, whose gradients are not recorded. Update "
@@ -215,20 +275,15 @@ class Watcher:
 
     def _on_backward(self, tensor: Tensor) -> None:
         with self._recorder.warnings.guard("following a backward pass"):
-            optimizers = self.optimizers()
-            if (self.search_again or not (optimizers or self._searched)) and not self.displaced:
-                self._searched, self.search_again = True, False
-                self._models.find_optimizers(self)
-                optimizers = self.optimizers()
-            if self.closed or self.displaced:
-                return
-            if self._hooks is None:
+            if self.state is State.SEARCHING or (self.state is State.OPTIMIZER and not self.optimizers()):
+                self._search()
+            if self.state is State.BACKWARD:
                 self._read_at_end.request()
-            elif optimizers and not self._hooks.repeating_closure():
+            elif self.state is State.OPTIMIZER and self._hooks and not self._hooks.repeating_closure():
                 self._raw.restart()
                 if self._raw.needs_backward:
                     self._measure_at_end.request()
-                if self.clock is None and self._models.has_one_optimizer():
+                if self.clock is None and self._owner.has_one_optimizer():
                     self._recorder.steps.claim_backward()
                 if self._recorder.enabled:
                     self._checks.backward_pass(tensor)
@@ -246,30 +301,28 @@ class Watcher:
 
     def _before_step(self, optimizer: Optimizer, scaler: Any) -> None:
         with self._recorder.warnings.guard("recording gradients"):
-            self._stepping = False
-            if self.displaced:
-                self._models.reinstate(self)
-            if not self._checks.steps and self._recorder.enabled:
-                self._models.name_stage(self)
+            self._step_was_read = False
+            if self.state is State.DISPLACED or (not self._checks.steps and self._recorder.enabled):
+                self._owner.settle_name(self)
             logged, self.logged_explicitly = self.logged_explicitly, False
             step = self._recorder.steps.step if logged else self._read(optimizer, scaler)
             if step is not None and self._recorder.enabled:
                 self._checks.before_step(step, self._tensors, self._held)
-                self._stepping = True
+                self._step_was_read = True
 
     def _after_step(self) -> None:
         with self._recorder.warnings.guard("recording weight updates"):
             self._raw.restart()  # some optimizers clip inside their step
-            if self.gauge.measuring_update:
-                self.gauge.updated(self._tensors, self._held)
+            if self.measurer.measuring_update:
+                self.measurer.updated(self._tensors, self._held)
             self._version = self._weights_version()
-            self._models.graph_size.stepped()
-            if self._stepping:
+            self._owner.graph_size.stepped()
+            if self._step_was_read:
                 self._checks.after_step(self.model())
 
     def _read(self, optimizer: Optimizer | None, scaler: Any = None) -> int | None:
         """Record one step, and return its number."""
-        if not self._quick.usable and capturing():
+        if not self._cpu_total.usable and capturing():
             self._recorder.warnings.once(
                 "cuda graph", "Optimizer steps inside a CUDA graph are not recorded."
             )
@@ -279,17 +332,17 @@ class Watcher:
         if fresh := not self._tensors or self.tree.is_rebuilt():
             raw.norms = None if isinstance(raw.norms, float) else raw.norms  # it was the old layers' total
             self.refresh(number)
-        if not self._recorder.enabled and not (self.gauge.shards and self.gauge.shards.working):
+        if not self._recorder.enabled and not (self.measurer.shards and self.measurer.shards.working):
             self._backward.remove()
             self._raw.close()
             return None
         # Ranks must sample the same steps, and they need not agree on the run's step.
         due = self.reporter.schedule.advance(None if self.tree.sharded else number)
         rates = [group.get("lr") for group in optimizer.param_groups] if optimizer else []
-        if self.gauge.measuring_update:
-            self.gauge.settle(self._tensors)
+        if self.measurer.measuring_update:
+            self.measurer.settle(self._tensors)
         ordinary = not due.sample and raw.scale is None and raw.skipped is None
-        if ordinary and self._read_quickly(number, rates, raw, optimizer is None):
+        if ordinary and self._read_total_on_cpu(number, rates, raw, optimizer is None):
             return number
         if not fresh and (due.sample or self.tree.is_stale()):
             self.refresh(number)
@@ -297,35 +350,36 @@ class Watcher:
         missing = [p for p, t in self._tensors.items() if p not in gradients and t.requires_grad]
         if self.tree.flattened:
             missing = [path for path in missing if self._tensors[path].numel()]  # the rest are other ranks'
-        if cause := obstacle(self.tree, gradients.values(), self._shards, self._flat is not None):
+        if cause := why_not_summable(self.tree, gradients.values(), self._shards, self._flat is not None):
             self._recorder.warnings.once(
                 "partial norms", f"The model's norms are not recorded, because {cause}."
             )
-            self.gauge.read(Step(number, due, {}, [], {}, rates=rates))
+            self.measurer.read(Step(number, due, {}, [], {}, rates=rates))
             return number
         self._has_measured |= bool(gradients) and raw.norms is not None
         units = self.tree.unit_weights
-        self.gauge.read(
+        self.measurer.read(
             Step(number, due, gradients, missing, self._tensors, units, rates, raw, not optimizer)
         )
         if not self.tree.sharded and raw.scale is None:
-            self._quick = QuickTotal(self._tensors, gradients)
+            self._cpu_total = CpuTotalNorm(self._tensors, gradients)
         return number
 
-    def _read_quickly(self, number: int, rates: list[Any], raw: Raw, before_clipping: bool) -> bool:
-        if None in rates or isinstance(raw.norms, list) or (total := self._quick.measure()) is None:
+    def _read_total_on_cpu(self, number: int, rates: list[Any], raw: Raw, before_clipping: bool) -> bool:
+        """Record the total alone if the short way applies, and say whether it did."""
+        if None in rates or isinstance(raw.norms, list) or (total := self._cpu_total.measure()) is None:
             return False
         before, exact = total if before_clipping else raw.norms, raw.at_clipping or before_clipping
         self.reporter.report_total(number, total, list(map(float, rates)), before, exact)
         return True
 
     def _weights_version(self) -> int | None:
-        return self._backward.tensors[0]._version if self._backward.tensors else None
+        return version(self._backward.tensors[0]) if self._backward.tensors else None
 
     def _tensors_now(self) -> dict[str, Tensor]:
         """The parameters of this moment. Unlike `refresh`, this records nothing."""
-        if self.displaced or self._hooks is None:
+        if self.state is State.DISPLACED or self._hooks is None:
             return {}
         if self.tree.is_rebuilt() and (model := self.model()) is not None:
-            return Tree(model).tensors
+            return ModelTree(model).tensors
         return self._tensors or self.tree.tensors

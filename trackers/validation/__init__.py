@@ -1,8 +1,9 @@
 """Metrics over a whole set, in bounded memory, defined once for PyTorch, TensorFlow and NumPy."""
 
 from .matrix import SparseMatrix
+from .options import check_options
 from .report import Report
 from .storing import RENAMED, store_record
 from .validation import Validation
 
-__all__ = ["RENAMED", "Report", "SparseMatrix", "Validation", "store_record"]
+__all__ = ["RENAMED", "Report", "SparseMatrix", "Validation", "check_options", "store_record"]

@@ -37,14 +37,14 @@ class Options:
 def check_options(
     task: Any,
     *,
-    scope: Any,
-    step: Any,
-    outputs: Any,
-    classes: Any,
-    ignore_index: Any,
-    metrics: Any,
-    confusion_metrics: Any,
-    ranks: Any,
+    scope: Any = "val",
+    step: Any = None,
+    outputs: Any = None,
+    classes: Any = None,
+    ignore_index: Any = -100,
+    metrics: Any = None,
+    confusion_metrics: Any = None,
+    ranks: Any = "all",
 ) -> Options:
     """Raise for an argument that is wrong by itself; whether it fits the data shows with the first batch."""
     _check_choice("task", task, TASKS)

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from .arrays import Array, HostPart, Ops, Part, Transfer
+from .arrays import Array, Fetched, HostPart, Ops, Part
 from .tasks import Plan
 
 # When the device is this far ahead, waiting for it is the only way to keep memory bounded.
@@ -14,17 +14,17 @@ _MOST_ROWS = 1 << 14  # on the host; a row has a dozen derived values besides it
 _MOST_BATCHES = 512
 
 
-class Outbox:
+class TransferQueue:
     """Parts on their way from a device to the host, delivered in order as they arrive."""
 
     def __init__(self) -> None:
-        self._queue: deque[tuple[Transfer, Callable[[HostPart], None], int]] = deque()
+        self._queue: deque[tuple[Fetched, Callable[[HostPart], None], int]] = deque()
         self._numbers = 0
 
     def __len__(self) -> int:
         return len(self._queue)
 
-    def post(self, ops: Ops, part: Part, deliver: Callable[[HostPart], None]) -> None:
+    def add(self, ops: Ops, part: Part, deliver: Callable[[HostPart], None]) -> None:
         transfer = ops.fetch(part)
         if ops.on_host and not self._queue:
             deliver(transfer.result())
@@ -51,13 +51,13 @@ class Outbox:
 class Pipeline:
     """Small batches are gathered, so that an update costs little more than a copy; large ones are split."""
 
-    def __init__(self, plan: Plan, outbox: Outbox) -> None:
-        self.plan, self._outbox = plan, outbox
+    def __init__(self, plan: Plan, transfers: TransferQueue) -> None:
+        self.plan, self._transfers = plan, transfers
         self._gathered: list[list[Array]] = []
         self._rows = 0
         self._kind: tuple[Ops, bool, str, str] | None = None
 
-    def feed(self, ops: Ops, outputs: Array, targets: Array, weights: Array | None) -> None:
+    def add(self, ops: Ops, outputs: Array, targets: Array, weights: Array | None) -> None:
         """Take rows of outputs, with their targets and any weights. The caller may change them afterwards."""
         columns = [outputs, targets] if weights is None else [outputs, targets, weights]
         kind = (ops, weights is None, ops.dtype(outputs), ops.dtype(targets))
@@ -91,10 +91,10 @@ class Pipeline:
             self._reduce(ops, *(ops.concatenate(column) for column in zip(*gathered, strict=True)))
         for tally in self.plan.tallies if everything else ():
             for part in tally.flush():
-                self._outbox.post(ops, part, tally.add)
+                self._transfers.add(ops, part, tally.add)
 
     def _reduce(self, ops: Ops, outputs: Array, targets: Array, weights: Array | None = None) -> None:
         chunk = self.plan.prepare(ops, outputs, targets, weights)
         for tally in self.plan.tallies:
             for part in tally.reduce(chunk):
-                self._outbox.post(ops, part, tally.add)
+                self._transfers.add(ops, part, tally.add)

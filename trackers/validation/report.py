@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .matrix import SparseMatrix
-from .wire import pack, unpack
+from .serialization import pack, unpack
 
 _MOST_CLASSES = 2048  # rows of the stored per-class table
 _MOST_CELLS = 5000  # of the stored confusion matrix

@@ -1,20 +1,17 @@
 """Write a finished pass to its run: a point in each series, and one record."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from ...core.evidence import EmptyValidation
 from ...db.model import Stepping
+from ..recording.recorder import Recorder
 from .options import Options
 from .report import Report
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
 
 RENAMED = "{}_builtin"  # a built-in metric's series, where a metric of the user's has its name
 
 
-def store(recorder: "Recorder", options: Options, report: Report, scope: str) -> None:
+def store(recorder: Recorder, options: Options, report: Report, scope: str) -> None:
     if not report.metrics["count"]:
         # No point, which would draw as a real result; but findings should know that the pass took place.
         recorder.observe(
@@ -35,7 +32,7 @@ def store(recorder: "Recorder", options: Options, report: Report, scope: str) ->
 
 
 def store_record(
-    recorder: "Recorder",
+    recorder: Recorder,
     report: Report,
     scope: str,
     step: int,

@@ -7,13 +7,13 @@ from typing import Any
 
 from .arrays import Array, Ops
 from .options import Options
-from .scoring import TOP, in_top, score_classes, score_labels
 from .tallies.base import Tally
 from .tallies.calibration import Calibration
 from .tallies.confusion import Confusion, LabelConfusion
 from .tallies.means import ExactMatch, Mean, Perplexity
 from .tallies.ranking import MOST_CLASSES, Ranking
 from .tallies.regression import Errors, Paired
+from .tallies.scoring import TOP, in_top, score_classes, score_labels
 from .tallies.soundness import Soundness
 
 

@@ -4,65 +4,54 @@ import contextlib
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from ..distributed import Iteration, Meeting, Peers
+from ..distributed import CollectivePass, Iteration, Peers
+from ..recording.recorder import Recorder
 from .arrays import NUMPY
-from .averages import LOSS
-from .criteria import Criteria
-from .intake import Intake
-from .ledger import Ledger
+from .batches.loss_calls import LossCalls
+from .batches.reader import LOSS, BatchReader
 from .matrix import Counts, SparseMatrix, for_user
-from .options import check_options
+from .options import Options
 from .report import Report
 from .storing import store
-
-if TYPE_CHECKING:
-    from ..recording.recorder import Recorder
+from .totals import Totals
 
 
 class Validation:
-    """Metrics over a whole set, from its batches. Made by `run.validation`, and used in a `with` block."""
+    """Metrics over a whole set, from its batches. `run.validation` makes one for each pass.
+
+    Example:
+        with run.validation("multiclass") as val:
+            for x, y in loader:
+                logits = model(x)
+                val.update(logits, y, loss=criterion(logits, y))
+        print(val.result["accuracy"])
+
+    Leaving the block stores the metrics, unless an exception left it. In a distributed job it raises
+    `RankError` if a rank that should take part is missing or has failed.
+    """
 
     def __init__(
         self,
-        recorder: "Recorder",
-        task: str | None,
-        *,
-        scope: str = "val",
-        step: int | None = None,
-        outputs: str | None = None,
-        classes: Sequence[Any] | None = None,
-        ignore_index: int | None = -100,
-        metrics: Mapping[str, Callable[..., Any]] | None = None,
-        confusion_metrics: Mapping[str, Callable[..., Any]] | None = None,
-        ranks: str = "all",
+        recorder: Recorder,
+        options: Options,
         loader: Any = None,
         peers: Peers | None = None,
         probe_modes: Callable[[str], list[Callable[[], None]]] = lambda _: [],
     ) -> None:
-        self._options = check_options(
-            task,
-            scope=scope,
-            step=step,
-            outputs=outputs,
-            classes=classes,
-            ignore_index=ignore_index,
-            metrics=metrics,
-            confusion_metrics=confusion_metrics,
-            ranks=ranks,
-        )
+        self._options = options
         self._recorder, self._peers = recorder, peers
-        self._intake = Intake(self._options, loader, self._iteration, self._warn)
-        self._criteria = Criteria(lambda: self._in_job)
+        self._reader = BatchReader(self._options, loader, self._iteration, self._warn)
+        self._loss_calls = LossCalls(lambda: self._in_job)
         self._in_job = loader is not None
         self._step = 0
-        self._ledger: Ledger | None = None
-        self._meeting: Meeting | None = None
+        self._totals: Totals | None = None
+        self._collective: CollectivePass | None = None
         self._probe_modes = probe_modes
         self._until_first_batch, self._paused = contextlib.ExitStack(), contextlib.ExitStack()
         self._lock = threading.Lock()
@@ -74,13 +63,13 @@ class Validation:
             raise RuntimeError("A validation is one pass. Call run.validation() again for the next.")
         if self._peers and self._peers.job:
             self._in_job, self._step = True, self._recorder.steps.step
-            self._peers.loaders.follow()
-            self._intake.begin()
+            self._peers.loaders.start()
+            self._reader.begin()
             if self._options.collective:
-                self._meeting = self._peers.meet(self._options.scope)
-        self._state, self._ledger = "open", Ledger(self._options, self._warn)
+                self._collective = self._peers.enter_pass(self._options.scope)
+        self._state, self._totals = "open", Totals(self._options, self._warn)
         self._paused.enter_context(self._recorder.steps.paused())
-        self._paused.enter_context(self._criteria.listening(sys._getframe(1).f_globals))
+        self._paused.enter_context(self._loss_calls.listening(sys._getframe(1).f_globals))
         # One forward pass shows whether a layer was left in training mode.
         self._paused.enter_context(self._until_first_batch)
         for stop in self._probe_modes(self._options.scope):
@@ -97,25 +86,37 @@ class Validation:
     ) -> None:
         """Add one batch of PyTorch, TensorFlow or NumPy arrays, with classes on the last or second axis.
 
-        `targets` are labels or one-hot. `loss` is the batch's mean, or one value an example. `count` says
-        how many examples or tokens a mean loss covers, or the sum of their weights. `weights` has one for
-        each example, token or pixel, as scikit-learn's `sample_weight`.
+        Args:
+            outputs: The model's logits, probabilities or predicted values.
+            targets: Labels, one-hot rows, or the true values.
+            loss: The batch's mean loss, or one value for each example.
+            count: How many examples or tokens a mean loss covers, or the sum of their weights.
+            weights: One for each example, token or pixel, as scikit-learn's `sample_weight`.
+
+        Raises:
+            ValueError: The shapes do not fit the task, a target is no class, or a weight is negative. From
+                a GPU, a bad target or weight is reported some batches later, or when the block ends.
+            TypeError: An argument is not an array of numbers.
+            RuntimeError: The call is outside the `with` block.
+
+        Example:
+            val.update(logits, labels, loss=criterion(logits, labels))
         """
-        ledger = self._ledger
-        if ledger is None:
+        totals = self._totals
+        if totals is None:
             when = "before its block began" if self._state == "new" else "after its block ended"
             raise RuntimeError(
                 f"update() was called {when}. Call it inside `with run.validation(...) as val:`."
             )
         self._until_first_batch.close()
-        supplied, calls = ({}, []) if loss is None else ({LOSS: loss}, self._criteria.take())
+        supplied, calls = ({}, []) if loss is None else ({LOSS: loss}, self._loss_calls.take())
         if outputs is not None:
             supplied |= {name: metric(outputs, targets) for name, metric in self._options.metrics.items()}
         with self._lock, np.errstate(all="ignore"):
-            if batch := self._intake.read(outputs, targets, supplied, count, weights, calls):
-                ledger.add(*batch)
-                if self._criteria.took_for_logits(outputs):
-                    ledger.rule_out_probabilities()
+            if batch := self._reader.read(outputs, targets, supplied, count, weights, calls):
+                totals.add(*batch)
+                if self._loss_calls.took_for_logits(outputs):
+                    totals.rule_out_probabilities()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -130,11 +131,11 @@ class Validation:
         """End the pass, and give its report without storing it."""
         with self._paused, self._lock:
             # The user's variable outlives the block, and should not keep the tallies alive.
-            ledger, self._ledger, self._state = self._ledger, None, "closed"
-            if ledger is None:
+            totals, self._totals, self._state = self._totals, None, "closed"
+            if totals is None:
                 return None
             with np.errstate(all="ignore"):
-                report = self._conclude(ledger)
+                report = self._report_on(totals)
             self._apply_confusion_metrics(report)
             self._report = report
             for key, message in report.warnings.items():
@@ -148,7 +149,10 @@ class Validation:
 
     @property
     def result(self) -> dict[str, float]:
-        """The metrics by name, `count` among them. In a collective pass, every rank has the same."""
+        """The metrics by name, `count` among them. In a collective pass, every rank has the same.
+
+        Raises `RuntimeError` until the `with` block has ended without an exception, as `confusion` does.
+        """
         return dict(self._finished("result").metrics)
 
     @property
@@ -169,32 +173,32 @@ class Validation:
         return self._report
 
     def _leave(self, reason: str) -> None:
-        if self._ledger is not None and self._meeting:
-            self._meeting.leave(reason)
-        self._ledger, self._state = None, "closed"
+        if self._totals is not None and self._collective:
+            self._collective.leave(reason)
+        self._totals, self._state = None, "closed"
 
-    def _conclude(self, ledger: Ledger) -> Report:
+    def _report_on(self, totals: Totals) -> Report:
         try:
-            ledger.settle()
+            totals.settle()
         except BaseException as error:
-            if self._meeting:
-                self._meeting.leave(f"{type(error).__name__}: {error}")
+            if self._collective:
+                self._collective.leave(f"{type(error).__name__}: {error}")
             raise
-        if self._meeting:
-            ledger.identify(self._intake.padding.source)
-            if report := _combine(self._meeting, ledger):
+        if self._collective:
+            totals.identify(self._reader.padding.source)
+            if report := _combine(self._collective, totals):
                 return report
-        report = ledger.report()
-        if self._meeting and self._peers and self._peers.rank:
+        report = totals.report()
+        if self._collective and self._peers and self._peers.rank:
             self._warn(
                 "late", "covers this rank's examples only: rank 0 ended it before this rank called start()."
             )
-        elif self._options.collective and (shard := self._intake.padding.shard):
+        elif self._options.collective and (shard := self._reader.padding.shard):
             report.details["partial"] = (
                 f"covers one of the loader's {shard.shards} shards, since no other rank took part. For the "
                 "whole set, call start() and validate on every rank, or use a loader that is not split."
             )
-        elif self._options.collective and not self._meeting and self._peers and (job := self._peers.job):
+        elif self._options.collective and not self._collective and self._peers and (job := self._peers.job):
             report.details["partial"] = (
                 f"covers the examples of one of {job.size} ranks, which have no torch.distributed process "
                 'group to reach each other by. If this rank reads the whole set, pass ranks="local".'
@@ -211,7 +215,7 @@ class Validation:
         return scope
 
     def _iteration(self) -> Iteration | None:
-        """The loader that feeds this pass: the last to be started, if no training step has come since."""
+        """The loader that this pass reads: the last to be started, if no training step has come since."""
         latest = self._peers.loaders.latest if self._peers else None
         return latest if latest and latest.step >= self._step else None
 
@@ -234,17 +238,17 @@ class Validation:
         self._recorder.warnings.once(f"validation/{scope}/{key}", f"The {scope!r} pass {message}")
 
 
-def _combine(meeting: Meeting, ledger: Ledger) -> Report | None:
+def _combine(collective: CollectivePass, totals: Totals) -> Report | None:
     """Give the report on all ranks' examples, or None if rank 0 turned out to be alone."""
     whole: list[Report] = []
 
     def merge(messages: Iterator[bytes]) -> bytes:
         for message in messages:
-            ledger.merge(message)
-        whole.append(ledger.report())
+            totals.merge(message)
+        whole.append(totals.report())
         return whole[0].for_peers()
 
-    answer = meeting.combine(ledger.export, merge)
+    answer = collective.combine(totals.export, merge)
     if answer is None:
         return None
     return whole[0] if whole else Report.from_rank_zero(answer)

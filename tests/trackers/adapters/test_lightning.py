@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from types import SimpleNamespace
 
 import lightning.pytorch as pl
 import numpy as np
@@ -16,6 +17,8 @@ from support.torch_runs import batches, gradient_norm, loss_of, mlp, same_weight
 from torch import nn
 
 import gradwatch
+from gradwatch.trackers.adapters import lightning_internals as internals
+from gradwatch.trackers.torch.model_tree import unwrapped
 
 QUIET = {
     "accelerator": "cpu",
@@ -324,3 +327,38 @@ def test_lightning_cli_makes_the_logger_from_its_arguments(tmp_path, monkeypatch
     folder = tmp_path / "lightning_logs" / view.id
     assert len(list(folder.rglob("config.yaml"))) == 2
     assert list((folder / "checkpoints").iterdir())
+
+
+def test_lightnings_private_parts_are_there_and_mean_what_we_take_them_to(tmp_path):
+    seen = []
+
+    def note(trainer, module, *_):
+        tags = [each.tag for each in internals.logged_in_training(trainer)]
+        seen.append((internals.logger_step(trainer), tags, internals.trainer_of(module) is trainer))
+
+    callbacks = [LambdaCallback(on_train_batch_end=note)]
+    trainer = fit(None, Classifier(), max_epochs=1, accumulate_grad_batches=2, callbacks=callbacks)
+    assert seen == [(step, ["train/loss"], True) for step in (0, 0, 1, 1)]
+    assert list(internals.missing(trainer)) == []
+    trainer._checkpoint_connector.resume_start(trainer.checkpoint_callback.best_model_path)
+    assert internals.checkpoint_step(trainer) == 1
+    module = nn.Linear(1, 1)
+    assert unwrapped(Fabric(accelerator="cpu").setup_module(module)) is module
+
+
+def test_a_trainer_without_the_private_parts_gives_warnings_and_public_values():
+    trainer = SimpleNamespace(global_step=7)
+    assert len(list(internals.missing(trainer))) == 2
+    assert internals.logger_step(trainer) == 7
+    assert (internals.checkpoint_step(trainer), internals.logged_in_training(trainer)) == (None, None)
+
+
+def test_a_lightning_that_hides_its_logs_gives_warnings_and_each_steps_loss(monkeypatch, caplog):
+    monkeypatch.setattr(internals, "logged_in_training", lambda trainer: None)
+    monkeypatch.setitem(internals._PARTS, "_gone", "something is lost")
+    run, module = gradwatch.start(), Classifier()
+    fit(run, module, max_epochs=1, log_every_n_steps=2)
+    view = stored(run)
+    assert values(view, "train/batch_loss") == pytest.approx(module.losses)
+    assert values(view, "train/loss") == pytest.approx(module.losses[1::2])
+    assert "only once in log_every_n_steps" in caplog.text and "has no trainer._gone" in caplog.text

@@ -17,7 +17,7 @@ from transformers import (
 )
 
 import gradwatch
-from gradwatch.trackers.adapters import transformers as adapter
+from gradwatch.trackers.adapters import transformers_internals as internals
 
 PRETRAINED = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -150,13 +150,35 @@ def test_a_nan_that_the_trainer_filters_out_shows_at_its_step(tmp_path):
 
 
 def test_a_trainer_that_hides_its_loop_gives_its_logs_and_no_false_zero(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(adapter, "step_loss", lambda: None)
+    monkeypatch.setattr(internals, "_loop_variable", lambda name: None)
     run, model = gradwatch.start(), Line(nan_from=5)
     trainer_for(run, model, tmp_path, rows(1.0), max_steps=8, logging_steps=4).train()
     view = stored(run)
     assert values(view, "train/loss") == pytest.approx([sum(model.losses[:4]) / 4, math.nan], nan_ok=True)
     assert view.meta("train/loss")["running_mean"]
     assert "does not show each step's loss" in caplog.text
+    assert "samples are not counted" in caplog.text and "time/samples_seen" not in view.names()
+
+
+def test_the_trainers_loop_variables_are_there_and_mean_what_we_take_them_to(tmp_path):
+    sizes, shares = [], []
+
+    class Noting(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            sizes.extend(len(batch["labels"]) for batch in internals.step_batches())
+
+        def on_substep_end(self, *_, **__):
+            shares.append(internals.step_loss().item())
+
+        on_step_end = on_substep_end
+
+    trainer = trainer_for(
+        None, tiny_bert(), tmp_path, examples(8), max_steps=1, gradient_accumulation_steps=2
+    )
+    trainer.add_callback(Noting())
+    trainer.train()
+    assert (sizes, len(shares)) == ([4, 4], 2)
+    assert [sum(shares)] == pytest.approx(logged(trainer, "loss"), abs=1e-3)
 
 
 def test_each_prefix_has_its_scope_and_is_found_by_its_own_name(tmp_path):

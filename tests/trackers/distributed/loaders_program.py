@@ -113,8 +113,10 @@ def main():
         seen["whole"] |= {scene.__name__: scene(run) for scene in (joined_first, after_training)}
         seen["weighted"] = [scored(run, sharded, WEIGHTED), scored(run, prepared, WEIGHTED), loss_alone(run)]
     seen["warnings"] = [line for line in said if "pass" in line]
+    said.clear()
     if RANK == 0:
         lone_shard()
+    seen["later_warnings"] = [line for line in said if "pass" in line]
     seen["unpatched"] = not hasattr(DataLoader.__iter__, "__wrapped__")
     dist.barrier()
     dist.destroy_process_group()

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import gradwatch
-from gradwatch.trackers.distributed import RankError, board, peers
+from gradwatch.trackers.distributed import RankError, job_store, peers
 
 FOLDER = Path(sys.argv[1])
 RANK = int(os.environ["TEST_RANK" if "TEST_RANK" in os.environ else "RANK"])
@@ -53,7 +53,7 @@ def before_the_group():
 
 
 def uneven_shards():
-    board._PIECE = 50_000  # so that the tallies travel in several pieces
+    job_store._PIECE = 50_000  # so that the tallies travel in several pieces
     with gradwatch.start("uneven_shards", config={"rank": RANK}) as run:
         run.log({"train/loss": RANK + 1})
         first = one_pass(run, slice(0, 1000) if RANK == 0 else slice(1000, None))
@@ -147,7 +147,7 @@ def trained_alone():
             run.log({"train/loss": 1})
     if run is None:
         return None
-    with run, mock.patch.object(peers, "ticks", lambda: looks):
+    with run, mock.patch.object(peers, "poll_times", lambda: looks):
         return [one_pass(run, slice(100))["count"], len(list(looks))]
 
 

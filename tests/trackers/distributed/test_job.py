@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gradwatch
+from gradwatch.trackers.distributed.collective_pass import rank_timeout
 from gradwatch.trackers.distributed.job import Job, find_job
-from gradwatch.trackers.distributed.meeting import rank_timeout
 
 CLUSTER = {"chief": ["a:1"], "worker": ["b:1", "c:1"], "evaluator": ["d:1"]}
 SLURM = {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_LOCALID": "1"}

@@ -45,6 +45,7 @@ def prepare(folder):
 
 
 def seen_in(folder):
+    """For each scene, a list of what the two ranks saw."""
     ranks = [json.loads((folder / f"rank{rank}.json").read_text()) for rank in (0, 1)]
     return SimpleNamespace(
         db=gradwatch.open(folder / "runs.db"), **{key: [each[key] for each in ranks] for key in ranks[0]}
@@ -100,18 +101,24 @@ def loaders(tmp_path_factory):
 def test_each_example_counts_once_however_a_loader_fills_the_ranks(loaders):
     expected = oracle("multiclass", OUTPUTS[:21], TARGETS[:21])
     expected["loss"] = expected["log_loss"]
-    for results in loaders.whole:
-        assert results == {name: pytest.approx(expected) for name in results}
+    names = list(loaders.whole[0])
+    assert len(names) == 14
+    assert loaders.whole == [dict.fromkeys(names, pytest.approx(expected))] * 2
     assert (loaders.warnings, loaders.unpatched) == ([[], []], [True, True])
 
 
 def test_repeats_are_taken_out_of_a_class_weighted_mean(loaders):
     criterion = torch.nn.CrossEntropyLoss(weight=torch.tensor([0.2, 1, 5]), label_smoothing=0.1)
     loss = criterion(torch.from_numpy(OUTPUTS[:21]), torch.from_numpy(TARGETS[:21])).item()
-    assert [(each["loss"], each["count"]) for each in loaders.weighted[0]] == [(pytest.approx(loss), 21)] * 3
+    assert [(each["loss"], each["count"]) for rank in loaders.weighted for each in rank] == [
+        (pytest.approx(loss), 21)
+    ] * 6
 
 
 def test_a_shard_that_no_other_rank_adds_to_is_not_stored_as_the_whole_set(loaders):
+    # This warning also shows that the program hears those which the test above expects none of.
+    assert [len(said) for said in loaders.later_warnings] == [1, 0]
+    assert "covers one of the loader's 2 shards" in loaders.later_warnings[0][0]
     summary = loaders.db.runs("lone_shard")[0].summary()
     assert summary["val_rank0/count"].last == 11 and "val/accuracy" not in summary
 
@@ -181,11 +188,11 @@ def test_an_exception_on_one_rank_releases_the_others_and_the_next_pass_works(jo
 
 
 def test_different_passes_are_not_merged(job):
-    assert all("The ranks disagree" in said for said in job.disagreeing_ranks)
+    assert ["The ranks disagree" in said for said in job.disagreeing_ranks] == [True, True]
 
 
 def test_nan_outputs_on_one_rank_give_nan_on_all(job):
-    assert all(math.isnan(accuracy) for accuracy in job.nan_on_one_rank)
+    assert [math.isnan(accuracy) for accuracy in job.nan_on_one_rank] == [True, True]
 
 
 def test_the_job_leaves_no_thread_and_only_the_expected_warning(job):
@@ -199,7 +206,7 @@ def test_the_job_leaves_no_thread_and_only_the_expected_warning(job):
 
 
 @pytest.mark.parametrize("rendezvous", ["tcp", "file"])
-def test_ranks_started_by_hand_meet_through_their_process_groups_store(tmp_path, port, rendezvous):
+def test_ranks_started_by_hand_talk_through_their_process_groups_store(tmp_path, port, rendezvous):
     where = {"tcp": f"tcp://127.0.0.1:{port}", "file": (tmp_path / "rendezvous").as_uri()}[rendezvous]
     environment = prepare(tmp_path) | {"TEST_RENDEZVOUS": where}
     command = [sys.executable, PROGRAM, tmp_path, "before_the_group", "uneven_shards"]

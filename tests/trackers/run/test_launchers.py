@@ -9,7 +9,7 @@ import pytest
 import torch.distributed as dist
 
 import gradwatch
-from gradwatch.trackers.distributed.board import Board
+from gradwatch.trackers.distributed.job_store import JobStore
 
 HYDRA = """
 import hydra
@@ -91,22 +91,22 @@ def test_spawned_ranks_share_a_run_that_was_started_at_import(tmp_path):
 @pytest.mark.parametrize("started_before", [(0, 1), (0,), (1,)])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_a_restarted_jobs_ranks_meet_on_fresh_keys_in_the_launchers_store(monkeypatch, started_before, order):
-    store = dist.TCPStore(
+    server = dist.TCPStore(
         "127.0.0.1", 0, is_master=True, timeout=timedelta(seconds=60), wait_for_workers=False
     )
     where = {
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(store.port),
+        "MASTER_PORT": str(server.port),
     }
     for name, value in where.items():
         monkeypatch.setenv(name, value)
     for rank in started_before:
-        (board := Board("job/")).join_latest_try(rank)
-        board.pin("old", b"1")
+        (store := JobStore("job/")).join_latest_try(rank)
+        store.put("old", b"1")
 
-    boards = {rank: Board("job/") for rank in order}
+    stores = {rank: JobStore("job/") for rank in order}
     for rank in order * 2:
-        boards[rank].join_latest_try(rank)
-    boards[0].pin("new", b"1")
-    assert [(board.has("old"), board.has("new")) for board in boards.values()] == [(False, True)] * 2
+        stores[rank].join_latest_try(rank)
+    stores[0].put("new", b"1")
+    assert [(store.has("old"), store.has("new")) for store in stores.values()] == [(False, True)] * 2

@@ -14,7 +14,7 @@ from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 import gradwatch
-from gradwatch.trackers.torch import shards
+from gradwatch.trackers.torch.measuring import shards
 
 STEPS = 5
 OLDER = ("older", "older inner", "older unsharded", "older flat", "older flat inner")
@@ -61,7 +61,7 @@ def train(name, kind, tracked=True, peer_leaves_at=None, given_optimizer=True, c
         model(batch(step, rank)).square().mean().backward()
         twin(torch.cat([batch(step, 0), batch(step, 1)])).square().mean().backward()
         if step == peer_leaves_at:
-            shards.PATIENCE = 0.0  # the peer came to this pass, so it has posted all that it will
+            shards.RANK_TIMEOUT = 0.0  # the peer came to this pass, so it has posted all that it will
         unclipped = norm(*(p.grad for p in twin.parameters()))
         if clip == "by hand":
             with torch.no_grad():

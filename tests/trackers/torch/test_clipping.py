@@ -21,7 +21,7 @@ from torch import nn
 from torch.nn.utils import clip_grad, clip_grad_norm_, clip_grad_value_
 
 import gradwatch
-from gradwatch.trackers.torch import interception
+from gradwatch.trackers.torch.hooks import clipping
 
 COUNT = 7
 
@@ -214,7 +214,7 @@ def test_compiled_clipping_stays_one_graph(run):
 
 def test_torchs_functions_are_put_back_by_the_last_run():
     def functions():
-        return getattr(clip_grad, interception.GROUPING), torch.amp.GradScaler.unscale_
+        return getattr(clip_grad, clipping.CLIP_GROUPING), torch.amp.GradScaler.unscale_
 
     model, before = mlp(), functions()
     first, second = gradwatch.start(), gradwatch.start()

@@ -15,7 +15,7 @@ from support.torch_runs import attached_hooks, batches, loss_of, mlp, same_weigh
 from torch import nn
 
 import gradwatch
-from gradwatch.trackers.torch import reading
+from gradwatch.trackers.torch.measuring import pending_norms
 
 
 def random_states():
@@ -140,7 +140,7 @@ def test_failure_inside_the_tracker_warns_once_and_training_goes_on(run, monkeyp
     def broken(tensors):
         raise RuntimeError("out of memory")
 
-    monkeypatch.setattr(reading, "norms_by_path", broken)
+    monkeypatch.setattr(pending_norms, "norms_by_path", broken)
     plain, tracked = mlp(), mlp()
     optimizer = sgd(tracked)
     run.watch(tracked, optimizer)

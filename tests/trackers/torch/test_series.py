@@ -8,7 +8,7 @@ import torch
 from support.torch_runs import batches, gradient_norm, loss_of, mlp, norm, sgd, steps, stored, train, values
 from torch import nn
 
-from gradwatch.trackers.torch import snapshot
+from gradwatch.trackers.torch.measuring import snapshot
 
 PATHS = ["0/weight", "0/bias", "2/weight", "2/bias"]
 

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from gradwatch.trackers.gradients.reporter import Reporter
 from gradwatch.trackers.recording.recorder import Recorder
-from gradwatch.trackers.torch import shards
+from gradwatch.trackers.torch.measuring import shards
 
 
 def test_peer_does_not_wait_for_rank_0_when_that_leaves_just_after_being_seen(monkeypatch):
@@ -26,6 +26,6 @@ def test_peer_does_not_wait_for_rank_0_when_that_leaves_just_after_being_seen(mo
         return found
 
     store.check.side_effect = check_and_then_leave
-    peer.follow({"weight": torch.ones(1)}, {})
+    peer.learn_layout({"weight": torch.ones(1)}, {})
     peer.close()
     assert not first.working

@@ -7,7 +7,7 @@ from sklearn import metrics as sk
 from support.validating import RANKING, make_set, oracle, validate
 
 from gradwatch.trackers.validation.tallies.band import Band, Tolerance
-from gradwatch.trackers.validation.tallies.curve import Curve
+from gradwatch.trackers.validation.tallies.ranking_curves import RankingCurves
 
 COUNT = 200_000
 
@@ -130,7 +130,7 @@ def test_bounds_hold_even_at_a_tolerance_that_loses_most_of_the_data(seed, decim
             band = (band + Band.of_sorted(np.sort(piece), np.arange(1, len(piece) + 1))).pruned(tolerance)
         bands.append(band)
     expected = ranked_by_scikit_learn(np.concatenate(sides), np.repeat([1, 0], [len(side) for side in sides]))
-    curve = Curve(*bands)
+    curve = RankingCurves(*bands)
     for name, estimate in zip(RANKING, (curve.auroc(), curve.average_precision()), strict=True):
         assert abs(estimate.value - expected[name]) <= estimate.bound + 1e-12
 

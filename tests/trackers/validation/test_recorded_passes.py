@@ -120,7 +120,8 @@ def test_an_empty_pass_leaves_evidence_and_no_point():
     with gradwatch.start() as run, run.validation("binary", scope="test"):
         pass
     assert not [name for name in stored(run).names() if name.startswith("test/")]
-    assert stored(run).records("evidence", "empty_validation")[0].data == {"validation": "test"}
+    (record,) = stored(run).records("evidence", "empty_validation")
+    assert record.data == {"validation": "test", "scope": None, "occurrence": 1}
 
 
 def test_a_disabled_run_still_computes(db_path):

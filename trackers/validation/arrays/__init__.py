@@ -3,10 +3,9 @@
 import sys
 from typing import Any
 
-from .base import Array, HostPart, Ops, Part, Transfer
-from .numpy_ops import NUMPY
+from .ops import NUMPY, Array, Fetched, HostPart, Ops, Part
 
-__all__ = ["NUMPY", "Array", "HostPart", "Ops", "Part", "Transfer", "ops_for"]
+__all__ = ["NUMPY", "Array", "Fetched", "HostPart", "Ops", "Part", "ops_for"]
 
 
 def ops_for(*values: Any) -> Ops:

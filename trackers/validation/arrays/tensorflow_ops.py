@@ -5,33 +5,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from .base import Array, Dtype, Ops, Part, Transfer
-from .numpy_ops import NUMPY, to_numpy
+from .ops import NUMPY, Array, Dtype, Ops, to_numpy
 
 
 class TensorFlowOps(Ops):
     """TensorFlow places each operation itself, on the accelerator where it has a kernel."""
 
-    on_host = False
+    on_host = False  # and there is no asking whether a tensor is computed, so `fetch` is never ready
+    library = tf
 
     def adopt(self, value: Any) -> Array:
         return tf.stop_gradient(value if tf.is_tensor(value) else to_numpy(value))
-
-    def fetch(self, part: Part) -> Transfer:
-        # There is no asking whether a tensor is computed, so these are read only when many have piled up.
-        return Transfer(lambda: False, lambda: {name: to_numpy(array) for name, array in part.items()})
-
-    def dtype(self, array: Array) -> str:
-        return str(array.dtype.name)
 
     def cast(self, array: Array, dtype: Dtype) -> Array:
         return tf.cast(array, dtype)
 
     def copy(self, array: Array) -> Array:
         return array  # tensors never change
-
-    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
-        return tf.reshape(array, shape)
 
     def transpose(self, matrix: Array) -> Array:
         return tf.transpose(matrix)
@@ -50,9 +40,6 @@ class TensorFlowOps(Ops):
 
     def clip(self, array: Array, low: float, high: float) -> Array:
         return tf.clip_by_value(array, low, high)
-
-    def exp(self, array: Array) -> Array:
-        return tf.exp(array)
 
     def log(self, array: Array) -> Array:
         return tf.math.log(array)
@@ -82,6 +69,9 @@ class TensorFlowOps(Ops):
     def bincount(self, indices: Array, size: int, weights: Array | None = None) -> Array:
         amounts = tf.ones_like(indices) if weights is None else weights
         return tf.math.unsorted_segment_sum(amounts, indices, size)
+
+    def count(self, flags: Array) -> Array:
+        return self.sum(self.cast(flags, "int64"))
 
 
 TENSORFLOW = TensorFlowOps()

@@ -1,18 +1,18 @@
 """Array operations in PyTorch, on any of its devices."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ...recording import torch_transfer
-from .base import Array, Dtype, Ops, Part, Transfer
-from .numpy_ops import NUMPY, to_numpy
+from .ops import NUMPY, Array, Dtype, Fetched, Ops, Part, to_numpy
 
 
 class TorchOps(Ops):
     """For the tensors of one device."""
+
+    library = torch
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -34,13 +34,11 @@ class TorchOps(Ops):
         later = not self.on_host and not tensor.is_pinned()
         return tensor.to(self._device, dtype, non_blocking=later)
 
-    def fetch(self, part: Part) -> Transfer:
+    def fetch(self, part: Part) -> Fetched:
         if self._device.type != "cuda":
-            return Transfer(
-                lambda: self.on_host, lambda: {name: array.numpy(force=True) for name, array in part.items()}
-            )
+            return super().fetch(part)
         copies, names = torch_transfer.Transfer(list(part.values())), list(part)
-        return Transfer(copies.ready, lambda: dict(zip(names, copies.arrays(), strict=True)))
+        return Fetched(copies.ready, lambda: dict(zip(names, copies.arrays(), strict=True)))
 
     def dtype(self, array: Array) -> str:
         return str(array.dtype).removeprefix("torch.")
@@ -51,44 +49,14 @@ class TorchOps(Ops):
     def copy(self, array: Array) -> Array:
         return array.clone()
 
-    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
-        return array.reshape(shape)
-
     def transpose(self, matrix: Array) -> Array:
         return matrix.T.contiguous()
-
-    def channels_last(self, array: Array) -> Array:
-        return array.movedim(1, -1)
-
-    def concatenate(self, arrays: Sequence[Array]) -> Array:
-        return torch.cat(list(arrays))
 
     def arange(self, count: int) -> Array:
         return torch.arange(count, device=self._device)
 
-    def where(self, condition: Array, chosen: Array, otherwise: Array | float) -> Array:
-        return torch.where(condition, chosen, otherwise)
-
-    def clip(self, array: Array, low: float, high: float) -> Array:
-        return array.clamp(low, high)
-
-    def exp(self, array: Array) -> Array:
-        return array.exp()
-
-    def log(self, array: Array) -> Array:
-        return array.log()
-
     def softmax(self, matrix: Array) -> Array:
         return matrix.softmax(-1)
-
-    def sum(self, array: Array) -> Array:
-        return array.sum(-1)
-
-    def max(self, array: Array) -> Array:
-        return array.amax(-1)
-
-    def min(self, array: Array) -> Array:
-        return array.amin(-1)
 
     # On a CPU, NumPy has vectorized kernels for the next three and PyTorch has not.
 

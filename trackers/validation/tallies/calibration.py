@@ -7,8 +7,8 @@ import numpy as np
 from ..arrays import Part
 from ..matrix import whole_if_possible
 from ..report import Report
-from ..scoring import Scored
 from .base import SumTally
+from .scoring import Scored
 
 BINS = 15
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ..arrays import HostPart, Part
 from ..matrix import DENSE_CLASSES, Counts, SparseMatrix, whole_if_possible
 from ..report import Report, largest
-from ..scoring import Scored
 from .base import SumTally, Tally
+from .scoring import Scored
 
 _MOST_CELLS = 1 << 18  # kinds of mistake kept where a dense matrix is out of the question
 _MOST_WAITING = 1 << 15

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..arrays import Array, Part
 from ..report import Report
-from ..scoring import Scored
 from .base import SumTally
+from .scoring import Scored
 
 
 class Mean(SumTally[Scored]):

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Array, HostPart, Ops, Part
-from ..labels import IGNORED
+from ..batches.labels import IGNORED
 from ..report import Report, largest
-from ..scoring import Scored
 from .band import Band, Floats, Tolerance
 from .base import Tally
-from .curve import Curve, Estimate
+from .ranking_curves import Estimate, RankingCurves
+from .scoring import Scored
 
 MOST_CLASSES = 2048  # each holds 32 kB of scores between sorts
 _MOST_CURVES = 20
@@ -131,7 +131,7 @@ class Ranking(Tally[Scored]):
         found: dict[str, dict[int, Estimate]] = {"auroc": {}, "average_precision": {}}
         curves = []
         for index in np.flatnonzero(support).tolist():
-            curve = Curve(positives[index], negatives[index], least=0 if self._weighted else 1)
+            curve = RankingCurves(positives[index], negatives[index], least=0 if self._weighted else 1)
             number = 1 if self._binary else index
             found["average_precision"][number] = curve.average_precision()
             if negatives[index].count:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from ..arrays import Array, Ops, Part
-from ..labels import IGNORED
+from ..batches.labels import IGNORED
 from ..report import Report
-from ..scoring import Scored
 from .base import SumTally
+from .scoring import Scored
 
 _SUM_TOLERANCE = 0.02  # bfloat16 has three digits
 _NEED_PROBABILITIES = ("log_loss", "calibration_error", "perplexity")

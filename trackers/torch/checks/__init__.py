@@ -1,0 +1,1 @@
+"""Evidence about the training loop that the findings need besides its series."""

@@ -1,0 +1,1 @@
+"""How a watcher learns of backward passes, clipping and optimizer steps."""

@@ -1,0 +1,1 @@
+"""How one step's gradients and weights become numbers."""

@@ -1,0 +1,121 @@
+"""The ways in which a pass's outputs can be read, tallied side by side until the data rules them out.
+
+Outputs between 0 and 1 may be probabilities or logits, and the classes of a (batch, 8, 8) tensor may be on
+either axis. One batch cannot always tell, and tallies cannot be converted afterwards.
+"""
+
+import math
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+from .arrays import Array, HostPart, Ops
+from .batches.reader import Table
+from .batches.shapes import FIRST, LAST
+from .options import Options
+from .pipeline import Pipeline, TransferQueue
+from .report import Report
+from .tallies.soundness import unlike_probabilities
+from .tasks import make_plan
+
+_FIRST_OUTPUTS = 1024  # outputs; among so many logits there is nearly always one that gives them away
+
+
+class Interpretation(NamedTuple):
+    axis: int
+    probabilities: bool
+
+
+class Interpretations:
+    """Nearly always only one interpretation is left after the first batch, or two for probabilities."""
+
+    def __init__(
+        self,
+        options: Options,
+        transfers: TransferQueue,
+        width: int,
+        axes: Collection[int],
+        *,
+        per_pixel: bool,
+    ) -> None:
+        self.width, self.per_pixel = width, per_pixel
+        self._options, self._transfers = options, transfers
+        self._guessing = options.probabilities is None and options.task != "regression"
+        kinds = (True, False) if self._guessing else (bool(options.probabilities),)
+        # In the order of preference.
+        self.pipelines = {
+            Interpretation(axis, kind): Pipeline(
+                make_plan(options, width, probabilities=kind, per_pixel=per_pixel), transfers
+            )
+            for kind in kinds
+            for axis in axes
+        }
+        self._has_batches = False
+
+    def add(self, ops: Ops, table: Table) -> None:
+        if len(table.outputs) == 1:
+            self.keep([way for way in self.pipelines if way.axis in table.outputs])
+        for way, pipeline in list(self.pipelines.items()):
+            outputs = table.outputs.get(way.axis, next(iter(table.outputs.values())))
+            if self._guessing and way.probabilities:
+                if not self._has_batches:
+                    self._check_first_rows(ops, way, outputs, table.targets)
+                if way not in self.pipelines or pipeline.plan.has_unlike_probabilities():
+                    self.pipelines.pop(way, None)
+                    continue
+            pipeline.add(ops, outputs, table.targets, table.weights)
+        self._has_batches = True
+
+    def keep(self, ways: Collection[Interpretation]) -> None:
+        """Drop the other interpretations, unless that leaves none."""
+        self.pipelines = {k: v for k, v in self.pipelines.items() if k in ways} or self.pipelines
+
+    def flush(self) -> None:
+        for pipeline in list(self.pipelines.values()):
+            pipeline.flush()
+
+    def report(self, loss: float | None) -> Report:
+        """Report by the interpretation that suits the whole pass. `loss` is the user's own, if any."""
+        reports = {}
+        for way, pipeline in self.pipelines.items():
+            if not (self._guessing and way.probabilities) or pipeline.plan.has_only_probabilities():
+                reports[way] = report = Report()
+                for tally in pipeline.plan.tallies:
+                    tally.report(report)
+        # Rows that add up to 1 are no accident, even if the loss takes them for logits.
+        if self._options.task in ("multiclass", "tokens"):
+            reports = {k: v for k, v in reports.items() if k.probabilities} or reports
+        gaps = {k: _gap(report.metrics.get("log_loss"), loss) for k, report in reports.items()}
+        agreeing = [way for way in reports if gaps[way] < 1e-4]
+        way = min(agreeing, key=gaps.__getitem__) if agreeing else next(iter(reports))
+        report, other = reports[way], reports.get(way._replace(axis=FIRST))
+        if self._guessing:
+            report.warnings.pop("outputs", None)
+        if self._options.task != "regression":
+            report.details["outputs"] = "probabilities" if way.probabilities else "logits"
+        if not agreeing and way.axis == LAST and other and _is_better(other, report):
+            report.warnings["axis"] = (
+                "took the last axis for the classes, but the shapes also fit classes on axis 1. If they are "
+                "there, pass outputs.movedim(1, -1)."
+            )
+        return report
+
+    def _check_first_rows(self, ops: Ops, way: Interpretation, outputs: Array, labels: Array) -> None:
+        """Look at the first rows alone, which spares most passes of logits a second set of tallies."""
+        rows = max(_FIRST_OUTPUTS // self.width, 1)
+        unlike = unlike_probabilities(ops, outputs[:rows], labels[:rows])
+        self._transfers.add(ops, {"unlike": ops.total(unlike)}, partial(self._rule_out, way))
+
+    def _rule_out(self, way: Interpretation, part: HostPart) -> None:
+        if part["unlike"]:
+            self.pipelines.pop(way, None)
+
+
+def _gap(log_loss: float | None, loss: float | None) -> float:
+    if log_loss is None or not loss or not math.isfinite(log_loss - loss):
+        return math.inf
+    return abs(log_loss / loss - 1)
+
+
+def _is_better(one: Report, other: Report) -> bool:
+    return one.metrics["accuracy"] > other.metrics["accuracy"] + 0.1
