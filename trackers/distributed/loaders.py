@@ -19,8 +19,8 @@ class Iteration:
     """One reading of a loader from its start. It keeps neither the loader nor its workers alive."""
 
     shard: Shard | None
-    step: int  # the run's, when it began
-    collectives: int | None  # of the process group, by then
+    step: int  # the run's step when it began
+    collectives: int | None  # the process group's count of operations when it began
     loader: Callable[[], Any]
     iterator: Callable[[], Any]
 

@@ -20,7 +20,7 @@ _ANNOUNCE_SECONDS = 0.5
 # Rank 0 concludes that it tracks alone once its run is this old and no other rank has announced itself.
 _GRACE_SECONDS = 10.0
 _LEAST_GRACE_SECONDS = 2.0
-_COLLECTIVES_OF_TRAINING = 3  # a barrier or two around `start` prove nothing
+_COLLECTIVES_OF_TRAINING = 3  # fewer may be only barriers around `start`, and no sign of training
 _IDENTITY_SECONDS = 30.0
 
 # Ranks never talk in `start`, so each one's n-th start in a project is taken to be the same run.

@@ -19,13 +19,11 @@ class JobSamples:
     def __init__(self, store: JobStore) -> None:
         self._store = store
         self._lock = threading.RLock()
-        self._own = self._given = 0  # this rank's samples, and the job's as far as they have been told
+        self._own = self._given = 0  # this rank's samples, and the job's that `add` has returned
         self._batches = 0
-        self._totals: deque[int] = deque(
-            maxlen=_BATCHES_REMEMBERED
-        )  # `_own` after each of the latest batches
+        self._totals: deque[int] = deque(maxlen=_BATCHES_REMEMBERED)  # `_own` after each batch
         self._paces: dict[int, float] = {}  # a rank's samples for each of rank 0's, as last reported
-        self._surplus = 0.0  # how far those add up to more than one a rank
+        self._surplus = 0.0  # the sum of the paces, less 1 for each rank
         self._shares_all = True  # false once a loader has shown that some ranks read the same examples
         self._reported = 0
 

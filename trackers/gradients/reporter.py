@@ -45,7 +45,7 @@ class Reporter:
         self.may_be_local = False  # whether a backward pass may leave this rank's own gradients, unaveraged
         self._hand_clipping = HandClipping()
         self._unclipped_count = 0
-        self._late: list[tuple[int, float, float]] = []  # step, norm and time
+        self._held_back: list[tuple[int, float, float]] = []  # step, norm and time
         self._rates_differ = False
         self._table: tuple[list[Parameter], int] | None = None
         self._missing: list[str] | None = None
@@ -75,7 +75,7 @@ class Reporter:
     def report_total(
         self, step: int, total: float, rates: Sequence[float], before: float | None, exact: bool
     ) -> None:
-        """Write a step that is no sample and whose total is finite, given that total alone."""
+        """Write a step that is not sampled, from its total norm alone, which must be finite."""
         values = self._rates(rates)
         values[self._total_name] = total
         if before is not None:
@@ -95,18 +95,18 @@ class Reporter:
         if norm is None:
             return {}
         self._unclipped_count += 1
-        if self._late:
+        if self._held_back:
             self.flush()
         if self._unclipped_count > 1 or self.recorder.life.finished:
             return {self._unclipped_name: norm}
         # The first waits for the iteration's end, in case the loop logs this series itself.
         self.recorder.life.on_flush(self.flush)
-        self._late.append((step, norm, now()))
+        self._held_back.append((step, norm, now()))
         return {}
 
     def flush(self) -> None:
-        late, self._late = self._late, []
-        for step, norm, moment in late:
+        held_back, self._held_back = self._held_back, []
+        for step, norm, moment in held_back:
             if not self.recorder.user_logs(self._unclipped_name):
                 self.recorder.write({self._unclipped_name: norm}, step, time=moment)
 

@@ -8,7 +8,7 @@ _HISTOGRAM_GAP_GROWTH = 4
 
 @dataclass(frozen=True)
 class Due:
-    """What one optimizer step owes besides the total gradient norm."""
+    """What to record at one optimizer step besides the total gradient norm."""
 
     sample: bool = False
     histograms: bool = False

@@ -77,14 +77,14 @@ class Watcher:
         self.model: Callable[[], Any] = (
             weakref.ref(unwrapped(model), self._on_gone) if isinstance(model, nn.Module) else lambda: model
         )
-        self._wrapped = model is not unwrapped(model)  # by DDP, in a job
+        self._wrapped = model is not unwrapped(model)  # in a job, by DDP, which averages gradients
         self._contents = contents(unwrapped(model))
         self._tensors: dict[str, Tensor] = {}
         self._held: set[int] = set()
         self._cpu_total = CpuTotalNorm({}, {})
         self._hooks: StepHooks | None = None
         self._unrelated: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self._version: int | None = None  # of one weight, as the optimizer left it
+        self._version: int | None = None  # one weight's version after the last optimizer step
         self._step_was_read = self._has_measured = False
         self._backward = BackwardHooks(self._on_backward)
         self._checks = LoopChecks(reporter, self._backward)

@@ -18,7 +18,7 @@ from .report import Report
 from .tallies.soundness import unlike_probabilities
 from .tasks import make_plan
 
-_FIRST_OUTPUTS = 1024  # outputs; among so many logits there is nearly always one that gives them away
+_FIRST_OUTPUTS = 1024  # among this many logits, nearly always one cannot be a probability
 
 
 class Interpretation(NamedTuple):

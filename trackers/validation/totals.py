@@ -33,8 +33,8 @@ class Totals:
         self._interpretations: Interpretations | None = None
         self._ranks = 1
         self._failed = self._weighted = False
-        self._own: dict[str, Any] | None = None
-        self._merged: list[dict[str, Any]] = []  # what `_own` is on the ranks whose tallies were added
+        self._own: dict[str, Any] | None = None  # this rank's shard and metrics, from `identify`
+        self._merged: list[dict[str, Any]] = []  # the same for each rank whose tallies were added
 
     def add(self, supplied: Supplied, table: Table | None, checks: list[Check]) -> None:
         """Take in one batch."""

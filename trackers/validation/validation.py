@@ -123,12 +123,12 @@ class Validation:
     ) -> None:
         if kind is not None:
             self._leave(kind.__name__)
-        if report := self._close():
+        if report := self.conclude():
             with self._recorder.warnings.guard("recording a validation pass"):
                 store(self._recorder, self._options, report, self._stored_scope(report))
 
-    def _close(self) -> Report | None:
-        """End the pass, and give its report without storing it."""
+    def conclude(self) -> Report | None:
+        """End the pass without storing it, for a callback that stores the report itself."""
         with self._paused, self._lock:
             # The user's variable outlives the block, and should not keep the tallies alive.
             totals, self._totals, self._state = self._totals, None, "closed"

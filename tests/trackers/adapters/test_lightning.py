@@ -164,7 +164,7 @@ class Gan(pl.LightningModule):
         return sgd(self.generator), sgd(self.critic)
 
 
-def test_two_optimizers_get_the_scopes_of_their_layers():
+def test_two_optimizers_get_the_names_of_their_layers():
     module, run = Gan(), gradwatch.start()
     fit(run, module, validate=False)
     view = stored(run)

@@ -1,7 +1,7 @@
-"""The short way to the total norm of a model on the CPU, for steps that are no sample.
+"""The total gradient norm of a model on the CPU, at steps that record no parameter's own norm.
 
-A step's own work leaves the processor's caches cold, and there no device hides the tracker's time,
-so each Python call counts. Anything out of the ordinary is left to the general way.
+On a CPU the tracker's time adds directly to the step's, so this makes as few Python calls as it can.
+Any unusual gradient is left to `Measurer`.
 """
 
 import math

@@ -25,7 +25,7 @@ class PendingNorms:
 
     def __init__(self, reporter: Reporter, step: int, sample: bool) -> None:
         self.step = step
-        self.premature: set[str] = set()  # parameters whose update may be yet to come, so that 0 says nothing
+        self.premature: set[str] = set()  # parameters that may not be updated yet, so a 0 is not stored
         self.scaled: dict[str, Collection[str]] = {}  # by section, the paths that carry the loss scale
         self._reporter = reporter
         self._sample = sample

@@ -21,7 +21,7 @@ class Raw:
 
     norms: Norms | float | None = None  # before clipping: each parameter's, or the total
     at_clipping: bool = False  # taken as torch began to clip, and not at the end of the backward pass
-    unscaled_by_then: Collection[int] = ()
+    unscaled_by_then: Collection[int] = ()  # the parameters that were unscaled when `norms` was taken
     scale: Tensor | float | None = None
     unscaled: set[int] = field(default_factory=set)  # identities of parameters
     skipped: Any = None  # true if loss scaling leaves this step out
@@ -41,7 +41,7 @@ class RawGradients:
         self._tensors = tensors
         self._cpu_total = cpu_total
         self._raw = Raw()
-        self._clipped_steps = 0  # in a row, by torch's functions
+        self._clipped_steps = 0  # how many steps in a row torch's functions have clipped
         clipping.listen(self)
 
     @property

@@ -26,7 +26,7 @@ _CALLS_KEPT = 2  # a loop may compute a second loss before it passes the first
 
 _lock = threading.Lock()
 _listeners: list["LossCalls"] = []
-_replaced: list[tuple[dict[str, Any], str]] = []  # where a wrapper stands while any pass listens
+_replaced: list[tuple[dict[str, Any], str]] = []  # each namespace and name that holds a wrapper
 _originals: dict[Any, Any] = {}  # by their wrapper
 
 
@@ -138,7 +138,7 @@ class LossCalls:
 
 
 def usual_calls(task: str | None, outputs: Any, targets: Any) -> Iterator[Call]:
-    """Compute the task's plain losses. The call itself is not heard if it was made in compiled code."""
+    """Compute the task's plain losses. The call itself cannot be seen if it was made in compiled code."""
     torch = sys.modules.get("torch")
     if torch is None or not (isinstance(outputs, torch.Tensor) and isinstance(targets, torch.Tensor)):
         return

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...distributed import Iteration, Shard, dispatched_last_batch, shard_of
 
-WHOLE = -1  # in the place of a shard's index: nothing confines the batches to one shard
+WHOLE = -1  # stands for a shard's index when the batches may come from the whole set
 
 
 class Padding:

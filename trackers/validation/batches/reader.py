@@ -18,7 +18,7 @@ from .padding import Padding
 from .shapes import FIRST, Layout, Shape, find_layout, squeezed
 from .weights import check_weights, real_rows, row_weights
 
-Check = tuple[Part, Callable[[HostPart], None]]  # what a device found, and what raises if that is a fault
+Check = tuple[Part, Callable[[HostPart], None]]  # a device's findings, and a function that raises on bad ones
 LOSS = "loss"
 
 
@@ -45,7 +45,7 @@ class Supplied:
     rows: Rows
     values: dict[str, Array]
     mean_loss: MeanLoss | None
-    count: float | None  # in the place of the rows' own, for a batch that the task does not score
+    count: float | None  # replaces the number of rows, for a batch that the task does not score
     has_outputs: bool
 
 
@@ -63,8 +63,8 @@ class Table:
 class _Weighing:
     """Which of a batch's rows count, and for how much."""
 
-    real: NDArray[np.bool_] | None = None  # of the examples, if some are a sampler's repeats
-    kept: Array | None = None  # of the rows, if some may be repeats or have a weight of 0
+    real: NDArray[np.bool_] | None = None  # marks the examples that are not a sampler's repeats
+    kept: Array | None = None  # marks the rows that are real and have a weight above 0
     weights: Array | None = None
     checks: list[Check] = field(default_factory=list)
 

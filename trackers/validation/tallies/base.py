@@ -17,7 +17,7 @@ class Tally(ABC, Generic[Chunk]):
 
     @abstractmethod
     def reduce(self, chunk: Chunk) -> Iterator[Part]:
-        """Boil a chunk down to small arrays on its own device, reading none of its values."""
+        """Reduce a chunk to small arrays on its own device, reading none of its values."""
 
     def flush(self) -> Iterator[Part]:
         """Reduce whatever `reduce` has held back."""
@@ -33,7 +33,7 @@ class Tally(ABC, Generic[Chunk]):
 
     @abstractmethod
     def report(self, report: Report) -> None:
-        """Write the metrics down. A tally may read and correct what the ones before it wrote."""
+        """Add the metrics to `report`. A tally may read and correct what the ones before it wrote."""
 
 
 class SumTally(Tally[Chunk]):

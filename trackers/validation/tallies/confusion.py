@@ -27,7 +27,7 @@ class Confusion(Tally[Scored]):
         self._counts: Counts = np.zeros(0)
         self._waiting: list[tuple[Counts, Counts]] = []
         self._waiting_cells = 0
-        # Of mistakes whose cells were dropped, by true and by predicted class: the metrics stay exact.
+        # Counts of the mistakes whose cells were dropped, by true and by predicted class, keep metrics exact.
         self._dropped = np.zeros((2, classes))
 
     def reduce(self, chunk: Scored) -> Iterator[Part]:

@@ -17,7 +17,8 @@ from .scoring import Scored
 MOST_CLASSES = 2048  # each holds 32 kB of scores between sorts
 _MOST_CURVES = 20
 
-# By the most classes that each is for. Over many classes errors average out, while time and memory add up.
+# Each key is the most classes that its tolerance is for.
+# Over many classes errors average out, while time and memory add up.
 _TOLERANCES = {
     16: Tolerance(of_rank=0.001, of_all=0.0005, exact_up_to=16384),
     256: Tolerance(of_rank=0.004, of_all=0.001, exact_up_to=2048),
@@ -44,7 +45,7 @@ class Ranking(Tally[Scored]):
     def reduce(self, chunk: Scored) -> Iterator[Part]:
         assert chunk.scores is not None
         self._ops = chunk.ops
-        self._held.append((-chunk.scores, chunk.labels, chunk.weights))  # none of them is the user's own
+        self._held.append((-chunk.scores, chunk.labels, chunk.weights))  # all three are our own copies
         self._held_rows += chunk.labels.shape[0]
         if self._held_rows >= self._rows_at_once:
             yield from self.flush()

@@ -27,7 +27,7 @@ class Soundness(SumTally[Scored]):
     """Reports last, since it overrules the other tallies."""
 
     def __init__(self, *, probabilities: bool, checked: bool) -> None:
-        """`checked` says whether to look at all at how like probabilities the outputs are."""
+        """`checked` says whether to test if the outputs could be probabilities."""
         super().__init__()
         self._probabilities, self._checked = probabilities, checked
 

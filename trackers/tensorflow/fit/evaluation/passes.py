@@ -108,7 +108,7 @@ class Pass:
         reports: dict[str, Report] = {}
         try:
             for name, validation in self._validations.items():
-                if report := validation._close():
+                if report := validation.conclude():
                     reports[f"{self.scope}/{name}".rstrip("/")] = report
         except Exception as error:  # noqa: BLE001  # the user's own metrics run here
             self._fail(error)
