@@ -192,12 +192,22 @@ def in_an_attribute(model, y, outputs, logs):
     return {"x": model.total}
 
 
+SUMS = tf.Variable(tf.zeros(3))
+
+
+def in_an_array(model, y, outputs, logs):
+    SUMS.assign_add(tf.reduce_sum(outputs, 0))
+    return {"x": np.mean(SUMS / 2)}
+
+
 @pytest.mark.parametrize(
     "extra",
     [
         lambda model, y, outputs, logs: {"x": 2 ** float(logs["loss"])},
+        lambda model, y, outputs, logs: {"x": tf.exp(2 * float(logs["loss"]))},
         lambda model, y, outputs, logs: {"x": np.exp(logs["loss"])},
         in_an_attribute,
+        in_an_array,
     ],
 )
 def test_a_running_total_outside_tensorflow_is_stored_as_keras_reports_it(extra, said):

@@ -29,6 +29,7 @@ class EagerSteps:
         # These hold tensors and variables' handles by identity, so that no identity is used again.
         self._written: dict[int, Any] = {}
         self._running: dict[int, Any] = {}
+        self._unused: set[int] = set()  # the running arrays that no operation has been given
         self._created: dict[int, Any] = {}  # in this step, so that writing them only initializes them
         self._weights: set[int] = set()
         self._left_tensorflow = False  # whether a running tensor was turned into a Python or NumPy value
@@ -36,11 +37,10 @@ class EagerSteps:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        self._running, self._created, self._left_tensorflow = {}, {}, False
+        self._running, self._unused, self._created, self._left_tensorflow = {}, set(), {}, False
         self._weights = {
             id(getattr(internals.tensorflow_variable(v), "handle", v)) for v in self._model.weights
         }
-        # The first step is not compared, since Keras sets attributes when it first calls a model.
         self._state = None if self._state is None else _python_state(self._model)
         with ExitStack() as stack:
             stack.enter_context(internals.listening_to_operations(self._note_operation))
@@ -51,12 +51,15 @@ class EagerSteps:
     def split(self, logs: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The numbers that are the batch's own, and the names of those for which that cannot be told."""
         before, self._state = self._state, _python_state(self._model)
-        changed_state = before is not None and before != self._state
+        # `np.mean(metric.result())` cannot be seen, but it leaves an array that is neither used nor returned.
+        self._left_tensorflow |= bool(self._unused - set(map(id, tf.nest.flatten(logs))))
+        # The first step makes variables and attributes, so the later ones decide.
+        is_unclear = before is not None and (self._left_tensorflow or before != self._state)
         own, unknown = {}, []
         for name, value in logs.items():
             if not _is_float(value) or id(value) in self._running:
                 continue
-            if changed_state or (self._left_tensorflow and not tf.is_tensor(value)):
+            if is_unclear:
                 unknown += [] if self._is_running_value(value) else [name]
             else:
                 own[name] = tf.constant(float(value), tf.float64)
@@ -81,7 +84,9 @@ class EagerSteps:
                 and ("Assign" in kind or id(each) not in self._weights)
             ):
                 self._written[id(each)] = each
-        if any(id(each) in self._running or id(each) in self._written for each in tf.nest.flatten(inputs)):
+        given = set(map(id, tf.nest.flatten(inputs)))
+        if any(each in self._running or each in self._written for each in given):
+            self._unused = self._unused - given | {id(each) for each in outputs if each.shape.rank}
             for output in outputs:
                 self._running[id(output)] = output
                 output.__array_wrap__ = self._note_numpy_function
