@@ -134,7 +134,8 @@ def test_two_optimizers_keep_their_order_when_nothing_is_logged():
     assert len(stored(run).series("grad_norm/critic/total")) == 6
 
 
-def test_a_whole_epoch_inside_one_function_shows_without_a_flush(by_hand):
+def test_a_whole_epoch_inside_one_function_shows_without_a_flush(by_hand, monkeypatch):
+    monkeypatch.setattr("gradwatch.trackers.recording.steps.steps.LONGEST_WAIT", 0.5)
     with gradwatch.start() as run:
         step = watched(run, "eager")
 

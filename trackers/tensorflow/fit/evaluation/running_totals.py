@@ -63,6 +63,7 @@ class EagerSteps:
                 unknown += [] if self._is_running_value(value) else [name]
             else:
                 own[name] = tf.constant(float(value), tf.float64)
+        self._running.clear()  # They may be as large as the batch.
         return own, unknown
 
     def _is_running_value(self, value: Any) -> bool:
