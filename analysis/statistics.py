@@ -80,14 +80,14 @@ def welch_test(
 
     It needs two values on each side, and some spread: repeats that agree exactly measure no noise.
     """
-    from scipy.stats import ttest_ind
-
     difference = mean(values) - mean(baseline)
     if min(len(values), len(baseline)) < 2:
         return Difference(difference, None, None)
     error = math.sqrt(_squared_error(values) + _squared_error(baseline))
     if not 0 < error < math.inf:
         return Difference(difference, None, None)
+    from scipy.stats import ttest_ind
+
     # In units of the standard error, since SciPy squares the variances, which overflows for a diverged loss.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about one side's equal values
         test = ttest_ind(np.divide(values, error), np.divide(baseline, error), equal_var=False)

@@ -3,18 +3,16 @@
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from ..core.errors import DatabaseUnavailableError, RunLookupError
 from ..core.limits import storable
 from ..db.engine.location import Address
 from ..db.model import Summary
 from ..db.store import Store
-from .runs.run_view import RunView, with_goal
-
-if TYPE_CHECKING:
-    from .compare.comparison import Comparison
+from .compare.comparison import Comparison
+from .runs.filters import select
+from .runs.run_view import RunView, read_summaries
 
 _TRASH_KEPT_FOR = 24 * 3600.0
 
@@ -93,11 +91,7 @@ class Database:
         """
         self._store.recover()
         runs = [RunView(self._store, info) for info in self._store.runs(project=project)]
-        if where:
-            from .runs.filters import select
-
-            return list(select(runs, where))
-        return runs
+        return select(runs, where) if where else runs
 
     def run(self, id_or_name: str, project: str | None = None) -> RunView:
         """Find one run.
@@ -133,14 +127,9 @@ class Database:
             names: The series wanted. By default, all.
             diagnostics: Include the tracker's own series of gradients, weights, time and hardware.
         """
-        wanted = None if names is None else [names] if isinstance(names, str) else list(names)
-        listed = self._store.list_series([run.id for run in runs], wanted, diagnostics=diagnostics)
-        return {
-            run_id: {name: with_goal(name, entry) for name, entry in entries.items()}
-            for run_id, entries in listed.items()
-        }
+        return read_summaries(self._store, runs, names, diagnostics)
 
-    def compare(self, *runs: RunView | str) -> "Comparison":
+    def compare(self, *runs: RunView | str) -> Comparison:
         """Set runs side by side against the first, and test their differences against seed noise.
 
         Raises:
@@ -150,9 +139,7 @@ class Database:
         Example:
             >>> db.compare(*db.runs("digits")).verdicts("val/accuracy")[0].words
         """
-        from .compare.comparison import compare
-
-        return compare(self._resolve(runs))
+        return Comparison(self._resolve(runs))
 
     def delete(self, *runs: RunView | str) -> None:
         """Remove runs for good, and give their space back.
@@ -205,9 +192,7 @@ class Database:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def __repr__(self) -> str:

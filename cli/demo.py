@@ -33,13 +33,13 @@ _LOG_LINES = 20
 
 
 @dataclass(frozen=True)
-class _Framework:
+class _DemoScript:
     title: str
     package: str  # also the name of its extra
     tag: str  # on its runs, and in the name of its script
 
 
-_FRAMEWORKS = (_Framework("PyTorch", "torch", "pytorch"), _Framework("Keras", "tensorflow", "keras"))
+_SCRIPTS = (_DemoScript("PyTorch", "torch", "pytorch"), _DemoScript("Keras", "tensorflow", "keras"))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -67,17 +67,17 @@ def run(args: Namespace) -> int:
     return 0 if trained == len(frameworks) else 1
 
 
-def _installed() -> list[_Framework]:
-    frameworks = [framework for framework in _FRAMEWORKS if find_spec(framework.package)]
+def _installed() -> list[_DemoScript]:
+    frameworks = [framework for framework in _SCRIPTS if find_spec(framework.package)]
     if not frameworks or not find_spec("sklearn"):
         missing = "scikit-learn" if frameworks else "PyTorch or TensorFlow"
         raise GradwatchError(f'The demo needs {missing}. Install it with: pip install "gradwatch[demo]"')
-    for absent in (framework for framework in _FRAMEWORKS if framework not in frameworks):
+    for absent in (framework for framework in _SCRIPTS if framework not in frameworks):
         print(f'Leaving out the {absent.title} runs. To add them: pip install "gradwatch[{absent.package}]"')
     return frameworks
 
 
-def _train(frameworks: list[_Framework], db: str | None) -> int:
+def _train(frameworks: list[_DemoScript], db: str | None) -> int:
     """Run each framework's script in a process of its own, side by side. Return how many ended well."""
     # Not as an argument: runs record their command, and a URL may hold a password.
     environment = {**os.environ, **_SETTINGS, **({"GRADWATCH_DB": db} if db else {})}
@@ -92,9 +92,9 @@ def _train(frameworks: list[_Framework], db: str | None) -> int:
         return sum(_ended_well(*each) for each in started)
 
 
-def _ended_well(framework: _Framework, process: "subprocess.Popen[bytes]", log: IO[str]) -> bool:
+def _ended_well(framework: _DemoScript, process: "subprocess.Popen[bytes]", log: IO[str]) -> bool:
     if status := process.wait():
         log.seek(0)
-        last_words = "".join(log.readlines()[-_LOG_LINES:])
-        print(f"The {framework.title} runs ended with status {status}:\n{last_words}", file=sys.stderr)
+        log_end = "".join(log.readlines()[-_LOG_LINES:])
+        print(f"The {framework.title} runs ended with status {status}:\n{log_end}", file=sys.stderr)
     return not status

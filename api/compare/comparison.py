@@ -49,7 +49,9 @@ class Comparison:
     """
 
     def __init__(self, runs: Sequence[RunView], examine: Examine = findings_of) -> None:
-        self.runs = tuple(runs)
+        self.runs = tuple({run.id: run for run in runs}.values())  # a run given twice is no second seed
+        if not self.runs:
+            raise GradwatchError("compare needs at least one run, but got none.")
         self.baseline = self.runs[0]
         self._examine = examine
         self._summaries = summaries_of(self.runs, diagnostics=False)
@@ -306,14 +308,6 @@ class Comparison:
 
 def _mean_of(result: GroupResult) -> float:
     return result.estimate.mean if result.estimate else math.nan
-
-
-def compare(runs: Sequence[RunView], examine: Examine = findings_of) -> Comparison:
-    """Compare runs against the first. A run given twice counts once, since it is no second seed."""
-    unique = list({run.id: run for run in runs}.values())
-    if not unique:
-        raise GradwatchError("compare needs at least one run, but got none.")
-    return Comparison(unique, examine)
 
 
 def environment_of(run: RunView) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ...analysis.statistics import Difference, Estimate, estimate_mean, student_quantile, welch_test
+from ...analysis.statistics import Difference, Estimate, estimate_mean, welch_test
 from ...core.wording import Unit, listed, plural, shorten, unit_of
 from ..runs.results import At, Result, is_better
 from .breakage import Breakage
@@ -139,8 +139,3 @@ def _outcome(
     judged = f"{way} more than" if difference.significant else " within"
     mixed = "".join(f" {group.describe()}" for group in groups if group.mixed_code)
     return f"{amount},{judged} {noise} at {counts}.{mixed}"
-
-
-def interval_quantiles(most: int) -> list[float]:
-    """The standard errors that a group's interval spans to each side, for 2, 3, … `most` runs."""
-    return [student_quantile(freedom) for freedom in range(1, most)]

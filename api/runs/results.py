@@ -14,7 +14,7 @@ from ...core import names as _names
 from ...core.names import DIAGNOSTIC_SCOPES
 from ...db.model import Series, Summary
 from ...db.series.reducing import MIN_POINTS
-from .run_view import RunView, by_store, with_goal
+from .run_view import RunView, by_store, read_summaries
 
 At = Literal["best", "last", "tail"] | int
 Summaries = Mapping[str, Summary]
@@ -50,11 +50,8 @@ def summaries_of(
     with another's last.
     """
     found: dict[str, dict[str, Summary]] = {}
-    wanted = None if names is None else list(names)
     for store, stored in by_store(runs).items():
-        listed = store.list_series([run.id for run in stored], wanted, diagnostics=diagnostics)
-        for run_id, entries in listed.items():
-            found[run_id] = {name: with_goal(name, entry) for name, entry in entries.items()}
+        found |= read_summaries(store, stored, names, diagnostics)
     directed = {name for own in found.values() for name, summary in own.items() if summary.goal}
     undirected = {name for own in found.values() for name, summary in own.items() if not summary.goal}
     goals = {name: goal(found.values(), name) for name in directed & undirected}

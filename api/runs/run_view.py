@@ -1,6 +1,6 @@
 """Reads and edits one stored run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def with_goal(name: str, entry: SeriesEntry) -> Summary:
+def _with_goal(name: str, entry: SeriesEntry) -> Summary:
     goal = entry.meta.get("goal") or ("min" if entry.meta.get("role") == "loss" else goal_of(name))
     return replace(entry.summary, goal=goal) if goal else entry.summary
 
@@ -66,7 +66,7 @@ class RunView:
         id, name, project, group, tags, notes, config: As given at the start, or as edited since.
         number: The run's place among the runs of its project.
         status: "running", "finished", "failed", "interrupted", "killed", "unknown" or "imported".
-        error: What ended a failed run, or None.
+        error: Why the run ended, where it did not finish, or None.
         created, updated: In seconds since the epoch.
         last_step: None if nothing was logged.
         dropped: How many values could not be stored.
@@ -160,7 +160,7 @@ class RunView:
     def summary(self) -> dict[str, Summary]:
         """Each series' `last`, `best`, `count` and extremes, by name, without reading its points."""
         entries = self._store.list_series([self.id])[self.id]
-        summaries = {name: with_goal(name, entries[name]) for name in sorted(entries)}
+        summaries = {name: _with_goal(name, entries[name]) for name in sorted(entries)}
         return _Summaries(summaries, {name: entry.meta for name, entry in entries.items()})
 
     def to_pandas(self, names: Iterable[str] | None = None, *, superseded: bool = False) -> "pd.DataFrame":
@@ -320,3 +320,15 @@ def by_store(runs: Iterable[RunView]) -> dict[Store, list[RunView]]:
     for run in runs:
         run._add_to(groups)
     return groups
+
+
+def read_summaries(
+    store: Store, runs: Iterable[RunView], names: Collection[str] | None, diagnostics: bool
+) -> dict[str, dict[str, Summary]]:
+    """The summaries of several runs of one store, by run id and series name."""
+    wanted = None if names is None else [names] if isinstance(names, str) else list(names)
+    listed = store.list_series([run.id for run in runs], wanted, diagnostics=diagnostics)
+    return {
+        run_id: {name: _with_goal(name, entry) for name, entry in entries.items()}
+        for run_id, entries in listed.items()
+    }

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...analysis.statistics import Interval
 from ...core.wording import Unit, plural, unit_of
-from ..compare.comparison import Comparison, compare
+from ..compare.comparison import Comparison
 from ..compare.grouping import Group, GroupBy
 from ..compare.verdicts import GroupResult, Verdict, what_broke
 from ..runs.results import At
@@ -90,5 +90,5 @@ def rank_groups(comparison: Comparison, metric: str, at: At, by: GroupBy) -> Ran
         unequal = None
     ordered = [baseline, *others]
     alone = [each.group.runs[0] for each in ordered[:MOST_ROWS] if len(each.group.runs) == 1]
-    sampling = compare(alone).sampling_intervals(metric, moment) if alone else {}
+    sampling = Comparison(alone).sampling_intervals(metric, moment) if alone else {}
     return Ranking(metric, moment, unit, ordered, verdicts, lead, headlines, broken, unequal, sampling)

@@ -12,16 +12,12 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from urllib.parse import quote
 
-import streamlit as st
 import uvicorn
 
 from ...core.errors import GradwatchError
 from ..cached_reader import CachedReader
-from ..pages.site import render
 from .assets import asset_routes
 from .guard import Access, Guard, host_name, is_loopback
-from .routes import data_routes
-from .streamlit_options import configure
 
 DEFAULT_PORT = 8501
 _FIRST_IMPORT_SECONDS = 3.0
@@ -57,7 +53,7 @@ def serve(
         raise GradwatchError(
             "--allow-host takes a host's name, as in hub.example.org, or '*' together with --token."
         )
-    with ExitStack() as stack:
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         imported = None if logdir is None else _follow(logdir, db, stack)
         reader = CachedReader(db, read_only=read_only, must_exist=db is not None)
@@ -83,13 +79,19 @@ def serve(
 
 
 def _run(listener: socket.socket, reader: CachedReader, access: Access) -> None:
+    # Imported last, so that a wrong flag is refused at once and the browser starts while Streamlit loads.
+    import streamlit as st
+
+    from ..pages.site import render
+    from .routes import data_routes
+    from .streamlit_options import configure
+
     configure(access.host, access.port)
     app = st.App(partial(render, reader), routes=[*data_routes(reader), *asset_routes()])
     config = uvicorn.Config(
         Guard(app, access), log_level="error", proxy_headers=False, timeout_graceful_shutdown=2
     )
-    with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+    uvicorn.Server(config).run([listener])
 
 
 def _follow(logdir: str | os.PathLike[str], db: str | None, stack: ExitStack) -> Future[str]:

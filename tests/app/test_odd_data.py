@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 from support.dashboard import Chart, Server, eventually, rows, settle
-from support.dashboard_data import Writer
+from support.dashboard_data import Writer, falling
 
 import gradwatch
 from gradwatch.api.runs.health import health_of
@@ -170,3 +170,18 @@ def test_a_stale_address_falls_back_and_says_what_is_gone(site, page):
     )
     expect(page.get_by_text("1 chosen run no longer exists.")).to_be_visible()
     assert rows(page, "Metrics")[0][:3] == ["train/loss ↓", "best", "0.5000"]
+
+
+def test_on_a_phone_a_long_name_covers_no_button_and_an_unknown_ending_is_explained(page, db_path):
+    writer = Writer(db_path)
+    unknown = writer.add("p", "a-run-with-a-rather-long-name-0001", {"loss": falling(50)}, status="unknown")
+    writer.add("p", "other", {"loss": falling(50)})
+    writer.close()
+    page.set_viewport_size({"width": 390, "height": 844})
+    with Server(db_path) as server:
+        page.goto(f"{server.url}compare")
+        pills = page.locator(".gw-title").bounding_box()
+        button = page.get_by_role("button", name="Change runs").bounding_box()
+        assert button["y"] >= pills["y"] + pills["height"]
+        page.goto(f"{server.url}run?run={unknown}")
+        expect(page.locator(".gw-notice").first).to_contain_text("a status that could not be read")

@@ -7,7 +7,7 @@ import pytest
 
 import gradwatch
 from gradwatch import cli
-from gradwatch.api.compare.comparison import compare
+from gradwatch.api.compare.comparison import Comparison
 from gradwatch.cli import demo
 
 PROJECT = "digits-demo"
@@ -74,7 +74,7 @@ def test_it_has_seeds_a_resume_a_slow_input_and_samples(trained):
 
 def test_its_sweep_shows_what_matters_and_its_broken_seed_leads_the_verdict(trained):
     sweep, seeds = (
-        compare([run for run in trained[0].values() if tag in run.tags]) for tag in ("sweep", "seeds")
+        Comparison([run for run in trained[0].values() if tag in run.tags]) for tag in ("sweep", "seeds")
     )
 
     assert [each.key for each in sweep.importance() if each.significant] == ["lr"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ....api.compare.comparison import Comparison, compare
+from ....api.compare.comparison import Comparison
 from ....api.compare.grouping import Group
 from ....api.compare.verdicts import GroupResult
 from ....api.runs.results import At
@@ -90,7 +90,7 @@ def _members(result: GroupResult, unit: Unit, groups: GroupLegend, legend: Legen
 def metric_table(comparison: Comparison, found: Ranking, at: At, groups: GroupLegend) -> Markup:
     """Each group's mean of each metric, and how far that is from the baseline's. Nothing here is tested."""
     shown = found.thinned(MOST_COLUMNS)
-    part = compare([run for each in shown for run in each.group.runs])
+    part = Comparison([run for each in shown for run in each.group.runs])
     metrics = [name for name in comparison.metrics if name in part.metrics]
     rows = []
     for metric in metrics[:MOST_METRICS]:

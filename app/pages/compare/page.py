@@ -7,7 +7,7 @@ from functools import partial
 import streamlit as st
 
 from ....api.compare.breakage import findings_of
-from ....api.compare.comparison import Comparison, compare
+from ....api.compare.comparison import Comparison
 from ....api.compare.grouping import setting_keys
 from ....api.runs.filters import select
 from ....api.runs.health import Health
@@ -45,7 +45,7 @@ def show(reader: CachedReader) -> None:
     comparison = reader.cached(
         "comparison",
         (baseline, version),
-        lambda: compare(sorted(runs, key=lambda run: run.id != baseline), examine),
+        lambda: Comparison(sorted(runs, key=lambda run: run.id != baseline), examine),
     )
     legend = Legend(runs)
     _header(reader, comparison, legend)
@@ -133,7 +133,7 @@ def _header(reader: CachedReader, comparison: Comparison, legend: Legend) -> Non
         projects = listed([shorten(name, 40) for name in dict.fromkeys(run.project for run in runs)])
         menu = markup.select("Baseline", "baseline", {run.id: run.name for run in runs}, runs[0].id)
         title = markup.join(tag("h1", plural(len(runs), "run")), tag("span.muted", f"of {projects}"), menu)
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="compare-title"):
         html(tag("div.title", title), key="compare-header")
         if len(runs) <= MAX_RUNS:
             _picker(reader, runs)

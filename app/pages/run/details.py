@@ -31,7 +31,7 @@ def details(run: RunView) -> None:
             data_key=attempt.number,
         )
         for index, attempt in enumerate(
-            each for each in attempts[::-1] if each.error and each.status != "interrupted"
+            each for each in attempts[::-1] if each.error and each.status not in ("interrupted", "unknown")
         )
     )
     html(_attempts(attempts), _changes(attempts), errors, key="attempts")

@@ -76,12 +76,14 @@ def _header(reader: CachedReader, run: RunView) -> None:
     status = tag(f"span.chip.{run.status}", run.status + why)
     others = {each.id: each.name for each in [*reader.runs(run.project), run]}
     switch = tag("div.switch", markup.select("Run", "run", others, run.id, clears=ABOUT_ONE_RUN))
-    dropped = [f"{plural(run.dropped, 'value')} could not be written, not even to the journal."] * bool(
-        run.dropped
-    )
+    notices = []
+    if run.dropped:
+        notices.append(f"{plural(run.dropped, 'value')} could not be written, not even to the journal.")
+    if run.status == "unknown":
+        notices.append("The program exited with a status that could not be read, so it may have failed.")
     html(
         tag("div.title", title, status, badges.tags(run), tag("span.muted", " · ".join(facts)), switch),
         tag("p.muted.notes", shorten(run.notes, 2000)) if run.notes else None,
-        markup.notices(dropped),
+        markup.notices(notices),
         key="run-header",
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.responses import JSONResponse, Response
 
-from ....api.compare.verdicts import interval_quantiles
+from ....analysis.statistics import student_quantile
 from ....api.runs.run_view import RunView
 from ....api.runs.timeline import elapsed, values_at
 from ....api.views.group_curve import Member, departures, group_curve
@@ -88,4 +88,4 @@ def _x(reader: CachedReader, run: RunView, series: Series, axis: str) -> NDArray
 
 def quantiles(reader: CachedReader, fields: Fields) -> Response:
     """Student's t for a group's band, by degrees of freedom."""
-    return JSONResponse([None, *interval_quantiles(MAX_RUNS)])
+    return JSONResponse([None, *map(student_quantile, range(1, MAX_RUNS))])

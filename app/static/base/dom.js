@@ -53,6 +53,17 @@ export function iconButton(icon, label, onclick) {
   return el("button.gw-icon-button", attributes, el(`i.gw-icon.gw-icon-${icon}`));
 }
 
+/**
+ * Calls `action` once, when the pointer that is now pressed is let go.
+ * @param {() => void} action
+ */
+export function onRelease(action) {
+  const done = new AbortController();
+  done.signal.addEventListener("abort", action);
+  for (const type of ["pointerup", "pointercancel"])
+    addEventListener(type, () => done.abort(), { signal: done.signal });
+}
+
 /** @param {string} colour any CSS colour */
 export function dot(colour) {
   return el("i.gw-dot", { style: `background:${colour}` });

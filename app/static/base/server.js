@@ -1,5 +1,7 @@
 /** Requests to the dashboard's own routes. Every URL is relative, so a proxy's path prefix needs no setting. */
 
+const MAX_ITEMS = 100; // as in app/server/routes/series.py
+
 /** @param {string} path */
 export function url(path) {
   return new URL(path, document.baseURI).href;
@@ -35,6 +37,21 @@ export async function postForColumns(route, body) {
     }
   }
   return items;
+}
+
+/**
+ * Asks for any number of items, in as many requests as the server's limit calls for.
+ * @param {string} route
+ * @param {object[]} items
+ * @param {object} options
+ */
+export async function postItems(route, items, options) {
+  const answers = [];
+  for (let start = 0; start < items.length; start += MAX_ITEMS) {
+    const body = { ...options, items: items.slice(start, start + MAX_ITEMS) };
+    answers.push(...(await postForColumns(route, body)));
+  }
+  return answers;
 }
 
 /**

@@ -1,6 +1,6 @@
 /** The frame around one chart: its title and buttons, the crosshair, zooming and full screen. */
 
-import { el, fill, iconButton, popup } from "../base/dom.js";
+import { el, fill, iconButton, onRelease, popup } from "../base/dom.js";
 import { CONFIG, loadPlotly } from "../base/plotly.js";
 import { fraction, valueAt } from "./axes.js";
 import { downloads } from "./downloads.js";
@@ -191,16 +191,12 @@ export class Card {
   /** A redraw would cancel the drag that is about to begin. */
   #pauseDuringDrag() {
     this.#dragging = true;
-    const done = new AbortController();
-    const release = () => {
-      done.abort();
+    onRelease(() =>
       setTimeout(() => {
         this.#dragging = false;
         this.refresh();
-      });
-    };
-    for (const type of ["pointerup", "pointercancel"])
-      addEventListener(type, release, { signal: done.signal });
+      }),
+    );
   }
 
   /** @param {PointerEvent} event */

@@ -1,6 +1,6 @@
 /** One chart's group curves. The server works them out, since a mean needs more points than are drawn. */
 
-import { postForColumns } from "../base/server.js";
+import { postItems } from "../base/server.js";
 
 /**
  * @typedef {object} GroupCurve
@@ -13,7 +13,6 @@ import { postForColumns } from "../base/server.js";
  * @property {{run: string, x: number, step: number, broke: boolean}[]} departures
  */
 
-const ITEMS_IN_A_REQUEST = 100;
 const PAUSE_FOR_EACH_MS = 10;
 
 export class GroupPoints {
@@ -48,11 +47,8 @@ export class GroupPoints {
     if (!stale.length || (!reshaped && began < this.#due)) {
       return { changed: false, wait: stale.length ? this.#due - began : 0 };
     }
-    const curves = [];
-    for (let start = 0; start < stale.length; start += ITEMS_IN_A_REQUEST) {
-      const items = stale.slice(start, start + ITEMS_IN_A_REQUEST).map(({ runs, name }) => ({ runs, name }));
-      curves.push(...(await postForColumns("groups", { ...options, items })));
-    }
+    const items = stale.map(({ runs, name }) => ({ runs, name }));
+    const curves = await postItems("groups", items, options);
     if (reshaped) this.#cache.clear();
     for (const [index, { runs, name, now }] of stale.entries()) {
       this.#cache.set(`${runs}/${name}`, { curve: curves[index], revisions: now });

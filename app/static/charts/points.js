@@ -1,6 +1,6 @@
 /** One chart's points: an overview of each series, finer detail for the zoom, and live additions. */
 
-import { postForColumns } from "../base/server.js";
+import { postItems } from "../base/server.js";
 
 /**
  * Parallel columns of real points. In a reduced series, a point also stands for the `counts` finite
@@ -18,8 +18,6 @@ import { postForColumns } from "../base/server.js";
  * @property {{columns: Columns, steps: number[], stale?: boolean}} [detail]
  * @property {Columns} [superseded]
  */
-
-const ITEMS_IN_A_REQUEST = 100;
 
 /**
  * @param {...Columns} parts
@@ -102,7 +100,7 @@ export class Points {
     if (shape !== this.#shape) this.#cache.clear();
     this.#shape = shape;
     const all = Object.keys(revisions).flatMap((run) => names.map((name) => ({ run, name })));
-    const ask = (/** @type {object[]} */ items) => request(items, { points: budget, other });
+    const ask = (/** @type {object[]} */ items) => postItems("series", items, { points: budget, other });
     let changed = false;
 
     const stale = all.filter(({ run, name }) => this.get(run, name)?.revision !== revisions[run]);
@@ -148,17 +146,4 @@ export class Points {
     }
     return changed || extras.length > 0;
   }
-}
-
-/**
- * @param {object[]} items
- * @param {object} options
- */
-async function request(items, options) {
-  const answers = [];
-  for (let start = 0; start < items.length; start += ITEMS_IN_A_REQUEST) {
-    const body = { ...options, items: items.slice(start, start + ITEMS_IN_A_REQUEST) };
-    answers.push(...(await postForColumns("series", body)));
-  }
-  return answers;
 }

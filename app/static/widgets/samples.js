@@ -1,6 +1,6 @@
 /** Logged images and text, runs side by side, under one step slider. */
 
-import { dot, el, fill } from "../base/dom.js";
+import { dot, el, fill, onRelease } from "../base/dom.js";
 import { count } from "../base/format.js";
 import { url } from "../base/server.js";
 import { lowerBound } from "../charts/points.js";
@@ -70,14 +70,10 @@ export class Samples {
   /** New steps would move the slider under the pointer, so they wait until it is let go. */
   #hold() {
     this.#held = true;
-    const done = new AbortController();
-    const release = () => {
-      done.abort();
+    onRelease(() => {
       this.#held = false;
       if (this.#waiting) this.update(this.#waiting);
-    };
-    for (const type of ["pointerup", "pointercancel"])
-      addEventListener(type, release, { signal: done.signal });
+    });
   }
 
   #show() {
