@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .trackers.adapters.session_hook import SessionHook
     from .trackers.adapters.summary_writer import SummaryWriter
     from .trackers.adapters.transformers import TransformersCallback
-    from .trackers.distributed import RankError
+    from .trackers.distributed.collective_pass import RankError
     from .trackers.run.run import Run
     from .trackers.run.starting import start
     from .trackers.validation import SparseMatrix, Validation
@@ -59,7 +59,7 @@ _EXPORTS = {
     ".trackers.adapters.lightning": ("LightningLogger",),
     ".trackers.adapters.summary_writer": ("SummaryWriter",),
     ".trackers.adapters.transformers": ("TransformersCallback",),
-    ".trackers.distributed": ("RankError",),
+    ".trackers.distributed.collective_pass": ("RankError",),
     ".trackers.run.run": ("Run",),
     ".trackers.run.starting": ("start",),
     ".trackers.adapters.keras_callback": ("KerasCallback",),

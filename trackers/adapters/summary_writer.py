@@ -4,8 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -124,8 +123,11 @@ class SummaryWriter(_TorchWriter):
         new_style: bool = False,
         double_precision: bool = False,
     ) -> None:
-        with self._muted():  # the event holds a float32, and the run should have the number as given
+        self._local.muted = True  # the event holds a float32, and the run should have the number as given
+        try:
             self._torch.add_scalar(tag, scalar_value, global_step, walltime, new_style, double_precision)
+        finally:
+            self._local.muted = False
         self._log({tag: scalar_value}, global_step, walltime)
 
     def add_scalars(
@@ -188,14 +190,6 @@ class SummaryWriter(_TorchWriter):
 
             writer.add_summary = add_summary
         return writer
-
-    @contextmanager
-    def _muted(self) -> Iterator[None]:
-        self._local.muted = True
-        try:
-            yield
-        finally:
-            self._local.muted = False
 
     def _copy(self, summary: Any, step: Any, walltime: float | None) -> None:
         with self._recorder.warnings.guard("copying a summary to the run"):

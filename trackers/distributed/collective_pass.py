@@ -75,16 +75,21 @@ class CollectivePass:
         with contextlib.suppress(StoreError):
             self._store.send(self._message(self._job.rank), _FAILURE + reason.encode(errors="replace"))
 
+    @contextlib.contextmanager
+    def leaving_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.leave(f"{type(error).__name__}: {error}")
+            raise
+
     def _combine_on_rank_zero(self, merge: Callable[[Iterator[bytes]], bytes]) -> bytes | None:
         store, others = self._store, range(1, self._job.size)
         if self._alone():
             store.send(self._message(0), _ALONE)
             return None
-        try:
+        with self.leaving_on_error():
             result = merge(self._await(rank, self._timeout)[1:] for rank in others)
-        except BaseException as error:
-            self.leave(f"{type(error).__name__}: {error}")
-            raise
         store.send(self._message(0), _PAYLOAD + result)
         # This process may host the store, so it stays until all have read. Then the keys can go.
         for waited in poll_times():
@@ -99,12 +104,9 @@ class CollectivePass:
         return result
 
     def _send_to_rank_zero(self, payload: Callable[[], bytes]) -> bytes | None:
-        try:
+        with self.leaving_on_error():
             self._store.send(self._message(self._job.rank), _PAYLOAD + payload())
             answer = self._await(0, self._timeout * _TIMEOUTS_FOR_RANK_ZERO)
-        except BaseException as error:
-            self.leave(f"{type(error).__name__}: {error}")
-            raise
         if answer == _ALONE:
             return None
         with contextlib.suppress(StoreError):  # rank 0 may be gone the moment that it has this

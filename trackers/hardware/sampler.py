@@ -4,8 +4,8 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from ..distributed import Peers
 from ..distributed.job import from_process_group
+from ..distributed.peers import Peers
 from .allocators import framework_memory
 from .gpu import Gpu, load_nvml
 from .system import ProcessTree

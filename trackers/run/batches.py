@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
-from ..distributed import shard_of
+from ..distributed.shards import shard_of
 
 T = TypeVar("T")
 Loaded = Callable[[float, int | None, int | None], None]

@@ -21,7 +21,7 @@ from .tracking import Tracking
 
 if TYPE_CHECKING:
     from ...analysis.findings import Finding
-    from ..distributed import Peers
+    from ..distributed.peers import Peers
     from ..live.findings import LiveFindings
     from ..validation import Validation
 

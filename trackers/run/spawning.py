@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ...db.journal.format import Header
 from ...db.model import NewRun
-from ..distributed import from_process_group
+from ..distributed.job import from_process_group
 from ..recording.writers import WorkerAddress, WorkerWriter
 
 _VARIABLE = "GRADWATCH_STARTED_RUNS"  # nothing else reaches a spawned process before it imports the program

@@ -13,7 +13,8 @@ from ...db.journal.format import Header
 from ...db.liveness import this_process
 from ...db.model import NewRun, new_id
 from ...db.store import Store
-from ..distributed import find_job, find_peers
+from ..distributed.job import find_job
+from ..distributed.peers import find_peers
 from ..hardware import start_sampling
 from ..live.findings import LiveFindings, check_arguments
 from ..recording import clock

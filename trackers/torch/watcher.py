@@ -130,12 +130,6 @@ class Watcher:
         self.state = State.DISPLACED
         self._checks.optimizer = None  # it is expected to be idle from now on
 
-    def gradients(self) -> dict[str, Tensor]:
-        """The gradients that there are now, in the model's order."""
-        if not self._tensors or self.tree.is_stale():
-            self.refresh(self._recorder.steps.step)
-        return gradients_of(self._tensors)
-
     def gives_norms(self) -> bool:
         """Whether its steps have had gradients to measure. Under DeepSpeed, say, they have none."""
         return self._has_measured and (self.measurer.shards is None or self.measurer.shards.working)
@@ -146,7 +140,9 @@ class Watcher:
 
     def reads_itself(self, gradients: dict[str, Tensor]) -> bool:
         """Whether these are the model's own `.grad` tensors, which the hooks record in any case."""
-        own = self.gradients()
+        if not self._tensors or self.tree.is_stale():
+            self.refresh(self._recorder.steps.step)
+        own = gradients_of(self._tensors)
         return bool(gradients) and all(own.get(path) is gradient for path, gradient in gradients.items())
 
     def refresh(self, step: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..distributed import RankError
+from ..distributed.collective_pass import RankError
 from .arrays import NUMPY
 from .batches.labels import BatchError
 from .batches.reader import LOSS, Check, Supplied, Table

@@ -10,7 +10,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ..distributed import CollectivePass, Iteration, Peers
+from ..distributed.collective_pass import CollectivePass
+from ..distributed.loaders import Iteration
+from ..distributed.peers import Peers
 from ..recording.recorder import Recorder
 from .arrays import NUMPY
 from .batches.loss_calls import LossCalls
@@ -178,12 +180,8 @@ class Validation:
         self._totals, self._state = None, "closed"
 
     def _report_on(self, totals: Totals) -> Report:
-        try:
+        with self._collective.leaving_on_error() if self._collective else contextlib.nullcontext():
             totals.settle()
-        except BaseException as error:
-            if self._collective:
-                self._collective.leave(f"{type(error).__name__}: {error}")
-            raise
         if self._collective:
             totals.identify(self._reader.padding.source)
             if report := _combine(self._collective, totals):

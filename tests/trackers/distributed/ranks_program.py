@@ -15,7 +15,8 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 import gradwatch
-from gradwatch.trackers.distributed import RankError, job_store, peers
+from gradwatch.trackers.distributed import job_store, peers
+from gradwatch.trackers.distributed.collective_pass import RankError
 
 FOLDER = Path(sys.argv[1])
 RANK = int(os.environ["TEST_RANK" if "TEST_RANK" in os.environ else "RANK"])

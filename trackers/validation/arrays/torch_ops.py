@@ -78,9 +78,7 @@ class TorchOps(Ops):
         return amounts.new_zeros(size).scatter_add_(0, indices, amounts)
 
 
-@functools.cache
-def torch_ops(device: torch.device) -> Ops:
-    return TorchOps(device)
+torch_ops = functools.cache(TorchOps)
 
 
 def _plain(tensor: Any) -> Any:

@@ -28,7 +28,7 @@ def one_hot_axis(ops: Ops, targets: Array) -> int:
 def decode_labels(
     ops: Ops, targets: Array, classes: int, ignore_index: int | None, wanted: Array | None, *, one_hot: bool
 ) -> tuple[Array, Part]:
-    """Give int64 labels with IGNORED for those to skip, and a part for `LabelCheck`.
+    """Give int64 labels with IGNORED for those to skip, and a part for `check_labels`.
 
     Rows that are not `wanted` are skipped whatever their targets.
     """
@@ -57,25 +57,19 @@ def decode_labels(
     return ops.where(good, labels, IGNORED), check
 
 
-class LabelCheck:
-    """Raises when the host learns of a bad target: at once from a CPU, a few batches later from a GPU."""
-
-    def __init__(self, options: Options, classes: int) -> None:
-        self._options, self._classes = options, classes
-
-    def add(self, part: HostPart) -> None:
-        if not part["bad"]:
-            return
-        options = self._options
-        example = float(part.get("label", part.get("sum", 0.0))) or float(part["least"])
-        if "sum" in part:
-            raise BatchError(
-                f"{options.call} read the targets as one-hot, as they have the shape of the outputs, but a "
-                f"row of them adds up to {example:g} or has a negative entry. Pass the outputs first; "
-                'for several labels an example, use validation("multilabel").'
-            )
-        allowed = "0 or 1" if self._classes == 2 else f"whole numbers from 0 to {self._classes - 1}"
+def check_labels(options: Options, classes: int, part: HostPart) -> None:
+    """Raise when the host learns of a bad target: at once from a CPU, a few batches later from a GPU."""
+    if not part["bad"]:
+        return
+    example = float(part.get("label", part.get("sum", 0.0))) or float(part["least"])
+    if "sum" in part:
         raise BatchError(
-            f"{options.call} needs targets that are {allowed}, but got the label {example:.12g}. Number the "
-            f"classes from 0, or pass a label to be skipped as ignore_index (now {options.ignore_index})."
+            f"{options.call} read the targets as one-hot, as they have the shape of the outputs, but a "
+            f"row of them adds up to {example:g} or has a negative entry. Pass the outputs first; "
+            'for several labels an example, use validation("multilabel").'
         )
+    allowed = "0 or 1" if classes == 2 else f"whole numbers from 0 to {classes - 1}"
+    raise BatchError(
+        f"{options.call} needs targets that are {allowed}, but got the label {example:.12g}. Number the "
+        f"classes from 0, or pass a label to be skipped as ignore_index (now {options.ignore_index})."
+    )

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...distributed import Iteration, Shard, dispatched_last_batch, shard_of
+from ...distributed.loaders import Iteration
+from ...distributed.shards import Shard, dispatched_last_batch, shard_of
 
 WHOLE = -1  # stands for a shard's index when the batches may come from the whole set
 

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...distributed import Iteration
+from ...distributed.loaders import Iteration
 from ..arrays import Array, HostPart, Ops, Part, ops_for
 from ..options import Options
-from .labels import IGNORED, LabelCheck, decode_labels, one_hot_axis
+from .labels import IGNORED, check_labels, decode_labels, one_hot_axis
 from .loss_calls import Call, usual_calls
 from .mean_loss import MeanLoss
 from .padding import Padding
 from .shapes import FIRST, Layout, Shape, find_layout, squeezed
-from .weights import check_weights, real_rows, row_weights
+from .weights import check_weights, row_weights
 
 Check = tuple[Part, Callable[[HostPart], None]]  # a device's findings, and a function that raises on bad ones
 LOSS = "loss"
@@ -177,7 +178,7 @@ class BatchReader:
             targets, check = decode_labels(
                 ops, targets, classes, options.ignore_index, kept, one_hot=layout.one_hot
             )
-            weighing.checks.append((check, LabelCheck(options, classes).add))
+            weighing.checks.append((check, partial(check_labels, options, classes)))
             counted = (targets[:, None] if exclusive else targets) != IGNORED
         cell_shapes = () if exclusive else (shape, target_shape)
         rows = Rows(layout.lead, counted, weighing.weights, cell_shapes, layout.width if exclusive else None)
@@ -279,7 +280,7 @@ def _weigh(ops: Ops, lead: Shape, weights: Array | None, padding: Padding) -> _W
         weighing.checks.append((check, check_weights))
     weighing.real = padding.real(lead[0])
     if weighing.real is not None:
-        real = real_rows(ops, weighing.real, math.prod(lead))
+        real = ops.adopt(np.repeat(weighing.real, math.prod(lead) // len(weighing.real)))
         weighing.kept = real if weighing.kept is None else weighing.kept & real
     return weighing
 

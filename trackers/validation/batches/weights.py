@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ..arrays import Array, HostPart, Ops, Part
 from .labels import BatchError
 from .shapes import Shape
@@ -30,11 +27,6 @@ def check_weights(part: HostPart) -> None:
         raise BatchError(
             f"weights must be finite and 0 or more, but {int(part['bad'])} of a batch's are not."
         )
-
-
-def real_rows(ops: Ops, real: NDArray[np.bool_], rows: int) -> Array:
-    """Mark the rows of the examples that are `real`."""
-    return ops.adopt(np.repeat(real, rows // len(real)))
 
 
 def _repeated(ops: Ops, values: Array, rows: int) -> Array:

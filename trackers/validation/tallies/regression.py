@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, HostPart, Ops, Part
 from ..report import Report
-from .base import Tally
+from .base import SumTally
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class Paired:
     weights: Array | None
 
 
-class Errors(Tally[Paired]):
+class Errors(SumTally[Paired]):
     """Keeps the targets' spread about their mean. Raw squares would cancel for targets such as timestamps."""
 
     def __init__(self, width: int) -> None:
-        self._count, self._weight, self._broken = 0, 0.0, 0
+        self.sums = dict.fromkeys(("count", "weight", "broken", "absolute", "squared"), np.zeros(()))
         self._origin = np.zeros(width)  # some target; means are offsets from it, and so keep their digits
-        self._mean, self._spread, self._absolute, self._squared = np.zeros((4, width))
+        self._mean, self._spread = np.zeros((2, width))
 
     def reduce(self, chunk: Paired) -> Iterator[Part]:
         ops = chunk.ops
@@ -58,36 +58,24 @@ class Errors(Tally[Paired]):
     def add(self, part: HostPart) -> None:
         if not (weight := float(part["weight"])):
             return
-        if not self._weight:
+        if not (before := float(self.sums["weight"])):
             self._origin = part["origin"].astype(np.float64)
-        total = self._weight + weight
+        total = before + weight
         shift = (part["origin"] - self._origin) + part["mean"] - self._mean
-        self._spread += part["spread"] + shift**2 * (self._weight * weight / total)
+        self._spread += part["spread"] + shift**2 * (before * weight / total)
         self._mean += shift * (weight / total)
-        self._absolute += part["absolute"]
-        self._squared += part["squared"]
-        self._broken += int(part["broken"])
-        self._count += int(part["count"])
-        self._weight = total
+        super().add({name: part[name] for name in self.sums})
 
     def export(self) -> Iterator[HostPart]:
-        yield {
-            "count": np.array(self._count),
-            "weight": np.array(self._weight),
-            "broken": np.array(self._broken),
-            "origin": self._origin,
-            "mean": self._mean,
-            "spread": self._spread,
-            "absolute": self._absolute,
-            "squared": self._squared,
-        }
+        yield {**self.sums, "origin": self._origin, "mean": self._mean, "spread": self._spread}
 
     def report(self, report: Report) -> None:
+        squared, weight = self.sums["squared"], self.sums["weight"]
         # For constant targets scikit-learn gives 1 to a perfect fit and 0 to any other.
-        constant = np.where(np.isfinite(self._squared), self._squared == 0, np.nan)
-        r2 = np.where(self._spread == 0, constant, 1 - self._squared / self._spread)
-        report.metrics["mae"] = float(np.mean(self._absolute / self._weight))
-        report.metrics["rmse"] = float(np.mean(np.sqrt(self._squared / self._weight)))
-        report.metrics["r2"] = float(np.mean(r2)) if self._count > 1 else math.nan
-        if self._broken:
-            report.withdraw(self._broken)
+        constant = np.where(np.isfinite(squared), squared == 0, np.nan)
+        r2 = np.where(self._spread == 0, constant, 1 - squared / self._spread)
+        report.metrics["mae"] = float(np.mean(self.sums["absolute"] / weight))
+        report.metrics["rmse"] = float(np.mean(np.sqrt(squared / weight)))
+        report.metrics["r2"] = float(np.mean(r2)) if self.sums["count"] > 1 else math.nan
+        if broken := int(self.sums["broken"]):
+            report.withdraw(broken)
