@@ -11,10 +11,12 @@ demo: .venv/demo-installed
 
 # Three workers fill two cores, since many tests wait. Each gets one thread, or the frameworks' pools would fight.
 test: bytecode lint typecheck
+	npm test --silent
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
 
 # The loop for everyday work. tests/conftest.py lists what it leaves out.
 quick: bytecode lint typecheck
+	npm test --silent
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --quick
 
 lint: .venv/test-installed

@@ -11,15 +11,9 @@ from statistics import NormalDist, mean, variance
 
 import numpy as np
 
+from ..core.interval import Interval
+
 CONFIDENCE = 0.95
-
-
-@dataclass(frozen=True)
-class Interval:
-    """A two-sided confidence interval."""
-
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..analysis.statistics import Interval
+from .interval import Interval
 
 ABSENT = "–"
 _TYPED_DIGITS = 7

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ...analysis.statistics import Interval
 from ...core.errors import GradwatchError, SeriesNotFoundError
+from ...core.interval import Interval
 from ...core.names import SAMPLES_SEEN
 from ...core.wording import listed, plural, shorten
 from ..runs import results

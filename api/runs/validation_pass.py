@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...analysis.statistics import Interval, wilson_interval
+from ...analysis.statistics import wilson_interval
+from ...core.interval import Interval
 from .run_view import RunView
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ...analysis.statistics import Interval
+from ...core.interval import Interval
 from ...core.wording import Unit, plural, unit_of
 from ..compare.comparison import Comparison
 from ..compare.grouping import Group, GroupBy
