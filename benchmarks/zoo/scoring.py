@@ -9,7 +9,7 @@ import numpy as np
 import gradwatch
 from gradwatch.analysis.findings import Finding
 from gradwatch.analysis.findings.engine import KINDS, examine
-from gradwatch.analysis.findings.history import Glance, History
+from gradwatch.analysis.findings.history import History, SeriesSummary
 from gradwatch.api.runs.health import history_of
 
 _MOMENTS = 12  # at which a healthy run is also examined as it was while it trained
@@ -64,7 +64,9 @@ def as_of(history: History, moment: float) -> History:
     last = max((curve.step(-1) for curve in curves.values()), default=-1)
     return replace(
         history,
-        series={n: Glance(c.values[-1], int((~np.isfinite(c.values)).sum())) for n, c in curves.items()},
+        series={
+            n: SeriesSummary(c.values[-1], int((~np.isfinite(c.values)).sum())) for n, c in curves.items()
+        },
         read=curves.__getitem__,
         status="running",
         now=moment,

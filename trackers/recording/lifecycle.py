@@ -90,6 +90,7 @@ class Lifecycle:
         finally:
             try:
                 self.finished = True
+                self.ticker.stop()  # also if Ctrl-C has cut the hooks short
                 self._result = self._writer.close(ending, timeout) and complete
             finally:
                 self._inside.discard(threading.get_ident())

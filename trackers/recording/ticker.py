@@ -46,10 +46,11 @@ class Ticker:
 
     def later(self, pending: Pending, store: Store) -> None:
         """Hand the values to `store` once they are there, in the order of these calls."""
-        self._waiting.append((pending, store))
-        if not self._polling:
-            self._polling = True
-            self.every(_POLL, self.collect)
+        with self._starting:
+            self._waiting.append((pending, store))
+            if not self._polling:
+                self._polling = True
+                self.every(_POLL, self.collect)
         if self._stopped:
             self.collect(timeout=5)
         elif len(self._waiting) > _MAX_WAITING:
@@ -75,8 +76,9 @@ class Ticker:
             self._collecting.release()
 
     def stop(self) -> None:
-        self._stopped = True
-        self._thread.wait_for_end(2)
+        if not self._stopped:
+            self._stopped = True
+            self._thread.wait_for_end(2)
 
     def _loop(self) -> None:
         while not self._stopped:
@@ -85,5 +87,11 @@ class Ticker:
                     with self._warnings.guard("sampling in the background"):
                         task.run()
                     task.due = time.monotonic() + task.seconds
+            with self._starting:
+                if self._polling and len(self._tasks) == 1 and not self._waiting:
+                    # Nobody stops the thread of a pool task's copy of a run, so an idle one ends itself.
+                    self._tasks, self._polling = [], False
+                    self._thread = BackgroundThread("ticker", self._loop)
+                    return
             if not self._stopped:
                 self._thread.sleep(min(task.due for task in self._tasks) - time.monotonic())

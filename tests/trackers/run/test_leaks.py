@@ -1,10 +1,12 @@
 """Secrets reach no file, and descriptors and journals do not pile up."""
 
 import pickle
+import threading
 
+import numpy as np
 import psutil
 import pytest
-from support.programs import run_program
+from support.programs import run_program, wait_until
 
 import gradwatch
 from gradwatch.db.journal import writer
@@ -73,3 +75,18 @@ def test_databases_that_were_opened_keep_no_descriptors(tmp_path):
         gradwatch.start(db=tmp_path / f"{number}.db").finish()
         gradwatch.open(tmp_path / f"{number}.db").runs()[0].rename("edited")
     assert psutil.Process().num_fds() <= before
+
+
+def test_copies_of_a_run_that_log_device_values_leave_no_threads():
+    class OnADevice:
+        shape, dtype, device = (), "float32", "gpu:0"
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(0.5)
+
+    with gradwatch.start() as run:
+        before = set(threading.enumerate())
+        for step in range(30):
+            pickle.loads(pickle.dumps(run)).log({"x": OnADevice()}, step=step)
+        wait_until(lambda: set(threading.enumerate()) <= before)
+    assert gradwatch.open().run(run.id).series("x").values.tolist() == [0.5] * 30

@@ -172,6 +172,7 @@ def test_only_the_fits_that_have_the_callback_are_recorded(by_hand):
 
 def test_a_model_saves_and_pickles_during_training_and_nothing_is_left_after_it(tmp_path):
     model, copies, during = compiled(optimizer=keras.optimizers.Adam()), [], []
+    threads = set(threading.enumerate())  # other tests' runs may still be open
 
     def save(epoch, logs):
         during.extend(patches_on(model))
@@ -185,7 +186,7 @@ def test_a_model_saves_and_pickles_during_training_and_nothing_is_left_after_it(
     assert len(copies[0].optimizer.variables) == len(model.optimizer.variables) == 10
     assert patches_on(model) == []
     assert not {"train_step", "test_step", "compute_loss", "compute_metrics"} & set(vars(model))
-    assert not [each for each in threading.enumerate() if each.name.startswith("gradwatch")]
+    assert not [each for each in set(threading.enumerate()) - threads if each.name.startswith("gradwatch")]
 
 
 def test_watching_as_well_counts_no_step_twice(by_hand):
