@@ -17,7 +17,7 @@ test: bytecode lint typecheck
 # The loop for everyday work. tests/conftest.py lists what it leaves out.
 quick: bytecode lint typecheck
 	npm test --silent
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --quick
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile --quick
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .

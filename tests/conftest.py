@@ -5,13 +5,13 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parent))  # for `support`
 
-# `--quick` leaves these out: they need a browser, train real models, or start many processes.
+# `--quick` leaves these out: they need a browser, train real models, or wait for other processes.
 SLOW = """
     analysis/findings/test_zoo.py app cli/test_demo.py cli/test_ui.py db/test_file_safety.py test_docs.py
     formats/export/test_tensorboard_server.py formats/importer/test_*_writers.py test_public_surface.py
     trackers/adapters trackers/distributed trackers/tensorflow trackers/torch trackers/validation/test_t*.py
     trackers/run/test_crowds.py trackers/run/test_endings.py trackers/run/test_launchers.py
-    trackers/run/test_statuses.py
+    trackers/run/test_statuses.py trackers/recording/test_outages.py db/test_opening.py
 """
 
 
