@@ -23,7 +23,6 @@ from .wal import Driver, log_files
 T = TypeVar("T")
 
 _COPY_PAUSE = 0.2  # seconds; a file that changes within these is being copied over
-_COPY_WAIT = 30.0
 
 
 class DatabaseLockedError(DatabaseUnavailableError):
@@ -60,7 +59,7 @@ class Connector:
 
     def read(self, query: Callable[[Connection], T]) -> T:
         """Run `query` in `reading`, and again if the file was being copied over meanwhile."""
-        deadline = time.monotonic() + min(self._timeout, _COPY_WAIT)
+        deadline = time.monotonic() + self._timeout
         while True:
             before = self._state()
             try:
@@ -83,7 +82,8 @@ class Connector:
     @contextmanager
     def writing(self, *, fold: bool = False) -> Iterator[Connection]:
         """A transaction that is committed if the block ends without an exception. A `fold` must be brief."""
-        self._refuse_if_read_only()
+        if self.read_only:
+            raise DatabaseError(f"{self.location} is open read-only, so nothing in it can be changed.")
         with self._translating():
             self._prepare()
             with self._writing(fold=fold) as connection:
@@ -123,10 +123,6 @@ class Connector:
             self._server.close()
         elif self._keep_open:
             self._file.close()
-
-    def _refuse_if_read_only(self) -> None:
-        if self.read_only:
-            raise DatabaseError(f"{self.location} is open read-only, so nothing in it can be changed.")
 
     @contextmanager
     def _reading(self) -> Iterator[Connection]:
