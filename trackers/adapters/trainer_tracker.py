@@ -12,7 +12,6 @@ from ...core.names import STEP_TIME
 from ...db.model import Stepping
 from ..live.batch_examples import examples_of
 from ..recording.steps.evaluations import STEP_SERIES, place_checkpoint
-from ..recording.values import convert
 from ..run.loader_indices import listen_to_every_loader, unread_indices
 from ..run.run import Run, tracking_of
 from ..torch.framework import TorchFramework
@@ -205,12 +204,8 @@ class TrainerTracker(TrainerHooks):
         if self._silent:
             return
         with self.recorder.warnings.guard("storing the trainer's metrics"):
-            numbers, extras = convert(
-                {name: value for name, value in values.items() if _is_number(value)}, set()
-            )
-            self.recorder.write(numbers, step, stepping)
-            for pending in extras.pending if extras else ():
-                self.recorder.write_later(pending, step, stepping)
+            numbers = {name: value for name, value in values.items() if _is_number(value)}
+            self.recorder.write_numbers(numbers, step, stepping)
 
     def _resume(self) -> None:
         if self._pause is not None:

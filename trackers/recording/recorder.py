@@ -113,6 +113,14 @@ class Recorder:
                 self._admit(values)
                 self._append(values, step, stepping, time)
 
+    def write_numbers(self, values: Mapping[str, Any], step: int, stepping: Stepping) -> None:
+        """`write` for numbers of any type that `log` takes, which may be on a device."""
+        numbers, extras = convert(values, self._names)
+        self.write(numbers, step, stepping)
+        if extras is not None:
+            self._start_reading(extras)
+            self._store_extras(extras, step, stepping, None)
+
     def write_later(self, pending: Pending, step: int, stepping: Stepping = _AUTOMATIC) -> None:
         """Store values that are still on a device, once they arrive."""
         if self.enabled:

@@ -13,6 +13,7 @@ from lightning import Fabric
 from lightning.pytorch.callbacks import LambdaCallback, LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.plugins import MixedPrecision
+from support.cuda import Card
 from support.torch_runs import batches, gradient_norm, loss_of, mlp, same_weights, sgd, steps, stored, values
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -105,6 +106,13 @@ def test_one_line_gives_metrics_norms_and_config_at_lightnings_steps(clip):
     )
     assert steps(view, "grad_norm/net/0/weight") == [0, 2, 4, 6]
     assert view.config == {"lr": 0.1}
+
+
+def test_losses_that_are_on_a_card_are_stored(monkeypatch):
+    module, run = Classifier(), gradwatch.start()
+    with Card(monkeypatch):
+        fit(run, module, validate=False, max_epochs=1, enable_checkpointing=False)
+    assert values(stored(run), "train/loss") == module.losses != []
 
 
 def test_accumulation_counts_steps_samples_and_input_wait():

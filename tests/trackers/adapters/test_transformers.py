@@ -5,6 +5,7 @@ import os
 
 import pytest
 import torch
+from support.cuda import Card
 from support.torch_runs import gradient_norm, same_weights, steps, stored, values
 from transformers import (
     AutoModelForSequenceClassification,
@@ -87,6 +88,14 @@ def test_fine_tuning_a_pretrained_model(tmp_path):
     assert values(view, "grad_norm/total") == pytest.approx(trainer.pop_callback(Clipped).norms, rel=1e-5)
     assert values(view, "optim/lr") == logged(trainer, "learning_rate")
     assert steps(view, "grad_norm/bert/encoder/layer/5/output/dense/weight") == [1]
+
+
+def test_losses_that_are_on_a_card_are_stored(tmp_path, monkeypatch):
+    run = gradwatch.start()
+    trainer = trainer_for(run, tiny_bert(), tmp_path, examples(8), max_steps=2)
+    with Card(monkeypatch):
+        trainer.train()
+    assert values(stored(run), "train/loss") == logged(trainer, "loss") != []
 
 
 def test_rare_logs_and_accumulation_still_give_every_steps_norm_and_samples(tmp_path):

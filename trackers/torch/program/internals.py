@@ -33,7 +33,9 @@ def saved(node: Node, name: str) -> Tensor | None:
     """A tensor that the node keeps. None if reading it would run a checkpointed part of the model again."""
     raw = getattr(node, f"_raw_saved_{name}", None)
     tensor = raw.data if getattr(raw, "unpack_hook", True) is None else None  # type: ignore[union-attr]
-    return tensor.detach() if type(tensor) is Tensor and tensor.layout is torch.strided else None
+    if type(tensor) is not Tensor or tensor.layout is not torch.strided:
+        return None
+    return tensor.detach() if tensor.requires_grad else tensor  # a dispatch mode cannot detach a number
 
 
 def is_plain(node: Node) -> bool:
