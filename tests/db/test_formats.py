@@ -1,4 +1,4 @@
-"""A database of each released format opens whole. `formats/make.py` wrote them."""
+"""A database, a journal and an export of each released format open whole. `formats/make.py` wrote them."""
 
 import io
 import os
@@ -16,13 +16,15 @@ FOLDER = Path(__file__).with_name("formats")
 FORMATS = sorted(path.stem for path in FOLDER.glob("*.db"))
 
 
-@pytest.fixture(params=FORMATS)
+@pytest.fixture(params=[f"{name}.{kind}" for name in FORMATS for kind in ("db", "json")])
 def db(request, db_path):
-    shutil.copy(FOLDER / f"{request.param}.db", db_path)
-    for journal in shutil.copytree(
-        FOLDER / f"{request.param}.db-journals", Path(f"{db_path}-journals")
-    ).iterdir():
-        os.utime(journal, (1e9, 1e9))  # git keeps no dates, and a fresh one would pass for a heartbeat
+    file = FOLDER / request.param
+    if file.suffix == ".json":
+        gradwatch.import_logs(file)
+    else:
+        shutil.copy(file, db_path)
+        for journal in shutil.copytree(f"{file}-journals", Path(f"{db_path}-journals")).iterdir():
+            os.utime(journal, (1e9, 1e9))  # git keeps no dates, and a fresh one would pass for a heartbeat
     with gradwatch.open() as database:
         yield database
 

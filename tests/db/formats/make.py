@@ -1,12 +1,14 @@
-"""Writes a database of the present format into this folder: python tests/db/formats/make.py
+"""Writes a database, a journal and an export of the present format: python tests/db/formats/make.py
 
 Run it once for each new format. `tests/db/test_formats.py` says what must be read back.
 """
 
 import os
+import shutil
 import signal
 import sqlite3
 import sys
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -61,6 +63,16 @@ def killed(db):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def export(db):
+    """From a copy, since opening the database would deliver its journal."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(db.parent, folder, dirs_exist_ok=True)
+        for journal in Path(folder).glob("*/*.journal"):
+            os.utime(journal, (1e9, 1e9))
+        with gradwatch.open(Path(folder, db.name)) as copy:
+            gradwatch.export_runs(copy.runs(), "json", db.with_suffix(".json"))
+
+
 def main():
     db = Path(__file__).with_name(f"{schema.REVISION}.db")
     if db.exists():
@@ -77,6 +89,7 @@ def main():
         connection.execute("VACUUM")
     for report in db.parent.glob("*/*.crash"):
         report.unlink()
+    export(db)
 
 
 if __name__ == "__main__":
