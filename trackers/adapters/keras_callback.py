@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from ..gradients import DEFAULT_EVERY
 from ..recording.recorder import Recorder
-from ..run.run import Run, Task, tracking_of
+from ..run.run import Run, tracking_of
+from ..run.training_methods import Task
 from ..tensorflow.fit.callback import FitCallback
 from ..tensorflow.fit.evaluation.passes import ScoringOptions
 from ..tensorflow.fit.state import FitState

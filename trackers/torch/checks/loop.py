@@ -14,10 +14,11 @@ from ...program.batches import Batches
 from ...recording.torch_transfer import Arrays, Deferred
 from ..hooks.backward import BackwardHooks
 from ..program.data import non_finite_data
-from ..program.probe import ProgramProbe, Subject
+from ..program.observations import Subject
 from ..program.settings import optimizer_settings
 from ..tensors import capturing, local
 from .modes import TrainingModeCheck
+from .probe import ProgramProbe
 from .validation_inputs import ValidationInputs
 from .weight_resets import WeightResets
 

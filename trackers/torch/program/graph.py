@@ -6,29 +6,14 @@ from functools import cache
 
 from torch import Tensor
 
+from ....core.names import word_set
 from .internals import Node, number_of, shape_of
 
 _MOST_NODES = 20_000
 # Operations that move or pick values, and change none.
-VIEWS = frozenset(
-    [
-        "View",
-        "UnsafeView",
-        "ReshapeAlias",
-        "Squeeze",
-        "Unsqueeze",
-        "T",
-        "Transpose",
-        "Permute",
-        "Slice",
-        "Select",
-        "Index",
-        "IndexSelect",
-        "Clone",
-        "ToCopy",
-        "Alias",
-        "Expand",
-    ]
+VIEWS = word_set(
+    "View UnsafeView ReshapeAlias Squeeze Unsqueeze T Transpose Permute Slice Select Index IndexSelect Clone "
+    "ToCopy Alias Expand"
 )
 LAYERS = frozenset({"Addmm", "Mm", "Mv", "Addmv", "Linear", "Convolution"})
 

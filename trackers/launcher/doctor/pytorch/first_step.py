@@ -18,9 +18,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .....core.own_files import OwnFiles
 from ....program.source import Place, running_place
 from ....recording.patches import patch
+from ....torch.checks.probe import ProgramProbe
 from ....torch.internals import is_layer_of
 from ....torch.model_tree import ModelTree, is_built
-from ....torch.program.probe import ProgramProbe
 from ...inside.torch_models import as_watched, find_models, leaves_of
 from ..trial import Facts, Parameter, Rate, Trial
 from .layers import Layers, is_called_by_the_script
