@@ -44,7 +44,9 @@ class Driver(sqlite3.Connection):
 def connect(path: Path, mode: Mode, timeout: float) -> Driver:
     # With no isolation level the driver begins no transaction of its own, so DDL can be part of ours.
     uri = f"{path.as_uri()}?{_OPTIONS[mode]}"
-    driver = sqlite3.connect(uri, timeout, 0, None, False, Driver, uri=True)
+    driver = sqlite3.connect(
+        uri, timeout=timeout, isolation_level=None, check_same_thread=False, factory=Driver, uri=True
+    )
     driver.text_factory = lambda data: data.decode(errors="replace")  # a damaged value costs only itself
     return driver
 
