@@ -1,6 +1,6 @@
 """W&B's rules for what a script logs. The reader of its folders and the stand-in for it share them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..core.errors import FormatError
@@ -52,3 +52,16 @@ def leaves(row: Mapping[str, Any], prefix: str = "", depth: int = 1) -> Iterator
             yield from leaves(value, f"{prefix}{key}.", depth + 1)
         else:
             yield f"{prefix}{key}", value
+
+
+def nested(items: Iterable[tuple[Sequence[str], Any]]) -> dict[str, Any]:
+    """Put each value at its path of keys."""
+    found: dict[str, Any] = {}
+    for (*path, key), value in items:
+        place = found
+        for part in path:
+            if not isinstance(place.get(part), dict):
+                place[part] = {}
+            place = place[part]
+        place[key] = value
+    return found

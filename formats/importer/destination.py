@@ -13,7 +13,7 @@ import numpy as np
 
 from ...core.errors import FormatError
 from ...core.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_SERIES, storable
-from ...core.secrets import mask_secrets
+from ...core.secrets import mask_secrets, mask_text, secrets_in
 from ...db.model import Batch, Ending, NewRun, Points, Record, RunInfo, new_id
 from ...db.runs import catalog
 from ...db.runs.writer import RunWriter
@@ -133,6 +133,7 @@ class Destination:
         self._points = 0
         self._records: Counter[str] = Counter()
         self._config: dict[str, Any] = {}
+        self._secrets: set[str] = set()  # of the config, which a text may repeat
         self._ends: dict[int, float] = {}
 
     @property
@@ -153,6 +154,7 @@ class Destination:
         return number
 
     def configure(self, config: Mapping[str, Any]) -> None:
+        self._secrets.update(secrets_in(config))
         if len(json.dumps(self._config | dict(config))) > MAX_CONFIG_BYTES:
             self.notes.append(
                 f"its settings were skipped, being over the limit of {MAX_CONFIG_BYTES:,} bytes"
@@ -201,7 +203,7 @@ class Destination:
 
     def add_records(self, attempt: int, records: Sequence[Record], *, supersede: bool = False) -> None:
         if records:
-            named = [replace(record, name=storable(record.name)[:MAX_NAME_LENGTH]) for record in records]
+            named = list(map(self._as_stored, records))
             self.writer.append(attempt, Batch(records=named), supersede=supersede)
             self._records.update(record.kind for record in records)
             self._reached(attempt, max(record.time for record in records))
@@ -227,6 +229,12 @@ class Destination:
                 self.writer.end_attempt(
                     attempt.number, Ending("imported", min(ended, time.time()), attempt.error)
                 )
+
+    def _as_stored(self, record: Record) -> Record:
+        if record.kind == "text":
+            text = mask_text(record.data["text"], self._secrets)
+            record = replace(record, data={**record.data, "text": text})
+        return replace(record, name=storable(record.name)[:MAX_NAME_LENGTH])
 
     def _reached(self, attempt: int, moment: float) -> None:
         self._ends[attempt] = max(moment, self._ends.get(attempt, moment))

@@ -14,7 +14,6 @@ from .destination import RaceError, Target
 from .event_runs import BadFileError, EventFile, EventImport
 from .grouping import Grouping, Membership
 from .previews import Previews
-from .report import ImportedRun
 from .scan import Found, Scan
 
 
@@ -97,8 +96,7 @@ class EventScan:
         due = [] if target.trashed else [file for file in files if event_runs.has_more(file, progress)]
         scan.advance(sum(file.size for file in files) - sum(file.size for file in due))
         if not due:
-            if not target.trashed:
-                scan.add(ImportedRun(target.run.id, target.run.project, target.run.name, created=False))
+            scan.add_unchanged(target)
             return
         settings = scan.settings_beside(folder)
         try:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...core.wording import plural
+
 _LISTED_RUNS = 40
 _LISTED_FILES = 8
 
@@ -49,12 +51,12 @@ class ImportReport:
             for run in changed[:_LISTED_RUNS]
         ]
         if len(changed) > _LISTED_RUNS:
-            lines.append(f"  and {_count(len(changed) - _LISTED_RUNS, 'more run')}")
+            lines.append(f"  and {plural(len(changed) - _LISTED_RUNS, 'more run')}")
         lines += [f"{'Skipped' if n.skipped else 'Note:'} {shown(n.path)}: {n.message}." for n in self.notes]
         if self.passed_over:
             files = ", ".join(map(shown, self.passed_over[:_LISTED_FILES]))
             more = ", ..." if len(self.passed_over) > _LISTED_FILES else ""
-            lines.append(f"Skipped {_count(len(self.passed_over), 'file')} with no metrics: {files}{more}")
+            lines.append(f"Skipped {plural(len(self.passed_over), 'file')} with no metrics: {files}{more}")
         if self.left_out:
             lines.append(f"Left out, as gradwatch does not import them: {_amounts(self.left_out)}.")
         lines += [self._total(changed)] if self.runs else []
@@ -62,14 +64,14 @@ class ImportReport:
         return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
 
     def _total(self, changed: list[ImportedRun]) -> str:
-        unchanged = f"{_count(len(self.runs) - len(changed), 'run')} already up to date"
+        unchanged = f"{plural(len(self.runs) - len(changed), 'run')} already up to date"
         if not changed:
             return f"Nothing new: {unchanged}."
         totals = Counter({"point": sum(run.points for run in changed)})
         for run in changed:
             totals.update(run.records)
         projects = ", ".join(sorted({repr(run.project) for run in changed}))
-        total = f"Imported {_amounts(totals)} into {_count(len(changed), 'run')} of project {projects}"
+        total = f"Imported {_amounts(totals)} into {plural(len(changed), 'run')} of project {projects}"
         return f"{total}; {unchanged}." if len(changed) < len(self.runs) else f"{total}."
 
 
@@ -79,9 +81,5 @@ def shown(path: Path) -> str:
 
 def _amounts(counts: Mapping[str, int]) -> str:
     nouns = {kind: kind for kind in ("point", "histogram", "image", "text", "artifact", "table")}
-    parts = [_count(count, nouns.get(kind, f"{kind} record")) for kind, count in counts.items() if count]
+    parts = [plural(count, nouns.get(kind, f"{kind} record")) for kind, count in counts.items() if count]
     return ", ".join(parts) or "no points"
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...core.errors import FormatError
 from ..settings import SETTINGS_FILES, USUAL_SETTINGS_FILES, read_settings
-from .destination import RunFinder
+from .destination import RunFinder, Target
 from .report import ImportedRun, ImportNote, ImportReport
 
 OnProgress = Callable[[int, int], None]
@@ -64,6 +64,10 @@ class Scan:
                 run.id, run.project, run.name, earlier.created, earlier.points + run.points, records
             )
         self._runs[run.id] = run
+
+    def add_unchanged(self, target: Target) -> None:
+        if not target.trashed:
+            self.add(ImportedRun(target.run.id, target.run.project, target.run.name, created=False))
 
     def skip(self, path: Path, reason: str | Exception) -> None:
         if isinstance(reason, OSError):

@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...core.errors import FormatError
-from ...core.limits import MAX_NAME_LENGTH, MAX_TEXT_LENGTH, storable
+from ...core.limits import MAX_NAME_LENGTH, storable
 from ...core.secrets import mask_text
-from ...db.model import Ending, NewRun, Record, new_id
+from ...db.model import Ending, NewRun, new_id
 from ..json_text import BrokenJsonError
 from ..naming import Origin
 from ..stores.model import About, StoredRun
 from ..stores.readers import checking, read_runs
 from .destination import Destination, RaceError, Target
-from .report import ImportedRun, ImportNote
+from .report import ImportNote
 from .scan import Found, Scan
 
 
@@ -56,8 +56,7 @@ def _import_run(scan: Scan, run: StoredRun, file: Found) -> None:
             NewRun(new_id(), project, _name(about.name), about.started, source=storable(run.source))
         )
     elif target.trashed or target.progress().files.get(run.part, {}).get("stamp") == stamp:
-        if not target.trashed:
-            scan.add(ImportedRun(target.run.id, target.run.project, target.run.name, created=False))
+        scan.add_unchanged(target)
         return
     with finder.writing(target) as destination:
         entry = destination.progress.files.setdefault(run.part, {"cursor": {}})
@@ -70,7 +69,7 @@ def _import_run(scan: Scan, run: StoredRun, file: Found) -> None:
                     break
             in_epochs = stretch.in_epochs.__contains__
             destination.add_points(entry["attempt"], "", stretch.points, Origin(), in_epochs)
-            destination.add_records(entry["attempt"], list(map(_masked, stretch.records)))
+            destination.add_records(entry["attempt"], stretch.records)
             scan.advance(0)
         entry["stamp"] = stamp
         _describe(destination, about, entry["attempt"], is_new=target.stored is None)
@@ -92,12 +91,6 @@ def _describe(destination: Destination, about: About, attempt: int, *, is_new: b
     if about.status != "imported":
         error = about.error and storable(mask_text(about.error))
         destination.endings[attempt] = Ending(about.status, about.ended or 0.0, error)
-
-
-def _masked(record: Record) -> Record:
-    if record.kind != "text":
-        return record
-    return replace(record, data={"text": mask_text(record.data["text"][:MAX_TEXT_LENGTH])})
 
 
 def _name(text: str) -> str:

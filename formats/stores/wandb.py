@@ -11,13 +11,13 @@ from unittest.mock import patch
 from google.protobuf.message import DecodeError
 
 from ...core.errors import FormatError
-from ...core.limits import MAX_STEP
+from ...core.limits import MAX_STEP, MAX_TEXT_LENGTH
 from ...db.model import Record
 from ..events.summaries import describe_image
 from ..json_text import parse_json
 from ..limits import MAX_RECORD_BYTES
 from ..settings import flatten
-from ..wandb_rules import MetricRules, counts_epochs, leaves
+from ..wandb_rules import MetricRules, counts_epochs, leaves, nested
 from .model import STRETCH_POINTS, About, Point, StoredRun, Stretch, points_of
 from .wandb_records import MAGIC, read_records
 
@@ -175,7 +175,7 @@ class _Run(StoredRun):
 
     def _records(self, tag: str, step: int, time: float, value: Any) -> list[Record]:
         if isinstance(value, str):
-            return [Record("text", tag, step, time, {"text": value})]
+            return [Record("text", tag, step, time, {"text": value[:MAX_TEXT_LENGTH]})]
         kind = str(value.get("_type")) if isinstance(value, dict) else "list"
         if kind == "histogram" and (edges := _edges(value)):
             return [Record("histogram", tag, step, time, {"edges": edges, "counts": value["values"]})]
@@ -212,16 +212,7 @@ def _messages(path: Path, message: Any, offset: int, damaged: list[int]) -> Iter
 
 def _nested(items: Iterable[Any]) -> dict[str, Any]:
     """An item has either a key, or the path of keys to a nested value."""
-    found: dict[str, Any] = {}
-    for item in items:
-        *path, key = item.nested_key or [item.key]
-        place = found
-        for part in path:
-            if not isinstance(place.get(part), dict):
-                place[part] = {}
-            place = place[part]
-        place[key] = parse_json(item.value_json)
-    return found
+    return nested((item.nested_key or [item.key], parse_json(item.value_json)) for item in items)
 
 
 def _config(items: Iterable[Any]) -> dict[str, Any]:

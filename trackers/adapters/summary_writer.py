@@ -201,13 +201,11 @@ class SummaryWriter(_TorchWriter):
                     self._live_run().config.update(hparams.config_of(value))
                 for record in records_of(value, plugin, 0, 0):
                     run = self._live_run()
+                    if record.kind == "text":  # first, so that the secrets among its settings are known
+                        run.config.update(hparams.config_in_text(record.name, record.data["text"]))
                     key = (record.kind, record.name)
                     at = self._recorder.steps.place([key], None if step is None else int(step))
                     self._recorder.record(*key, record.data, record.blob, at, time=walltime)
-                    if record.kind == "text" and (
-                        config := hparams.config_in_text(record.name, record.data["text"])
-                    ):
-                        run.config.update(config)
 
     def _log(
         self, values: Mapping[str, Any], step: Any, walltime: float | None, trial: Run | None = None

@@ -20,7 +20,6 @@ from ...text.model import Context, NotALogError, Options, TextRun, TextSeries
 from ...text.readers import read_text
 from .. import event_runs
 from ..destination import RaceError, Target
-from ..report import ImportedRun
 from ..scan import Found, Scan
 from . import appending
 from .appending import Difference, TextLog
@@ -79,7 +78,7 @@ class FileImport:
                 self._mark, self.done = mark, mark.position.offset
                 self._scan.advance(self.done)
                 for each in filter(None, targets):
-                    self._report_unchanged(each)
+                    self._scan.add_unchanged(each)
                 return
 
     def _families(self) -> list[Home]:
@@ -152,7 +151,7 @@ class FileImport:
         else:
             target, log, difference = self._choose(run, log, place, several=several)
         if target.trashed or difference.is_empty(log):
-            self._report_unchanged(target)
+            self._scan.add_unchanged(target)
         else:
             with self._finder.writing(target) as destination:
                 appending.append(destination, log, difference)
@@ -228,10 +227,6 @@ class FileImport:
 
     def _target(self, run: RunMark) -> Target | None:
         return self._finder.with_id(run.id, run.source)
-
-    def _report_unchanged(self, target: Target) -> None:
-        if not target.trashed:
-            self._scan.add(ImportedRun(target.run.id, target.run.project, target.run.name, created=False))
 
     def _save_bookmark(self) -> None:
         """It may lag behind the runs, since points that they already have are passed over."""

@@ -152,3 +152,18 @@ def test_tf_summary_works_after_it_is_imported(tmp_path):
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "a"], check=True, capture_output=True)
     assert imported(tmp_path / "a")["a"]["x"] == [(3, 0.5)]
+
+
+@pytest.mark.parametrize("is_imported", [False, True], ids=["live", "imported"])
+def test_secrets_in_text_are_masked(tmp_path, is_imported):
+    with (tensorboard.SummaryWriter if is_imported else SummaryWriter)(str(tmp_path / "logs")) as writer:
+        writer.add_text("hyperparameters", "|param|value|\n|-|-|\n|lr|0.1|\n|api_key|hunter2hunter2|")
+        writer.add_text("note", "from postgresql://me:swordfish@db/runs")
+    if is_imported:
+        gradwatch.import_logs(tmp_path / "logs")
+    (run,) = gradwatch.open().runs()
+    assert run.config == {"lr": 0.1, "api_key": "***"}
+    assert {record.name: record.data["text"] for record in run.records("text")} == {
+        "hyperparameters": "|param|value|\n|-|-|\n|lr|0.1|\n|api_key|***|",
+        "note": "from postgresql://me:***@db/runs",
+    }
