@@ -13,7 +13,7 @@ from ..api.runs.run_view import RunView
 from ..core.errors import DatabaseNotFoundError, GradwatchError
 from ..core.log import warn
 from ..core.webhooks import check_addresses
-from ..core.wording import listed
+from ..core.wording import listed, plural
 from ..db.engine.location import locate
 from .following import POLL_SECONDS, Notifier, follow, news_of
 from .output import cell, finding_lines, moment, print_json, wrapped
@@ -111,8 +111,7 @@ def _print(reports: Mapping[RunView, health.Report], args: Namespace) -> None:
 
 
 def _lines(found: RunView, report: health.Report, verbose: bool) -> list[str]:
-    count = len(report.findings)
-    verdict = f"{count or 'no'} finding{'' if count == 1 else 's'}"
+    verdict = plural(len(report.findings), "finding") if report.findings else "no findings"
     lines = [
         f"{cell(found.name)} ({found.id}, {found.status}): {verdict}, "
         f"{len(report.checked)} of {len(health.KINDS)} kinds checked"

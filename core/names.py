@@ -4,6 +4,7 @@ A name's first segment is its *scope*.
 """
 
 import re
+from collections.abc import Collection
 
 LAYER_SCOPES = ("grad_norm", "weight_norm", "update_ratio", "dead_units")  # with a series for each parameter
 RESOURCE_SCOPES = ("time", "gpu", "system")
@@ -11,6 +12,7 @@ DIAGNOSTIC_SCOPES = (*LAYER_SCOPES, "optim", *RESOURCE_SCOPES)
 
 TOTAL, UNCLIPPED = "total", "unclipped"  # in place of a parameter's path, for the whole model
 
+LOSS = "train/loss"
 STEP_TIME = "time/step"
 DATA_WAIT = "time/data_wait"
 THROUGHPUT = "time/samples_per_second"
@@ -19,7 +21,8 @@ CPU = "system/cpu"
 MEMORY = "system/memory"
 
 
-def is_under(name: str, scopes: tuple[str, ...]) -> bool:
+def is_under(name: str, scopes: Collection[str]) -> bool:
+    """`grad_norm/total` lies under the scope `grad_norm`, and `grad_norm` itself does not."""
     scope, slash, _ = name.partition("/")
     return bool(slash) and scope in scopes
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from html import escape
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -166,7 +167,7 @@ def _in_dialect_of(host: str, notice: Mapping[str, Any]) -> Mapping[str, Any]:
     """Discord reads another field, and in both services a user's text must stay text."""
     text = notice["text"]
     if host == "hooks.slack.com":
-        return {**notice, "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")}
+        return {**notice, "text": escape(text, quote=False)}
     if host in ("discord.com", "discordapp.com"):
         return {**notice, "content": text[:_DISCORD_LENGTH], "allowed_mentions": {"parse": []}}
     return notice

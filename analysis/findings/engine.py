@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.program_evidence import Lines
 from .alerts import ALERTS, alerts
-from .finding import SEVERITIES, Finding, NotChecked, Report, Suspicion
+from .finding import SEVERITIES, Finding, NotChecked, Report, Suspicion, gravest_first
 from .history import History
 from .inputs import COMMON, RecordInput, SeriesInput
 from .program import line
@@ -51,7 +51,7 @@ def examine(history: History, mute: Collection[str] = (), known: Iterable[Findin
         else:
             checked.append(kind)
     shown = [replace(f, series=tuple(name for name in f.series if name in history.series)) for f in found]
-    ordered = sorted([*_causes(history, shown), *alerts(history)], key=lambda f: SEVERITIES.index(f.severity))
+    ordered = gravest_first([*_causes(history, shown), *alerts(history)])
     return Report(tuple(ordered), tuple(checked), not_checked, tuple(kind for kind in KINDS if kind in mute))
 
 
@@ -127,4 +127,4 @@ def _group_by_cause(findings: list[Finding]) -> tuple[Finding, ...]:
             symptoms = (*root.symptoms, *inner)
             gravest = min((finding.severity for finding in (root, *symptoms)), key=SEVERITIES.index)
             roots.append(inherit_examples(replace(root, symptoms=symptoms, severity=gravest)))
-    return tuple(sorted(roots, key=lambda finding: SEVERITIES.index(finding.severity)))
+    return tuple(gravest_first(roots))

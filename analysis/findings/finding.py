@@ -1,6 +1,6 @@
 """What the rules return."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -78,3 +78,7 @@ class Report:
 
 class NotChecked(Exception):
     """Raised by a rule that lacks its data. The message says what is missing."""
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))

@@ -31,12 +31,16 @@ class Start:
     step: int | None  # its first
 
 
+def _empty(name: str) -> Curve:
+    return Curve.of(name, (), (), ())
+
+
 @dataclass(frozen=True)
 class History:
     """A run as the rules see it. Series are read on demand, since few of a large model's matter."""
 
-    series: Mapping[str, SeriesSummary]
-    read: Callable[[str], Curve]
+    series: Mapping[str, SeriesSummary] = field(default_factory=dict)
+    read: Callable[[str], Curve] = _empty
     status: str = "finished"
     now: float = 0.0
     last_step: int | None = None
@@ -57,7 +61,7 @@ class History:
     def curve(self, name: str) -> Curve:
         """A series, which is empty if the run has none of that name."""
         if name not in self._curves:
-            self._curves[name] = self.read(name) if name in self.series else Curve.of(name, (), (), ())
+            self._curves[name] = self.read(name) if name in self.series else _empty(name)
         return self._curves[name]
 
     @cached_property

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ...core.errors import GradwatchError
 from ...core.wording import listed, setting, setting_in_brief, shorten
+from ...db.model import Attempt
 from ..runs.run_view import RunView
 
 GroupBy = Literal["auto", "run", "group"] | Sequence[str]
@@ -95,6 +96,10 @@ def code_of(environment: Mapping[str, Any]) -> str | None:
     if not isinstance(git, Mapping) or "commit" not in git:
         return None
     return str(git["commit"])[:7] + (f"+{str(git['changes'])[:7]}" if "changes" in git else "")
+
+
+def latest_code(attempts: Sequence[Attempt]) -> str | None:
+    return code_of(attempts[-1].environment) if attempts else None
 
 
 def group_runs(runs: Sequence[RunView], by: GroupBy, code: CodeOf) -> list[Group]:

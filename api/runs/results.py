@@ -63,12 +63,6 @@ def summaries_of(
     }
 
 
-def is_in(name: str, scopes: Collection[str]) -> bool:
-    """Whether a series lies under one of the scopes: `grad_norm/total` does, and `grad_norm` does not."""
-    scope, slash, _ = name.partition("/")
-    return bool(slash) and scope in scopes
-
-
 def is_pace(name: str) -> bool:
     """Whether a series says how fast or how far a run went, as trainers log among their results."""
     return _PACE.search(name) is not None

@@ -1,6 +1,5 @@
 """Imports logs and exports runs, as `gradwatch import`, `gradwatch export` and `--logdir` do."""
 
-import logging
 import os
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Literal
 
 from ...core.errors import GradwatchError
 from ...core.limits import check_name
+from ...core.log import warn
 from ...db.engine.location import Address
 from ...db.store import Store
 from ...formats.export import csv_file
@@ -24,7 +24,7 @@ from ...formats.text.model import Options
 from ..runs.run_view import RunView, by_store
 
 __all__ = [
-    "EXPORT_FORMATS", "ImportNote", "ImportReport", "ImportedRun", "LogFollower", "csv_text", "export_runs",
+    "EXPORT_FORMATS", "ImportNote", "ImportReport", "ImportedRun", "LogFollower", "export_runs",
     "import_logs", "points_csv",
 ]  # fmt: skip
 
@@ -32,7 +32,6 @@ EXPORT_FORMATS = tuple(EXPORTERS)
 _POLL_SECONDS = 1.0
 _PAUSE_PER_SECOND_WORKED = 4  # a folder too large to walk in a moment is walked less often
 
-_log = logging.getLogger("gradwatch")
 
 PathLike = str | os.PathLike[str]
 
@@ -132,7 +131,7 @@ class LogFollower:
                 return
             except Exception as error:  # noqa: BLE001  (a locked or full database may recover)
                 if str(error) != last_failure:
-                    _log.warning("gradwatch: importing failed, and will be tried again: %s", error)
+                    warn(f"importing failed, and will be tried again: {error}")
                 last_failure = str(error)
             rest = _PAUSE_PER_SECOND_WORKED * (time.thread_time() - began)
             self._stopping.wait(min(max(_POLL_SECONDS, rest), 10 * _POLL_SECONDS))
@@ -197,11 +196,6 @@ def points_csv(
 ) -> Iterator[str]:
     """The CSV export of some series, or of all, in pieces to be joined or streamed."""
     return csv_file.pieces(_snapshots(list(runs), names), about)
-
-
-def csv_text(rows: Iterable[Sequence[object]]) -> str:
-    """Any table as CSV. Numbers are exact, and text that a spreadsheet would run as a formula gets a `'`."""
-    return csv_file.table_text(rows)
 
 
 def _snapshots(runs: Sequence[RunView], names: Collection[str] | None = None) -> Iterator[Snapshot]:

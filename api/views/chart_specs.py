@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...analysis.goals import goal_of
-from ...core.names import LAYER_SCOPES, SAMPLES_SEEN
-from ..runs.results import VALIDATION_SCOPES, is_in, is_pace
+from ...core.names import LAYER_SCOPES, SAMPLES_SEEN, TOTAL, UNCLIPPED, is_under
+from ..runs.results import VALIDATION_SCOPES, is_pace
 
 RESULTS = "train and validation"
 SECONDARY = "more validation metrics"
@@ -95,10 +95,10 @@ def _section(name: str) -> str:
 
 def _charts(section: str, names: Sequence[str], runs: Mapping[str, Contents]) -> list[ChartSpec]:
     scoped = section in (RESULTS, SECONDARY)
-    own = [name for name in names if is_in(name, [section])]
+    own = [name for name in names if is_under(name, [section])]
     if section not in LAYER_SCOPES:
         own = _repetitive(own) if section not in (OTHER, "gpu") else []
-    layers = [name for name in own if name.rpartition("/")[2] not in ("total", "unclipped")]
+    layers = [name for name in own if name.rpartition("/")[2] not in (TOTAL, UNCLIPPED)]
     shared: dict[str, list[str]] = {}
     for name in set(names).difference(layers):
         # The norm before clipping joins the total, so that what clipping took off can be seen.
@@ -158,7 +158,7 @@ def _rank(title: str) -> tuple[int, list[str], str]:
         if title in LEADING
         else len(LEADING) + ("loss" not in title or title == "log_loss")
     )
-    last = title in ("count", SAMPLES_SEEN) or (is_pace(title) and not is_in(title, ["time"]))
+    last = title in ("count", SAMPLES_SEEN) or (is_pace(title) and not is_under(title, ["time"]))
     parts = [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", title)]
     return lead + last, parts, title
 

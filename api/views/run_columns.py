@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ...core.wording import setting
-from ..compare.grouping import code_of, differing_keys, group_runs
+from ..compare.grouping import differing_keys, group_runs, latest_code
 from ..runs.run_view import RunView
 
 
@@ -14,17 +14,13 @@ def run_columns(
     if not groups:
         groups = {
             run.id: group.label if len(group.runs) > 1 else run.group or run.name
-            for group in group_runs(runs, "auto", _code)
+            for group in group_runs(runs, "auto", lambda run: latest_code(run.attempts()))
             for run in group.runs
         }
     columns = {"group": groups}
     for key in differing_keys([run.config for run in runs]):
         columns[f"config.{key}"] = {run.id: _cell(run, key) for run in runs if key in run.config}
     return columns
-
-
-def _code(run: RunView) -> str | None:
-    return next((code_of(each.environment) for each in run.attempts()[-1:]), None)
 
 
 def _cell(run: RunView, key: str) -> object:

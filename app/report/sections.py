@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from markupsafe import Markup
 
+from ...analysis.findings.finding import SEVERITIES
 from ...api.compare.comparison import Comparison
 from ...api.compare.grouping import GroupBy, is_incidental
 from ...api.compare.verdicts import Verdict
@@ -14,7 +15,7 @@ from ...api.runs.run_view import RunView
 from ...api.views.group_table import group_table
 from ...api.views.ranking import MOST_ROWS, Ranking
 from ...core.wording import ABSENT, listed, number, plural, setting, shorten
-from ..pages.common.markup import first_of, heading, join, notices, table, tag
+from ..pages.common.markup import first_of, heading, join, notices, prose, table, tag
 
 MOST_METRICS = 60
 MOST_FINDINGS = 100
@@ -76,9 +77,8 @@ def groups(comparison: Comparison, found: Ranking, at: At, by: GroupBy) -> Marku
 
 
 def findings(reports: Mapping[RunView, Report], mask: Callable[[str], str]) -> Markup:
-    order = ("error", "warning", "info")
     found = [(run, each) for run, report in reports.items() for each in report.findings]
-    found.sort(key=lambda pair: order.index(pair[1].severity))
+    found.sort(key=lambda pair: SEVERITIES.index(pair[1].severity))
     quiet = [run for run, report in reports.items() if not report.findings]
     unchecked = [run for run in quiet if "non_finite" in reports[run].not_checked]
     muted = sorted({kind for report in reports.values() for kind in report.muted})
@@ -97,18 +97,17 @@ def findings(reports: Mapping[RunView, Report], mask: Callable[[str], str]) -> M
 def _finding(run: RunView, finding: Finding, mask: Callable[[str], str]) -> Markup:
     """With its location, and without the text of that line."""
 
-    def prose(text: str) -> Markup:
-        parts = shorten(mask(text), 2000).split("`")
-        return join(tag("code", part) if index % 2 else part for index, part in enumerate(parts))
+    def shown(text: str) -> Markup:
+        return prose(shorten(mask(text), 2000))
 
     step = None if finding.step is None else f"step {finding.step:,}"
     facts = filter(None, [finding.severity, finding.kind, step, finding.location])
     return tag(
         f"div.panel.{finding.severity}",
         tag("p", tag("b", shorten(run.name, _LONGEST)), tag("span.muted", f" · {' · '.join(facts)}")),
-        tag("h3", prose(finding.title)),
-        tag("p", prose(finding.message)),
-        (tag("p.muted", "It also explains: ", prose(each.title)) for each in finding.symptoms[:10]),
+        tag("h3", shown(finding.title)),
+        tag("p", shown(finding.message)),
+        (tag("p.muted", "It also explains: ", shown(each.title)) for each in finding.symptoms[:10]),
     )
 
 

@@ -183,9 +183,8 @@ class JournalWriter:
         """Delete the segments before that number, or all of them, once they are in the database."""
         before = None if before is None else min([before, *self._holds])
         for segment in [each for each in self._segments if before is None or each.number < before]:
-            if (
-                segment is not self._segments[-1]
-            ):  # a signal handler may have finished the run inside `points`
+            # A signal handler may have finished the run inside `points`.
+            if segment is not self._segments[-1]:
                 self._segments.remove(segment)
             segment.close()
             if segment.path:

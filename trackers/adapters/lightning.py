@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from ...analysis.findings.roles import role_of
+from ...core.names import LOSS
 from ...formats.naming import is_usual_metric, scope_in
 from ..gradients import DEFAULT_EVERY
 from ..run.batches import count_samples
 from ..run.run import Run
 from ..run.starting import start
 from . import lightning_internals as internals
-from .hooks import TrainerHooks
-from .trainer_tracker import LOSS, TrainerTracker
+from .trainer_tracker import TrainerTracker
 
 # Lightning is published under two names, each with its own classes.
 if "lightning" not in sys.modules and ("pytorch_lightning" in sys.modules or not find_spec("lightning")):
@@ -65,7 +65,7 @@ class LightningLogger(Logger):  # type: ignore[misc]
             run = start(project, name=name, group=group, db=db, resume=resume)
         elif (project, name, group, db, resume) != ("default", None, None, None, False):
             raise TypeError("LightningLogger takes a run or the arguments to start one, but got both.")
-        self._hooks: TrainerHooks = TrainerTracker(run, every)
+        self._hooks = TrainerTracker(run, every)
         self._callback = _Callback(self._hooks)
         self._log_dirs: dict[str, str] = {}
 
@@ -127,7 +127,7 @@ class LightningLogger(Logger):  # type: ignore[misc]
 
 
 class _Callback(Callback):  # type: ignore[misc]
-    def __init__(self, hooks: TrainerHooks) -> None:
+    def __init__(self, hooks: TrainerTracker) -> None:
         self.trainer: Any = None
         self.checkpoint_step: int | None = None  # of the checkpoint that the trainer has loaded
         self._hooks = hooks

@@ -1,4 +1,4 @@
-"""The `TrainerHooks` of a run: keeps the run on a trainer's step, and places what the trainer logs."""
+"""Keeps a run on the step of a trainer that counts its own, and places what the trainer logs."""
 
 import time
 import weakref
@@ -17,10 +17,8 @@ from ..run.run import Run, tracking_of
 from ..torch.framework import TorchFramework
 from ..torch.model_tree import ModelTree, weights_version
 from ..torch.watcher import Watcher
-from .hooks import TrainerHooks
 from .names import SeriesNames
 
-LOSS = "train/loss"
 _OFFSET_SERIES = STEP_TIME  # this series' meta keeps the offset for a later attempt
 
 
@@ -39,8 +37,12 @@ class _Progress:
 _progress: weakref.WeakKeyDictionary[Run, _Progress] = weakref.WeakKeyDictionary()
 
 
-class TrainerTracker(TrainerHooks):
-    """Each adapter has its own. Those of one run share a `_Progress`."""
+class TrainerTracker:
+    """The calls go `begin`, then `batch` and `idle` or `pause` for each step, then `end`.
+
+    Each adapter has its own, and only translates its trainer's events into these calls. Every `step` given
+    here is the trainer's, not the run's.
+    """
 
     def __init__(self, run: Run, every: int) -> None:
         tracking = self._tracking = tracking_of(run)
@@ -48,7 +50,7 @@ class TrainerTracker(TrainerHooks):
         self.run = run
         self.recorder = tracking.recorder
         self._watchers: list[Watcher] = []
-        self.training = False
+        self.training = False  # true from `begin` to `end`
         self._every = every
         self._progress = _progress.setdefault(run, _Progress(SeriesNames(self.recorder)))
         self._silent = False
@@ -62,17 +64,21 @@ class TrainerTracker(TrainerHooks):
         return TrainerTracker, (self.run, self._every)  # hooks stay with the process that attached them
 
     def set_rank(self, rank: int) -> None:
+        """Ranks that a trainer spawns or forks each inherit a run that stores. Only the first may use it."""
         self._silent = rank != 0 and self.recorder.enabled
 
     def name(self, tag: str, spelled: str | None = None) -> str:
+        """The series for a name that the trainer logs. `spelled` is that name with its scope added."""
         return self._progress.names.of(tag, spelled, watching=True)
 
     def is_measured(self, series: str) -> bool:
+        """Whether watching the model records this series, so that the trainer's own is not needed."""
         if series == "grad_norm/unclipped":
             return any(watcher.gives_norms() for watcher in self._watchers)
         return series == "optim/lr" and bool(self._watchers)
 
     def configure(self, settings: Mapping[str, Any]) -> None:
+        """Add the trainer's settings to the config, except where the user has set the same key."""
         config, own = self.run.config, self._progress.settings
         before = set(config)
         if not self._silent:
@@ -80,6 +86,7 @@ class TrainerTracker(TrainerHooks):
         own |= config.keys() - before
 
     def begin(self, step: int, model: Any, optimizers: Any, *, restored: bool) -> None:
+        """Training starts at `step`, and the model is watched. In a resumed run, that rewinds the run."""
         progress, recorder = self._progress, self.recorder
         progress.offset = self._offset(step, restored)
         if progress.offset != recorder.meta(_OFFSET_SERIES).get("trainer_offset", 0) and not self._silent:
@@ -100,6 +107,7 @@ class TrainerTracker(TrainerHooks):
         self.idle()
 
     def end(self) -> None:
+        """Training is over. Should the user go on with the optimizer, the run's own step rules apply."""
         self.training, self._loader = False, lambda: None
         self._listening.close()
         for watcher in self._watchers:
@@ -108,6 +116,7 @@ class TrainerTracker(TrainerHooks):
         self.idle()
 
     def batch(self, step: int, samples: int | None) -> None:
+        """A batch has arrived. The time since `idle` was the wait for it."""
         recorder, progress = self.recorder, self._progress
         self._resume()
         if self._idle_since is not None:
@@ -120,6 +129,7 @@ class TrainerTracker(TrainerHooks):
         recorder.steps.loaded(None, samples)
 
     def listen_to_loaders(self, training: Callable[[], Any]) -> None:
+        """Call this before the trainer starts its loaders. `training` gives the one that it trains on."""
         self._loader = training
         self._listening.close()
         if self.recorder.enabled and not self._silent:
@@ -127,22 +137,26 @@ class TrainerTracker(TrainerHooks):
             self.recorder.life.on_finish(self._listening.close)
 
     def took_batches(self, count: int) -> None:
+        """After `batch`: the step has taken the training loader's next `count` batches."""
         unread = unread_indices(self._loader())
         for _ in range(min(count, len(unread))):
             examples_of(self.recorder).took_at(self._step, unread.popleft())
 
     def idle(self) -> None:
+        """From here to the next batch, the loop only waits for input."""
         self._resume()
         self.recorder.steps.load_begins()
         self._idle_since = time.perf_counter()
 
     def pause(self) -> None:
+        """What follows, such as validation or a checkpoint, is no part of a training step."""
         self._idle_since = None
         if self._pause is None:
             self._pause = ExitStack()
             self._pause.enter_context(self.recorder.steps.paused())
 
     def write(self, values: Mapping[str, Any], step: int, own_counter: bool = False) -> None:
+        """Store the numbers among `values`. With `own_counter`, `step` counts something else."""
         if own_counter:
             self._write(values, step, Stepping.EXPLICIT)
         else:
@@ -150,12 +164,14 @@ class TrainerTracker(TrainerHooks):
             self._write(values, step + self._progress.offset, Stepping.AUTOMATIC)
 
     def remember_weights(self, model: Any, step: int) -> None:
+        """The model's weights are, at this moment, those of `step`."""
         with self.recorder.warnings.guard("noting which weights the model has"):
             self._progress.steps_of_weights = {}
             if (version := weights_version(ModelTree(model))) is not None:
                 self._progress.steps_of_weights[version] = step + self._progress.offset
 
     def write_evaluation(self, values: Mapping[str, Any], model: Any, step: int | None = None) -> None:
+        """Store an evaluation made outside training. `step` is that of the checkpoint, if it is known."""
         progress, recorder = self._progress, self.recorder
         values = {name: value for name, value in values.items() if _is_number(value)}
         earlier = recorder.steps.evaluations.earlier_steps

@@ -6,12 +6,12 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from ...core.names import LOSS
 from ...formats.naming import scope_of
 from ..gradients import DEFAULT_EVERY
 from ..run.batches import count_samples
 from ..run.run import Run
-from .hooks import TrainerHooks
-from .trainer_tracker import LOSS, TrainerTracker
+from .trainer_tracker import TrainerTracker
 from .transformers_internals import step_batches, step_loss
 
 _SPEEDS = ("runtime", "samples_per_second", "steps_per_second", "tokens_per_second")
@@ -38,7 +38,7 @@ class TransformersCallback(TrainerCallback):  # type: ignore[misc]
     """
 
     def __init__(self, run: Run, *, every: int = DEFAULT_EVERY) -> None:
-        self._hooks: TrainerHooks = TrainerTracker(run, every)
+        self._hooks = TrainerTracker(run, every)
         self._losses: list[Any] = []  # of this step's micro-batches, each already divided by their number
         self._has_step_losses = False
         self._all_finite = True  # since the trainer's last log

@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
 from ...analysis.findings import Finding
-from ...analysis.findings.curve import Curve
 from ...analysis.findings.engine import MUTED_FACT, check_kinds, examine
-from ...analysis.findings.finding import SEVERITIES
+from ...analysis.findings.finding import gravest_first
 from ...analysis.findings.history import History
 from ...core.errors import GradwatchError
 from ...core.evidence import Evidence
@@ -132,7 +131,7 @@ class LiveFindings:
             for finding in found:
                 self._events.update({finding.kind: finding} if finding.kind in _EVENTS else {})
             blurred = [event for kind, event in self._events.items() if kind not in kinds]
-            self._latest = sorted([*found, *blurred], key=lambda finding: SEVERITIES.index(finding.severity))
+            self._latest = gravest_first([*found, *blurred])
         self._tell(found)
 
     def _keep_evidence(self, evidence: Evidence) -> None:
@@ -144,13 +143,7 @@ class LiveFindings:
             return
         with self._recorder.warnings.guard("checking for findings"):
             records = {"evidence": list(self._evidence)}
-            history = History(
-                {},
-                lambda name: Curve.of(name, (), (), ()),
-                "running",
-                records=records,
-                config=self._history.config,
-            )
+            history = History(status="running", records=records, config=self._history.config)
             self._tell(examine(history, self._mute).findings)
 
     def _tell(self, found: Iterable[Finding]) -> None:

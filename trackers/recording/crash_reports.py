@@ -111,9 +111,8 @@ def _turn_off() -> None:
     for number, output in list(_outputs.items()):
         if number == _CRASH:
             faulthandler.disable()
-        elif (
-            _installed_handler(number) == output.handler
-        ):  # else this would remove the program's newer handler
+        elif _installed_handler(number) == output.handler:
+            # Otherwise this would remove the program's newer handler.
             faulthandler.unregister(number)
 
 

@@ -56,6 +56,11 @@ class Recorder:
         self._meta: dict[str, dict[str, Any]] = {}
         self._build(writer or Writer(), earlier, timed=True)
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether what is measured now would be stored with the attempt."""
+        return self.enabled and not self.life.finished
+
     def become_worker(self, writer: Writer | None = None) -> None:
         """Go on in a child process, which has none of the threads and must not share the parent's file."""
         self._build(writer or self.writer.for_forked_child(), None, timed=False)
@@ -190,9 +195,8 @@ class Recorder:
                 other = RENAMED.format(name)
                 if name in self._logged_names or name in taken or other in self._names or other in earlier:
                     renamed[name] = other
-                elif (
-                    name not in earlier and name not in self._names
-                ):  # else it may hold the user's points too
+                elif name not in earlier and name not in self._names:
+                    # Otherwise it may hold the user's points too.
                     self._built_in.add(name)
         return renamed
 

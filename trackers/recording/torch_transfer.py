@@ -59,7 +59,7 @@ class Transfer:
 
     def arrays(self) -> Arrays:
         """The copies in NumPy, waiting for them if need be."""
-        return [_numpy(copy) for copy in self.tensors()]
+        return [as_numpy(copy) for copy in self.tensors()]
 
     def _buffer_like(self, tensor: Tensor) -> Tensor:
         try:
@@ -111,6 +111,6 @@ def _is_kept(buffer: Tensor) -> bool:
     return buffer.ndim < 2 and buffer.numel() <= _KEPT_VALUES
 
 
-def _numpy(tensor: Tensor) -> NDArray[Any]:
+def as_numpy(tensor: Tensor) -> NDArray[Any]:
     # NumPy has no bfloat16 or float8.
     return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()

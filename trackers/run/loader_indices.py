@@ -27,9 +27,8 @@ class _Listener:
         unread = self.unread = deque(maxlen=_MOST_AHEAD)
 
         def note(indices: Any) -> Any:
-            unread.append(
-                indices.copy() if type(indices) is list else indices
-            )  # a sampler may reuse its list
+            # A sampler may reuse its list.
+            unread.append(indices.copy() if type(indices) is list else indices)
             return indices
 
         return map(note, self.sampler_heard)

@@ -8,7 +8,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,10 @@ def _command() -> str:
     arguments = list(sys.orig_argv or sys.argv)
     if "-c" in arguments[: len(arguments) - len(sys.argv) + 1] and sys.argv[0] == "-c":
         arguments[-len(sys.argv)] = "..."  # a whole program, with whatever secrets it spells out
+    return command_text(arguments)
+
+
+def command_text(arguments: Sequence[str]) -> str:
     # Bytes that are not UTF-8 arrive as lone surrogates, which no database stores.
     return shlex.join(mask_arguments(arguments)).encode(errors="replace").decode()
 

@@ -41,7 +41,7 @@ class TensorFlowFramework:
         from .loops.arguments import check_watch
 
         check_watch(model, optimizer)
-        if not self._is_recording:
+        if not self._recorder.is_recording:
             return
         implied = optimizer is None
         optimizer = getattr(model, "optimizer", None) if implied and is_layer(model) else optimizer
@@ -71,13 +71,9 @@ class TensorFlowFramework:
         pairs = checked_pairs(pairs)
         if are_from_session(pairs):
             log_arrays(reporter, fetched_by_path(pairs))
-        elif self._is_recording:
+        elif self._recorder.is_recording:
             with self._recorder.warnings.guard("recording gradients"):
                 self._loops.log_gradients(reporter, pairs)
-
-    @property
-    def _is_recording(self) -> bool:
-        return self._recorder.enabled and not self._recorder.life.finished
 
     @cached_property
     def _reader(self) -> BackgroundReader:

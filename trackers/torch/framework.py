@@ -75,7 +75,7 @@ class TorchFramework:
         if watcher is not None and watcher.tree.is_stale():
             watcher.refresh(self._recorder.steps.step)
         given = resolve(pairs, watcher.tree.tensors if watcher else {})
-        if not self._recorder.enabled or self._recorder.life.finished:
+        if not self._recorder.is_recording:
             return
         with self._recorder.warnings.guard("recording gradients"), torch.no_grad():
             if watcher is None:
@@ -131,7 +131,7 @@ class TorchFramework:
 
     def expect_optimizer(self) -> None:
         """Look at every optimizer's steps: the tensors with backward hooks may be frozen or replaced."""
-        if self._any_step is None and self._recorder.enabled and not self._recorder.life.finished:
+        if self._any_step is None and self._recorder.is_recording:
             self._any_step = register_optimizer_step_pre_hook(uncompiled(self._before_any_step))
 
     def _before_any_step(self, optimizer: Optimizer, *_: Any) -> None:

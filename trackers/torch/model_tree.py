@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ..gradients.names import parameter_path
 from .internals import WRAPPED_CHILD, children, is_flattened, own_parameters, version
@@ -110,6 +111,10 @@ def weights_version(tree: ModelTree) -> int | None:
     built = [tensor for tensor in tree.tensors.values() if is_built(tensor) and not tensor.is_inference()]
     versions = {id(tensor): version(tensor) for tensor in built}
     return None if None in versions.values() else hash(tuple(versions.items()))
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def is_built(tensor: Tensor) -> bool:

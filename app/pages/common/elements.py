@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from html import escape
 from typing import Any
 
 import streamlit as st
@@ -63,7 +64,7 @@ def figure(
 
 def literal(text: str) -> str:
     """Plotly reads HTML in labels."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escape(text, quote=False)
 
 
 def chosen(parameter: str, options: Collection[str], default: str | None = None) -> str:

@@ -47,6 +47,11 @@ def heading(title: str, note: str = "") -> Markup:
     return tag("h2.heading", title, tag("small", note))
 
 
+def prose(text: str) -> Markup:
+    """Findings put names between backticks."""
+    return join(tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
+
+
 def notices(messages: Iterable[str]) -> Markup:
     return join(tag("p.notice", message) for message in messages)
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import streamlit as st
 
 from ....api.runs.health import Finding
-from ....api.runs.results import is_in
 from ....api.runs.run_view import RunView
 from ....api.views.histograms import Ridge, ridges
 from ....api.views.layer_map import series_of_layer
-from ....core.names import LAYER_SCOPES
+from ....core.names import LAYER_SCOPES, is_under
 from ....core.wording import number, shorten
 from ...cached_reader import CachedReader, live_share
 from ..common import markup
@@ -22,7 +21,7 @@ MOST_NAMES = 5000
 
 
 def layers(reader: CachedReader, run: RunView) -> None:
-    if any(is_in(name, LAYER_SCOPES) for name in reader.contents(run).meta):
+    if any(is_under(name, LAYER_SCOPES) for name in reader.contents(run).meta):
         grid("layers", [run], scopes=LAYER_SCOPES, histograms=True)
     else:
         call = tag("code", "run.watch(model, optimizer)")
@@ -32,7 +31,7 @@ def layers(reader: CachedReader, run: RunView) -> None:
 
 def layer_address(run: RunView, names: Sequence[str], finding: Finding) -> str | None:
     """Where to look at a finding's subject: its own curves on top, and its row outlined in the maps."""
-    own = series_of_layer([name for name in names if is_in(name, LAYER_SCOPES)], finding.subject or "")
+    own = series_of_layer([name for name in names if is_under(name, LAYER_SCOPES)], finding.subject or "")
     if not own and finding.kind != "no_gradient":  # which has a row, though it has no series
         return None
     view = {"finding": 1, "layer": finding.subject, "pin": own[:4], "zoom": zoom_around(run, finding.step)}

@@ -7,13 +7,13 @@ import streamlit as st
 from markupsafe import Markup
 
 from ....api.runs.health import Finding, Report
-from ....api.runs.results import is_in, is_per_batch, metric_names, read_result, result, summaries_of
+from ....api.runs.results import is_per_batch, metric_names, read_result, result, summaries_of
 from ....api.runs.run_view import RunView
-from ....core.names import LAYER_SCOPES, RESOURCE_SCOPES
+from ....core.names import LAYER_SCOPES, RESOURCE_SCOPES, is_under
 from ....core.wording import measured, plural, shorten
 from ...cached_reader import CachedReader
 from ..common.elements import grid, html
-from ..common.markup import address, join, link, tag, tiles
+from ..common.markup import address, join, link, prose, tag, tiles
 from .layers import layer_address, zoom_around
 
 MOST_CHARTED = 4
@@ -40,12 +40,12 @@ def overview(reader: CachedReader, run: RunView, report: Report) -> None:
 def _finding(run: RunView, names: Sequence[str], finding: Finding) -> Markup:
     step = "" if finding.step is None else f"step {finding.step:,}"
     where = tag("span.muted", " · ".join(filter(None, [finding.kind, step])))
-    symptoms = [tag("li", _prose(each.title or each.message)) for each in finding.symptoms]
+    symptoms = [tag("li", prose(each.title or each.message)) for each in finding.symptoms]
     return tag(
         f"div.panel.verdict.{finding.severity}",
         tag("p", tag(f"span.chip.{finding.severity}", finding.severity), " ", where),
-        tag("h3", _prose(finding.title)),
-        tag("p", _prose(finding.message)),
+        tag("h3", prose(finding.title)),
+        tag("p", prose(finding.message)),
         _source_line(finding),
         _examples(finding),
         tag("div.muted", "It also explains:", tag("ul.symptoms", symptoms)) if symptoms else None,
@@ -76,9 +76,9 @@ def _evidence_link(run: RunView, names: Sequence[str], finding: Finding) -> Mark
         return link(target, f"Show {shorten(finding.subject, 60)}{at} →")
     if finding.kind == "crashed":
         return link(address("run", run=run.id, tab="Details"), "Show the traceback →")
-    if any(is_in(name, RESOURCE_SCOPES) for name in finding.series):
+    if any(is_under(name, RESOURCE_SCOPES) for name in finding.series):
         return link(address("run", run=run.id, tab="Time"), "Show where the time goes →")
-    has_layers = any(is_in(name, LAYER_SCOPES) for name in names)
+    has_layers = any(is_under(name, LAYER_SCOPES) for name in names)
     if has_layers and (zoom := zoom_around(run, finding.step)):
         return link(address("run", run=run.id, tab="Layers", finding=1, zoom=zoom), f"Show every layer{at} →")
     return None
@@ -89,11 +89,6 @@ def _evidence(key: str, run: RunView, finding: Finding) -> None:
     wide = finding.kind in ("exploding_gradients", "vanishing_gradients")
     view = {"ylog": wide, "outliers": wide or finding.kind == "loss_spike"}
     grid(key, [run], series=finding.series[:2], view=view)
-
-
-def _prose(text: str) -> Markup:
-    """Findings put names between backticks."""
-    return join(tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
 
 
 def _coverage(report: Report) -> Markup:
@@ -108,9 +103,9 @@ def _coverage(report: Report) -> Markup:
     reasons = {**report.not_checked, **dict.fromkeys(report.muted, "Muted for this run.")}
     rest = tag("span.muted", f" {len(reasons)} could not run.") if reasons else None
     listed = tag(
-        "ul.symptoms", (tag("li", tag("code", kind), " ", _prose(why)) for kind, why in reasons.items())
+        "ul.symptoms", (tag("li", tag("code", kind), " ", prose(why)) for kind, why in reasons.items())
     )
-    checked = tag("p", "Checked: ", _prose(", ".join(f"`{kind}`" for kind in report.checked) or "nothing"))
+    checked = tag("p", "Checked: ", prose(", ".join(f"`{kind}`" for kind in report.checked) or "nothing"))
     style = "coverage" if report.findings else "coverage.panel.verdict.plain"
     return tag(f"details.{style}", tag("summary", summary, rest), checked, listed)
 

@@ -145,7 +145,7 @@ def _actions(
 
 
 def _csv(runs: Sequence[RunView]) -> bytes:
-    from ....api.transfer.logs import csv_text  # slow to import, and seldom needed
+    from ....formats.export.csv_file import table_text  # slow to import, and seldom needed
 
     summaries = summaries_of(runs, diagnostics=False)
     metrics = metric_names(summaries.values())
@@ -173,4 +173,4 @@ def _csv(runs: Sequence[RunView]) -> bytes:
         ]
         for run in runs
     )
-    return csv_text([header, *rows]).encode(errors="backslashreplace")
+    return table_text([header, *rows]).encode(errors="backslashreplace")

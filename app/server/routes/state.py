@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from ....api.compare.grouping import GroupBy, code_of, differing_keys, group_runs
+from ....api.compare.grouping import GroupBy, differing_keys, group_runs, latest_code
 from ....api.runs.filters import FilterError, select
 from ....api.runs.run_view import RunView
 from ....api.views.chart_specs import chart_specs
@@ -106,7 +106,7 @@ def _groups(
     project = reader.runs(runs[0].project)
 
     def code(run: RunView) -> str | None:
-        return next((code_of(each.environment) for each in reader.attempts(run)[-1:]), None)
+        return latest_code(reader.attempts(run))
 
     version = (len(project), [(run.name, run.group, run.config) for run in runs])
     return reader.cached(

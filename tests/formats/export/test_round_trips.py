@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support.event_files import imported, points, scalar, stored, tensorboard_reads, write_events
 
 import gradwatch
-from gradwatch.api.transfer.logs import csv_text, points_csv
+from gradwatch.api.transfer.logs import points_csv
+from gradwatch.formats.export.csv_file import table_text
 from gradwatch.trackers.gradients.histogram import histogram
 
 ODD_NAN = struct.unpack("<d", bytes.fromhex("010000000000f8ff"))[0]
@@ -164,7 +165,7 @@ def test_run_names_cannot_leave_the_folder_or_merge(tmp_path):
 
 @pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@SUM(A1)", "\t=x", " =x", "'=x"])
 def test_text_never_becomes_a_formula(tmp_path, text):
-    assert list(csv.reader(io.StringIO(csv_text([[text, -1.5, None, "a'b"]])))) == [
+    assert list(csv.reader(io.StringIO(table_text([[text, -1.5, None, "a'b"]])))) == [
         [f"'{text}", "-1.5", "", "a'b"]
     ]
     with gradwatch.start(name=text) as live:

@@ -11,6 +11,7 @@ from ....core.errors import DatabaseNotFoundError, GradwatchError
 from ....db.engine.location import Location, locate
 from ....db.model import RunInfo
 from ....db.store import Store
+from ....formats.wandb_rules import nested
 from ...run.run import tracking_of
 from ...run.starting import start
 from .mappings import Stored
@@ -110,7 +111,8 @@ def _start(given: Mapping[str, Any]) -> Run:
     )
     identity.resumed = earlier is not None
     run = Run(native, identity)
-    dict.update(run.config, _nested(earlier.config) if earlier else {})
+    if earlier:
+        dict.update(run.config, nested((key.split("."), value) for key, value in earlier.config.items()))
     return run
 
 
@@ -156,16 +158,3 @@ def _read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
         for key, value in found.items()
         if key != "wandb_version"
     }
-
-
-def _nested(flat: Mapping[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in flat.items():
-        *path, last = key.split(".")
-        place = nested
-        for part in path:
-            if not isinstance(place.get(part), dict):
-                place[part] = {}
-            place = place[part]
-        place[last] = value
-    return nested

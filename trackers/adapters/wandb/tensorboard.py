@@ -32,9 +32,8 @@ def follow_writers(names: SeriesNames) -> None:
             for value in summary.value:
                 tag, folder = value.tag, Path(writer.get_logdir())
                 is_second = folders.setdefault(tag, str(folder)) != str(folder)
-                key = folder.name.removeprefix(
-                    f"{tag.replace('/', '_')}_"
-                )  # as `add_scalars` names its folders
+                # As `add_scalars` names its folders.
+                key = folder.name.removeprefix(f"{tag.replace('/', '_')}_")
                 if key != folder.name:
                     tag = f"{tag}/{key}"
                 elif is_second or (scope_of(key) and not scope_in(tag)):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....analysis.findings.engine import KINDS
-from ....analysis.findings.finding import SEVERITIES, Finding, Report
+from ....analysis.findings.finding import SEVERITIES, Finding, Report, gravest_first
 
 # What any other fault may bring about on one batch.
 _SYMPTOMS = ("not_learning", "learning_rate_too_high", "learning_rate_too_low", "input_ignored")
@@ -47,7 +47,7 @@ class Examination:
         found = [*filter(None, [self.crash]), *found]
         for failure in self.failures.values():
             found = _with(found, failure)
-        return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+        return gravest_first(found)
 
 
 def _with(found: Sequence[Finding], new: Finding) -> list[Finding]:

@@ -119,10 +119,8 @@ class _TimedIterator:
         return self
 
     def __next__(self) -> Any:
-        started_in, self.__started_in = (
-            self.__started_in,
-            0.0,
-        )  # starting the workers is part of the first wait
+        # Starting the workers is part of the first wait.
+        started_in, self.__started_in = self.__started_in, 0.0
         return self.__loaders.fetch(self.__reading, self.__wrapped__, started_in)
 
     def __len__(self) -> int:

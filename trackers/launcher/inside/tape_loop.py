@@ -7,11 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ....core.names import LOSS
 from ...recording.patches import patch
 from .imports import ImportWatch
 from .script_run import ScriptRun
-
-_LOSS = "train/loss"
 
 
 class TapeLoop:
@@ -42,7 +41,7 @@ class TapeLoop:
         pairs, guard = list(grads_and_vars), self._script.warnings.guard("following a TensorFlow loop")
         with self._script.trainer_at_work():  # an optimizer may call the one inside it
             if optimizer not in self._series:
-                self._series[optimizer] = _LOSS
+                self._series[optimizer] = LOSS
                 with guard:
                     self._watch(optimizer, [variable for _, variable in pairs])
                 result = optimizer.apply_gradients(pairs, *args, **kwargs)  # now through the watch
@@ -60,7 +59,7 @@ class TapeLoop:
         name = f"{getattr(model, 'name', 'model')}" if self._names else None
         name = f"{name}_{len(self._names)}" if name and name in self._names else name
         self._names.append(name)
-        self._series[optimizer] = f"{_LOSS}_{name}" if name else _LOSS
+        self._series[optimizer] = f"{LOSS}_{name}" if name else LOSS
         run.watch(model, optimizer, name=name)
 
     def _log_loss(self, optimizer: Any, variables: set[int]) -> None:

@@ -14,7 +14,7 @@ from ...recording.patches import patch
 from ...run.run import tracking_of
 from ...torch.framework import TorchFramework
 from ...torch.hooks.optimizers import uncompiled
-from ...torch.model_tree import unwrapped
+from ...torch.model_tree import parameters_of, unwrapped
 from ...torch.watcher import Watcher
 from .loaders import Loaders
 from .script_run import ScriptRun
@@ -144,7 +144,7 @@ class TorchLoop:
             if self._script.is_scripts_own and self._script.recorder().watching and not self._has_watched:
                 return
             new = [o for o in self._alive() if not any(o in w.optimizers() for w in self._watchers())]
-            trained = [[p for group in o.param_groups for p in group["params"]] for o in new]
+            trained = list(map(parameters_of, new))
             if losses and not (self._has_watched or new):
                 trained = [[leaf for loss in losses if isinstance(loss, Tensor) for leaf in leaves_of(loss)]]
             if not self._has_watched:
@@ -173,7 +173,7 @@ class TorchLoop:
         return [optimizer for each in self._optimizers if (optimizer := each()) is not None]
 
     def _parameters(self) -> Iterator[Tensor]:
-        return (p for optimizer in self._alive() for group in optimizer.param_groups for p in group["params"])
+        return (p for optimizer in self._alive() for p in parameters_of(optimizer))
 
     def _watchers(self) -> list[Watcher]:
         return tracking_of(self._script.run()).framework(TorchFramework).active()

@@ -5,10 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from ....core.names import LOSS
 from ...recording.recorder import Recorder
 from ...torch.tensors import capturing
-
-LOSS = "train/loss"
 
 _MOST_WITHOUT_A_STEP = 512  # backward passes; after so many, each is taken for an iteration
 

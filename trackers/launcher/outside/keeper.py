@@ -8,19 +8,17 @@ import json
 import locale
 import os
 import select
-import shlex
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....analysis.findings.curve import Curve
 from ....analysis.findings.history import History
 from ....analysis.findings.rules.process import crashed
 from ....core.log import warn
 from ....core.own_files import root_of
-from ....core.secrets import keep_secret, mask_arguments, mask_text, secrets_of_process
+from ....core.secrets import keep_secret, mask_text, secrets_of_process
 from ....core.webhooks import CLOSING_SECONDS, Webhooks
 from ....db.journal.format import Header
 from ....db.liveness import this_process
@@ -29,7 +27,7 @@ from ...live import notices
 from ...recording.guard import Warnings
 from ...run.code import CodeKeeper
 from ...run.config import as_stored, flatten
-from ...run.provenance import describe_environment
+from ...run.provenance import command_text, describe_environment
 from ..options import Options
 from ..program import Program
 from .console import Console
@@ -150,7 +148,7 @@ class Keeper:
 
     def _begin_early_run(self) -> None:
         options = self._options
-        command = shlex.join(mask_arguments(self._program.command)).encode(errors="replace").decode()
+        command = command_text(self._program.command)
         environment = describe_environment(self._program.file or "") | {"command": command}
         new = NewRun(options.run_id, options.project or "default", options.run_name, options.started)
         header = Header(new, options.attempt, options.attempt, options.started, this_process(), environment)
@@ -180,9 +178,7 @@ class Keeper:
         if ending and run.addresses:
             new, step = run.header.run, run.last_step()
             wording = notices.Wording(new.id, new.project, new.name, self._mask)
-            history = History(
-                {}, lambda name: Curve.of(name, (), (), ()), ending.status, last_step=step, error=ending.error
-            )
+            history = History(status=ending.status, last_step=step, error=ending.error)
             for finding in crashed.check(history):
                 self._send(run.addresses, wording.finding(finding, ending.status))
             self._send(run.addresses, wording.ended(ending, step))

@@ -70,7 +70,7 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
     def on_train_begin(self, logs: Logs = None) -> None:
         self._detach()  # Ctrl-C skips `on_train_end`
         self._fitting = True
-        if self._active:
+        if self._recorder.is_recording:
             # They are read now, before a schedule changes them.
             with self._recorder.warnings.guard("reading the optimizer's settings"):
                 self._optimizers = {each: optimizer_settings(each) for each in find_optimizers(self.model)}
@@ -87,16 +87,16 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
             self._add_settings()
         if training is not None and training.function.is_current and not self._recorder.life.finished:
             training.function.use_for_next_call()
-        elif self._active and not self._why_untraced:
+        elif self._recorder.is_recording and not self._why_untraced:
             # This waits for the first batch, since another callback may yet restore or compile the model.
             with self._recorder.warnings.guard("attaching to the model"):
                 self._attach()
-        elif self._active and self._step is None:
+        elif self._recorder.is_recording and self._step is None:
             with self._recorder.warnings.guard("reading the optimizer's step"):
                 self._step = self._first_step()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
-        if not self._active:
+        if not self._recorder.is_recording:
             return
         self._pause.enter_context(self._recorder.steps.paused())  # Saving a checkpoint is no step time.
         self._add_settings()
@@ -114,7 +114,7 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
 
     def on_test_begin(self, logs: Logs = None) -> None:
         self._end_pass()
-        if not self._active:
+        if not self._recorder.is_recording:
             return
         self._finish_epoch()
         self._pause.enter_context(self._recorder.steps.paused())
@@ -134,7 +134,7 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
             self._evaluation.function.use_for_next_call()
 
     def on_test_end(self, logs: Logs = None) -> None:
-        if self._pass is not None and self._active:
+        if self._pass is not None and self._recorder.is_recording:
             with self._recorder.warnings.guard("recording a validation pass"):
                 results = self._pass.finish(
                     logs, None if self._in_fit else self._place_evaluation(self._pass.scope)
@@ -152,21 +152,17 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
         self._pause.close()
 
     @property
-    def _active(self) -> bool:
-        return self._recorder.enabled and not self._recorder.life.finished
-
-    @property
     def _in_fit(self) -> bool:
         return self._fitting and internals.is_validating_in_fit(self.model)
 
     def _finish_epoch(self) -> None:
-        if self._active:
+        if self._recorder.is_recording:
             self._state.finish_epoch()
 
     def _add_settings(self) -> None:
         """Add to the config. This waits for the first batch, which shows the optimizers that are used."""
         optimizers, self._optimizers = self._optimizers, None
-        if optimizers is None or not self._active:
+        if optimizers is None or not self._recorder.is_recording:
             return
         with self._recorder.warnings.guard("adding Keras's settings to the config"):
             model, training = self.model, self._training
@@ -205,7 +201,7 @@ class FitCallback(internals.Keras2CallbackFlags, keras.callbacks.Callback):  # t
         self._training = training
 
     def _record_logs(self, batch: int, logs: Logs = None) -> None:
-        if self._step is None or not self._active:
+        if self._step is None or not self._recorder.is_recording:
             return
         with self._recorder.warnings.guard("recording a batch's logs"):
             self._recorder.warnings.once("keras/untraced", self._why_untraced or "")

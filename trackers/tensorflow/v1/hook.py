@@ -64,7 +64,7 @@ class TrainOpHook(tf.compat.v1.train.SessionRunHook):  # type: ignore[misc]
 
     def before_run(self, run_context: Any) -> Any:
         self._step = None
-        if self._recorder.enabled and not self._recorder.life.finished:
+        if self._recorder.is_recording:
             with self._recorder.warnings.guard("preparing a training step"):
                 if any(map(self._is_training, tf.nest.flatten(run_context.original_args.fetches))):
                     return tf.compat.v1.train.SessionRunArgs(self._prepare(run_context.session))

@@ -14,7 +14,7 @@ from ....core.program_evidence import GradientUse
 from ..hooks.optimizers import held
 from ..internals import uncoalesced
 from ..measuring.arrivals import Arrivals
-from ..model_tree import layers
+from ..model_tree import layers, parameters_of
 from ..tensors import evenly_sampled, is_readable, local
 from .graph import Graph
 
@@ -117,7 +117,7 @@ class GradientFlow:
         fresh = self._fresh
         expected = _flag(True) if self.passes == self._passes_at_step else fresh[2] if fresh else _flag(False)
         self._passes_at_step = self.passes
-        parameters: list[Tensor] = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        parameters = parameters_of(optimizer)
         # On a device a few stand for all, and the one that is known to have had a gradient is among them.
         known: list[Tensor] = [tensor for tensor in parameters if fresh and tensor is fresh[1].tensor()]
         most = 1 if all(tensor.is_cpu for tensor in parameters) else _MOST

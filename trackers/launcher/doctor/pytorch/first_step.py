@@ -20,7 +20,7 @@ from ....program.source import Place, running_place
 from ....recording.patches import patch
 from ....torch.checks.probe import ProgramProbe
 from ....torch.internals import is_layer_of
-from ....torch.model_tree import ModelTree, is_built
+from ....torch.model_tree import ModelTree, is_built, parameters_of
 from ...inside.torch_models import as_watched, find_models, leaves_of
 from ..trial import Facts, Parameter, Rate, Trial
 from .layers import Layers, is_called_by_the_script
@@ -144,13 +144,14 @@ class FirstStep:
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         has_closure = any(map(callable, (*args[1:], *kwargs.values())))
-        if self._snapshot is None and (self._passes or has_closure or self._has_gradients(_held(optimizer))):
+        own = parameters_of(optimizer)
+        if self._snapshot is None and (self._passes or has_closure or self._has_gradients(own)):
             self._take_snapshot(optimizer)
             # The loop may clear them after its step, which only its source can show.
             sources = ("".join(linecache.getlines(file)) for file in OwnFiles().new().values())
             is_plain = self._passes and is_called_by_the_script() and "cleared" not in self._places
             self._never_clears = bool(is_plain) and not any(map(_CLEARS.search, sources))
-            reached = [tensor for tensor in _held(optimizer) if id(tensor) in self._gradients]
+            reached = [tensor for tensor in own if id(tensor) in self._gradients]
             had_any = any(self._gradients[id(tensor)].to_dense().any() for tensor in reached)
             self._was_cleared = had_any and not has_closure and not self._has_gradients(reached)
 
@@ -168,7 +169,7 @@ class FirstStep:
         leaves: list[Tensor] = [
             t for t in self._leaves.values() if isinstance(t, nn.Parameter) or t in self._layers.uses
         ]
-        wanted = [*leaves, *_held(optimizer)] if optimizer else leaves or list(self._leaves.values())
+        wanted = [*leaves, *parameters_of(optimizer)] if optimizer else leaves or list(self._leaves.values())
         parts = [part for model in find_models([wanted], None) for part in model]
         self._modules = [layer for part in parts if isinstance(part, nn.Module) for layer in part.modules()]
         named = ModelTree(as_watched(tuple(parts))).tensors
@@ -187,9 +188,8 @@ class FirstStep:
         if self._snapshot is None:
             self._take_snapshot(optimizer)
         self._tape.is_recording, self._tape.on_function = False, lambda *_: None
-        if has_torch_function(
-            [torch.empty(0)]
-        ):  # torch takes the tape off while it runs `backward` through it
+        # torch takes the tape off while it runs `backward` through it.
+        if has_torch_function([torch.empty(0)]):
             self._tape.__exit__(None, None, None)  # type: ignore[no-untyped-call]
         while self._undo:
             self._undo.pop()()
@@ -197,8 +197,8 @@ class FirstStep:
 
     def _make_trial(self, optimizer: Optimizer | None, has_stepped: bool) -> Trial:
         assert self._snapshot is not None
-        own = set(map(id, _held(optimizer))) if optimizer else set()
-        others = {id(p) for each in self._first_rates if each is not optimizer for p in _held(each)}
+        own = set(map(id, parameters_of(optimizer))) if optimizer else set()
+        others = {id(p) for each in self._first_rates if each is not optimizer for p in parameters_of(each)}
         parameters = []
         for path, tensor in self._parameters.items():
             use = self._layers.uses.get(tensor)
@@ -258,10 +258,6 @@ class FirstStep:
             for group, made in zip(groups, first, strict=False)
         ]
         return max(float(group["lr"]) for group in groups), peaks
-
-
-def _held(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _name_of(tensor: Tensor, modules: Sequence[nn.Module]) -> str | None:

@@ -108,9 +108,8 @@ class Tape(TorchFunctionMode):
         if isinstance(tensor, nn.Parameter):
             return tensor
         if tensor.is_leaf and tensor.requires_grad:
-            sources.append(
-                Constant(tensor)
-            )  # a weight of the script's own, or an input that wants a gradient
+            # A weight of the script's own, or an input that wants a gradient.
+            sources.append(Constant(tensor))
         else:
             sources.append(self.source_of(tensor) or Constant(tensor.detach().clone()))
         return sources[-1]

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from .....analysis.findings.finding import NotChecked
 from ....program.source import Place, running_place
 from ....recording.patches import patched
+from ....recording.torch_transfer import as_numpy
 from ..trial import Array, Facts, Operation
 from .tape import Call, Constant, Result, Tape, calls_behind, replay, tensors_in
 
@@ -260,8 +261,7 @@ _OPTIONAL = inspect.Parameter("closure", inspect.Parameter.KEYWORD_ONLY, default
 
 
 def _array(tensor: Tensor) -> Array:
-    plain = tensor.detach().cpu()
-    return (plain.float() if plain.is_floating_point() and plain.element_size() < 4 else plain).numpy().copy()
+    return as_numpy(tensor.detach().cpu()).copy()
 
 
 def _first_numbers(tensors: Sequence[Tensor]) -> Array | None:

@@ -32,9 +32,8 @@ class Returned:
 
     own: dict[str, Any] = field(default_factory=dict)
     unknown: set[str] = field(default_factory=set)
-    like_running: set[str] = field(
-        default_factory=set
-    )  # equal to a running value, or a usual function of one
+    # Equal to a running value, or a usual function of one.
+    like_running: set[str] = field(default_factory=set)
 
 
 class EagerSteps:
