@@ -111,8 +111,9 @@ class LossReader:
         if is_error and operation(behind[0]) == "Sub" and len(sources(behind[0])) == 1:
             return self._difference(node, behind[0], sign)
         if name in _ARITHMETIC and len(behind) == 1 and (grown := _grown_square(node)):
-            if any(each is not None and each.shape == grown for each in map(partial(saved, node), _OPERANDS)):
-                return None  # a mask or a weight for each pair
+            kept = [each.shape for each in map(partial(saved, node), _OPERANDS) if each is not None]
+            if grown in kept or (name in ("Mul", "Div") and not kept):
+                return None  # a mask or a weight for each pair, or a factor that cannot be read
             term = self._term(node, behind[0], "other", "The loss", "values")
             return replace(term, facts=replace(term.facts, broadcast=grown))
         if name == "Sub" and _is_of_constant(node) and _is_of_constant(behind[0], "Mul"):
