@@ -2,7 +2,7 @@
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..api import database
@@ -17,7 +17,7 @@ from .output import cell, print_json, print_table
 
 HELP = "compare runs against the first, and test the difference against seed noise"
 
-_MOST_COLUMNS = 6  # more runs than this get a row each
+_MOST_COLUMNS = 6  # more runs than this get a row each, as do more than two for a named metric
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_choices(parser: ArgumentParser) -> None:
     parser.add_argument("--project", help="add this project's runs")
     parser.add_argument("--where", metavar="FILTER", help='add the runs that match, as in "lr < 0.01"')
     parser.add_argument(
-        "--metric", help="the metric to test (default: the reward, or the leading validation metric)"
+        "--metric", help="the metric to show and test (default: the reward, or the leading validation metric)"
     )
     parser.add_argument(
         "--at",
@@ -72,8 +72,8 @@ def run(args: Namespace) -> int:
         if args.json:
             print_json(_described(comparison) | tested)
             return 0
-        if len(comparison.runs) <= _MOST_COLUMNS:
-            _print_columns(comparison)
+        if len(comparison.runs) <= (2 if args.metric else _MOST_COLUMNS):
+            _print_columns(comparison, [args.metric] if args.metric else comparison.metrics)
         elif metric:
             _print_rows(comparison, metric, tested["at"])
         if metric:
@@ -140,7 +140,7 @@ def _in_words(verdict: Mapping[str, Any]) -> str:
     return cell(f"{verdict['group']} against {verdict['baseline']}: {verdict['words']}{test}")
 
 
-def _print_columns(comparison: Comparison) -> None:
+def _print_columns(comparison: Comparison, metrics: Iterable[str]) -> None:
     runs = comparison.runs
     names = [shorten(run.name, 40) for run in runs]
     names = [
@@ -165,7 +165,7 @@ def _print_columns(comparison: Comparison) -> None:
 
     results = [
         [name, at, *(value(comparison.results(name, at), run.id) for run in runs)]
-        for name in comparison.metrics
+        for name in metrics
         for at in dict.fromkeys([comparison.moment(name), comparison.moment(name, "last")])
     ]
     if results:

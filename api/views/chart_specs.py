@@ -178,6 +178,9 @@ def _note(name: str, metas: Sequence[Meta], runs: Iterable[Contents]) -> str:
         if any(holds):
             notes.append(text if all(holds) else f"{text} in some runs")
     if name.startswith("grad_norm/") and name.endswith("/total"):
-        when = {run.clipping for run in runs if name in run.meta} & {"before", "after"}
+        having, unclipped = [run for run in runs if name in run.meta], name.removesuffix(TOTAL) + UNCLIPPED
+        when = {run.clipping for run in having} & {"before", "after"}
+        if when == {"after"} and all(unclipped in run.meta for run in having):
+            when = set()  # the legend says it, and the note would seem to be of the unclipped line
         notes += [f"{' or '.join(sorted(map(str, when), reverse=True))} clipping"] if when else []
     return "; ".join(notes)

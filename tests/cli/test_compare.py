@@ -40,6 +40,17 @@ def test_two_runs_are_set_side_by_side(capsys):
     assert "cannot be known from one seed" in printed
 
 
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_a_named_metric_is_the_only_one_printed(db_path, capsys, names):
+    writer = Writer(db_path)
+    for name, score in zip(names, (0.25, 0.5, 0.75), strict=False):
+        writer.add("q", name, {"val/loss": [1.0], "val/accuracy": [score]})
+    writer.close()
+    assert main(["compare", *names, "--metric", "val/accuracy"]) == 0
+    printed = capsys.readouterr().out
+    assert "0.25" in printed and "0.5" in printed and "val/loss" not in printed
+
+
 def test_a_project_is_ranked_grouped_and_tested(capsys):
     main(["compare", "--project", "p"])
     printed = capsys.readouterr().out

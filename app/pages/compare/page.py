@@ -8,7 +8,7 @@ import streamlit as st
 
 from ....api.compare.breakage import findings_of
 from ....api.compare.comparison import Comparison
-from ....api.compare.grouping import setting_keys
+from ....api.compare.grouping import group_runs, setting_keys
 from ....api.runs.filters import select
 from ....api.runs.health import Health
 from ....api.runs.run_view import RunView
@@ -92,7 +92,7 @@ def _panels(reader: CachedReader, comparison: Comparison, legend: Legend) -> dic
 def _runs(reader: CachedReader) -> tuple[list[RunView], int]:
     """The runs that the address names, and how many of them are gone.
 
-    With none named: those last ticked or compared, or else the two newest.
+    With none named: those last ticked or compared, or else the newest.
     """
     parameters = st.query_params
     ids = [run_id for run_id in parameters.get("runs", "").split(",") if run_id]
@@ -100,12 +100,20 @@ def _runs(reader: CachedReader) -> tuple[list[RunView], int]:
         # Not "where": Streamlit drops a parameter that a widget of the previous page was bound to.
         return select(reader.runs(parameters["project"])[::-1], parameters.get("matching", "")), 0
     if not ids:
-        newest = [run for project in reader.projects()[:1] for run in reader.runs(project)[:2]][::-1]
+        newest = newest_pair([run for project in reader.projects()[:1] for run in reader.runs(project)])
         ids = [run.id for run in reader.find(st.session_state.get("compared", [])) or newest]
         parameters["runs"] = ",".join(ids)
     st.session_state.compared = ids
     runs = reader.find(ids)
     return runs, len(set(ids)) - len(runs)
+
+
+def newest_pair(runs: Sequence[RunView]) -> list[RunView]:
+    """Of runs from the newest: the first two, or two settings if the first is one of several seeds."""
+    groups = group_runs(runs[:MAX_RUNS], "auto", lambda _: None)[:2]
+    if not groups or not groups[0].are_seeds:
+        return list(runs[:2])[::-1]
+    return [run for group in groups for run in (group.runs if group.are_seeds else group.runs[:1])][::-1]
 
 
 def _version(reader: CachedReader) -> object:

@@ -44,7 +44,7 @@ def _source(run: RunView) -> Markup:
     path = chosen("file", files, next((each for each in files if each.rpartition("/")[2] in command), None))
     lines = lines_of(files[path])
     menu = markup.select("File", "file", {each: each for each in files}, path, most=len(files))
-    about = tag("span.muted", f"{plural(len(lines), 'line')}, in one of {plural(len(files), 'file')}")
+    about = tag("span.muted", f"{plural(len(lines), 'line')} · {plural(len(files), 'file')} kept")
     numbers = tag("span.line-numbers", "\n".join(map(str, range(1, len(lines) + 1))), aria_hidden="true")
     text = tag("pre.code.source", numbers, tag("span", "\n".join(lines)), tabindex=0, data_key=path)
     return join(markup.controls(menu, about), text)

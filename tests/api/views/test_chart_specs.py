@@ -49,3 +49,13 @@ def test_a_loss_among_many_shares_keeps_its_own_chart():
 def test_a_weight_norm_that_is_pinned_from_its_map_is_not_smoothed():
     names = {f"{section}/fc/weight": {} for section in ("grad_norm", "weight_norm")}
     assert [spec.noisy for spec in chart_specs({"run": Contents(names, None)})] == [True, False]
+
+
+def test_after_clipping_is_not_written_beside_the_unclipped_norm():
+    def note(clipping, *names):
+        (spec,) = chart_specs({"run": Contents({f"grad_norm/{name}": {} for name in names}, clipping)})
+        return spec.note
+
+    assert note("after", "total") == "after clipping"
+    assert note("after", "total", "unclipped") == ""
+    assert note("before", "total", "unclipped") == "before clipping"
