@@ -92,6 +92,15 @@ class History:
             raise NotChecked('No training loss was logged. run.define(name, role="loss") names one.')
         return [curve for curve in curves if len(curve)]
 
+    @property
+    def loss(self) -> Curve:
+        """The finite values of the first training loss. Empty if there is none."""
+        return self.curve(next(iter(self.roles.losses), "")).finite
+
+    @property
+    def held_out_loss(self) -> Curve:
+        return self.curve(next(iter(self.roles.held_out_losses), "")).finite
+
     def learning_rates(self) -> list[Curve]:
         """The finite values of the first few learning rates."""
         names = [name for name in self.series if name.startswith("optim/") and "lr" in name.split("/")]
@@ -102,6 +111,10 @@ class History:
         if models := [model for model in self.watched if model.parameters]:
             return models
         raise NotChecked("No model was watched.")
+
+    def model(self, name: str | None) -> Watched:
+        """The model of that name, which has no parameters if only evidence tells of it."""
+        return next((each for each in self.watched if each.name == name), Watched(name, (), (), ()))
 
     def evidence(self, kind: type[E]) -> dict[str | None, list[E]]:
         """The trackers' observations of one kind, by the name of their model.

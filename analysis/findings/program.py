@@ -18,6 +18,7 @@ from .phrases import number
 
 E = TypeVar("E", bound=Evidence)
 
+CHANCE_ASSOCIATION = 3.5  # standard deviations, under which inputs say nothing of their targets
 _ADAPTIVE = ("adam", "rmsprop", "lion", "lamb", "adafactor")
 
 

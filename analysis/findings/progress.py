@@ -41,7 +41,7 @@ def progress_of(history: History) -> Progress | None:
     """None where the loss need not fall, has no natural zero, or has not had its time."""
     if history.roles.unsteady or len(history.roles.losses) != 1:
         return None
-    loss = history.curve(history.roles.losses[0]).finite
+    loss = history.loss
     norms = [history.curve(model.series("grad_norm")).total for model in history.watched[:1]]
     updates = max(history.updates(loss.span) + 1, *norms, 0)
     if len(loss) < 3 or updates < (_LIVE_UPDATES if history.running else _UPDATES) or loss.values.min() <= 0:

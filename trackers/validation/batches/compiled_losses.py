@@ -6,9 +6,8 @@ from typing import Any
 
 from .loss_calls import CALLS_KEPT, Call, original
 
-_TOLERANCES = {
-    2: 1e-2
-}  # by the bytes of an output: compiled code does not round to half precision as it goes
+# By the bytes of an output: compiled code does not round to half precision as it goes.
+_TOLERANCES = {2: 1e-2}
 
 
 class CompiledLosses:

@@ -6,10 +6,9 @@ from .....core.program_evidence import TrainingData
 from ...finding import Finding, NotChecked, Suspicion
 from ...history import History
 from ...inputs import VALIDATION_PASSES
-from ...program import line, training_data
+from ...program import CHANCE_ASSOCIATION, line, training_data
 from ...rule import Rule
 
-_CHANCE = 3.5  # standard deviations
 _CURE = "Shuffle, sort and filter inputs and targets together, with one set of indices."
 _TITLE = "Inputs and targets do not belong together"
 
@@ -21,12 +20,16 @@ def check(history: History) -> Iterator[Finding]:
     for data in paired if not history.roles.unsteady else ():
         where = line(history, data.model, "shuffle", "data", "inputs")
         # Bootstrapped targets and diffusion's noise change by right, and are no labels.
-        if data.class_counts and (data.relabelled or 0) > 0.3 and (data.association or 0) < _CHANCE:
+        if (
+            data.class_counts
+            and (data.relabelled or 0) > 0.3
+            and (data.association or 0) < CHANCE_ASSOCIATION
+        ):
             message = (
                 f"Of the examples that came a second time, {data.relabelled:.0%} had another label. {_CURE}"
             )
             yield Finding("unrelated_labels", "error", data.step, None, message, _TITLE).at(where)
-        elif data.association is not None and data.association < _CHANCE:
+        elif data.association is not None and data.association < CHANCE_ASSOCIATION:
             message = (
                 "In the first batches, neither any feature nor the likeness of two examples says more "
                 "about their targets than it does about shuffled ones, and the model has found nothing "

@@ -12,7 +12,6 @@ from ...history import History
 from ...phrases import number
 from ...program import latest, seen
 from ...rule import STUCK, Rule
-from ...watched import Watched
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -21,7 +20,7 @@ def check(history: History) -> Iterator[Finding]:
         seen(history, GradientUse, "Only PyTorch keeps gradients from step to step.")
         raise NotChecked("The model made too few steps with gradients.")
     for name in by_model:
-        model = next((each for each in history.watched if each.name == name), Watched(name, (), (), ()))
+        model = history.model(name)
         # zero_grad() leaves alone what its optimizer does not hold, which is no harm.
         rows = [row for table in model.tables for row in table.data["parameters"]]
         unheld = {row["path"] for row in rows if not row["optimizer"]}

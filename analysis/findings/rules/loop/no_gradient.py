@@ -33,7 +33,7 @@ def check(history: History) -> Iterator[Finding]:
 def _cut_off(history: History) -> Iterator[Finding]:
     """Layers that ran in the first steps, and that no gradient came back to."""
     for use in latest(history, GradientUse):
-        model = next((m for m in history.watched if m.name == use.model), Watched(use.model, (), (), ()))
+        model = history.model(use.model)
         paths = [
             p for p in use.cut if not (_OFTEN_UNUSED.search(model.subject(p)) or _sampled(history, model, p))
         ]

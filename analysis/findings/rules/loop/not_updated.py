@@ -37,7 +37,7 @@ def check(history: History) -> Iterator[Finding]:
 def _unmoved_at_first(history: History) -> Iterator[Finding]:
     """What the first steps showed, until there are series for each layer to tell more."""
     for use in latest(history, GradientUse):
-        model = next((m for m in history.watched if m.name == use.model), Watched(use.model, (), (), ()))
+        model = history.model(use.model)
         if use.unmoved and len(history.curve(model.series("weight_norm", use.unmoved[0]))) < 2:
             why = f"no watched optimizer holds {'it' if len(use.unmoved) == 1 else 'them'}. {_MAKE_AGAIN}"
             yield _describe(model, list(use.unmoved), use.step, why, "error")

@@ -13,9 +13,7 @@ from ...watched import Watched
 
 def check(history: History) -> Iterator[Finding]:
     made = [*history.evidence(TransientLayers), *history.evidence(WeightsReset)]
-    models = [model for model in history.watched if model.tables] or [
-        Watched(n, (), (), ()) for n in set(made)
-    ]
+    models = [model for model in history.watched if model.tables] or list(map(history.model, set(made)))
     if not models:
         raise NotChecked("No model was watched.")
     for model in models:

@@ -40,15 +40,13 @@ def check(history: History) -> Iterator[Finding]:
 
 def _has_converged(history: History) -> bool:
     """Whether the loss is about 0, in which case no unit gets a gradient."""
-    losses = [history.curve(name).finite for name in history.roles.losses[:1]]
-    return any(len(loss) and abs(loss[-20:].level()) < 1e-3 * abs(loss.values[0]) < 0.1 for loss in losses)
+    loss = history.loss
+    return bool(len(loss) and abs(loss[-20:].level()) < 1e-3 * abs(loss.values[0]) < 0.1)
 
 
 def _sparse_by_nature(history: History) -> bool:
     sizes = [history.setting("batch_size") or 8, *(data.rows for data in latest(history, TrainingData))]
-    if history.roles.unsteady or min(sizes) < 8:
-        return True
-    return any(scatter(history.curve(name).finite[-100:]) > 1 for name in history.roles.losses[:1])
+    return history.roles.unsteady or min(sizes) < 8 or scatter(history.loss[-100:]) > 1
 
 
 def _source(history: History, model: Watched, path: str, shares: dict[str, float]) -> str | None:

@@ -39,7 +39,7 @@ def _norm(history: History, model: Watched) -> Curve:
 
 
 def _first_burst(history: History, model: Watched, norm: Curve) -> int | None:
-    loss = history.curve(history.roles.losses[0]).finite if history.roles.losses else norm[:0]
+    loss = history.loss
     sizes = np.abs(np.interp(norm.steps, loss.steps, loss.values)) if len(loss) else np.ones(len(norm))
     # Growth is measured from the first norms, since the gradient of a converged loss is tiny.
     growth = norm.values / max(min(norm[:3].level(), 10 * norm.values[0]), 0.1)
@@ -87,10 +87,8 @@ def _describe(history: History, model: Watched, norm: Curve, first: int) -> Find
 
 def _learns(history: History) -> bool:
     """Whether the loss falls. If so, a gradient that was always large merely has another scale."""
-    losses = [history.curve(name).finite for name in history.roles.losses[:1]]
-    return any(
-        len(c) >= 10 and c.share(0.8, 1).level() < c.values[0] - 0.3 * abs(c.values[0]) for c in losses
-    )
+    loss = history.loss
+    return bool(len(loss) >= 10 and loss.share(0.8, 1).level() < loss.values[0] - 0.3 * abs(loss.values[0]))
 
 
 def _largest(history: History, model: Watched, step: int) -> str | None:

@@ -25,14 +25,8 @@ def check(history: History) -> Iterator[Finding]:
                 f"{max(1 - rate, 0.1):.1f}."
             )
             title = "Dropout is far too strong"
-            if rate >= _DROPS_NEARLY_ALL:
-                yield Finding("regularization", "warning", structure.step, None, message, title).at(
-                    dropout["line"]
-                )
-            else:
-                yield Suspicion("regularization", "warning", structure.step, None, message, title).at(
-                    dropout["line"]
-                )
+            kind = Finding if rate >= _DROPS_NEARLY_ALL else Suspicion
+            yield kind("regularization", "warning", structure.step, None, message, title).at(dropout["line"])
     for settings in optimizers(history):
         yield from _decay(history, settings)
 

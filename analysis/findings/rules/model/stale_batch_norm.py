@@ -17,13 +17,12 @@ _GAP = 0.4  # between the two losses, as a share of the loss at the start
 
 def check(history: History) -> Iterator[Finding]:
     norms = [norm for structure in structures(history) for norm in structure.batch_norms]
-    progress = progress_of(history)
-    helds = [history.curve(name).finite for name in history.roles.held_out_losses[:1]]
+    progress, held = progress_of(history), history.held_out_loss
     if not norms:
         return
-    if progress is None or not any(map(len, helds)) or history.running:
+    if progress is None or not len(held) or history.running:
         raise NotChecked("The run has not ended, is too short, or has no validation loss.")
-    slowest, held = max(norms, key=lambda each: each["value"]), helds[0]
+    slowest = max(norms, key=lambda each: each["value"])
     stale, gap = slowest["value"] ** progress.updates, float(held.values[-1]) - progress.end
     if stale >= _STALE and gap > max(_GAP * (progress.chance or progress.start), progress.end):
         message = (

@@ -22,8 +22,8 @@ def check(history: History) -> Iterator[Finding]:
     rate, adaptive = settings.rate or 0, is_adaptive(settings)
     ratios, progress = update_ratios(history), progress_of(history)
     largest = float(ratios.values[:2].max()) if ratios else 0.0
-    losses = [history.curve(name).finite[:30].values for name in history.roles.losses[:1]]
-    peak = max((float(each.max() / each[0]) for each in losses if len(each) > 2 and each[0] > 0), default=0)
+    early = history.loss[:30].values
+    peak = float(early.max() / early[0]) if len(early) > 2 and early[0] > 0 else 0
     is_deep = any(len(weights.layers) > 1 for weights in latest(history, InitialWeights))
     plainly = is_rate_plainly_high(history)
     if not (

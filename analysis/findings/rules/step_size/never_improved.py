@@ -15,13 +15,11 @@ _HARM = 0.15  # of the first value
 
 
 def check(history: History) -> Iterator[Finding]:
-    train = history.losses()[0]
-    helds = [history.curve(name).finite for name in history.roles.held_out_losses[:1]]
-    if history.roles.unsteady or not helds or len(helds[0]) <= _PASSES or helds[0].step(0) > train.step(0):
+    train, held = history.losses()[0], history.held_out_loss
+    if history.roles.unsteady or len(held) <= _PASSES or held.step(0) > train.step(0):
         raise NotChecked(
             f"There is no validation loss from before the training, with {_PASSES} more after it."
         )
-    held = helds[0]
     first, later = float(held.values[0]), held.values[1:]
     # A model that only overfits gets worse pass by pass. This one is worst early, and mends from there.
     thrown = later[: len(later) // 2 + 1].max() >= max(first + _HARM * abs(first), later[-1])

@@ -6,11 +6,9 @@ from .....core.program_evidence import LossTerm, TokenTargets, TrainingData
 from ...finding import Finding, NotChecked, Severity, Suspicion
 from ...history import History
 from ...phrases import number
-from ...program import latest
+from ...program import CHANCE_ASSOCIATION, latest
 from ...progress import progress_of
 from ...rule import Rule
-
-_CHANCE = 3.5  # standard deviations
 
 
 def check(history: History) -> Iterator[Finding]:
@@ -30,7 +28,7 @@ def check(history: History) -> Iterator[Finding]:
         is_slow = bool(history.evidence(TokenTargets))
         # Where the inputs say nothing of the targets, as in a trial on random data, no length would help.
         associations = [data.association for data in latest(history, TrainingData)]
-        is_noise = any(each is not None and each < _CHANCE for each in associations)
+        is_noise = any(each is not None and each < CHANCE_ASSOCIATION for each in associations)
         severity: Severity = "info" if is_slow or is_noise else "warning"
         title, series = "The run ended too early", (progress.loss.name,)
         yield Suspicion(

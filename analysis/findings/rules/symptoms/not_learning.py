@@ -33,8 +33,8 @@ def check(history: History) -> Iterator[Finding]:
     needed = _EPOCHS if unit == "epochs" else _LIVE_STEPS if history.running else _STEPS
     if len(loss) < _EPOCHS or history.updates(loss.span) + 1 < needed:
         raise NotChecked(f"The loss covers fewer than {needed} {unit}, or has fewer than {_EPOCHS} points.")
-    held = [history.curve(name).finite for name in history.roles.held_out_losses[:1]]
-    flat = any(len(c) >= 4 and np.ptp(c.values) < _NO_FALL * abs(c.values[0]) for c in held)
+    held = history.held_out_loss.values
+    flat = bool(len(held) >= 4 and np.ptp(held) < _NO_FALL * abs(held[0]))
     if not all(_stuck(each, flat) for each in losses) or _warming_up(history) or _scores_rise(history):
         return
     first, last = loss.share(0, 0.1), loss.share(0.8, 1)
