@@ -1,15 +1,14 @@
 """What `watch` and `log` cost on a GPU: python -m benchmarks.gpu [MODEL ...]
 
 One model is trained in blocks of steps, which take turns: untracked, with the norm and the loss read by hand
-with `.item()`, and tracked. A figure is the median block. The weights are random, so nothing is downloaded.
-`--smoke` runs tiny versions on the CPU, to check the benchmark itself.
+with `.item()`, and tracked. A figure is the median turn. The weights are random, so nothing is downloaded.
 """
 
 import argparse
-import statistics
 import tempfile
 import time
 from functools import partial
+from statistics import median
 
 import torch
 import transformers
@@ -77,82 +76,96 @@ MODELS = {
     "llama1b": partial(language, "llama"),
     "llama1b-lora": partial(language, "llama", lora=True),
 }
+LOOPS = ("plain", "compiled", "clipped")
 
 
-def measure(name, compiled, smoke):
-    device, block, turns = ("cpu", 2, 1) if smoke else ("cuda", DEFAULT_EVERY, 5)
-    with torch.device(device):
-        model, batch = MODELS[name](smoke)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.AdamW(trained, 1e-5, fused=True)
-    forward = torch.compile(model) if compiled else model
+class Training:
+    def __init__(self, name, loop, device):
+        self.name, self.loop, self.device = name, loop, device
+        with torch.device(device):
+            self.model, self.batch = MODELS[name](smoke=device == "cpu")
+        self.trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        self.optimizer = torch.optim.AdamW(self.trained, 1e-5, fused=True)
+        self.forward = torch.compile(self.model) if loop == "compiled" else self.model
+        self.timed(5)
 
-    def step(by_hand=False, run=None):
-        optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16):
-            loss = forward(**batch).loss
-        loss.backward()
+    def step(self, by_hand=False, run=None):
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device, torch.bfloat16):
+            loss = self.forward(**self.batch).loss
+        # Three whole forms, since the tracker measures less where `step` directly follows `backward`.
+        if self.loop == "clipped":
+            loss.backward()
+            norm = nn.utils.clip_grad_norm_(self.trained, 1.0)
+            self.optimizer.step()
+        elif by_hand:
+            loss.backward()
+            norm = nn.utils.get_total_norm([parameter.grad for parameter in self.trained])
+            self.optimizer.step()
+        else:
+            loss.backward()
+            self.optimizer.step()
         if by_hand:
-            nn.utils.get_total_norm([parameter.grad for parameter in trained]).item(), loss.item()
-        optimizer.step()
+            norm.item(), loss.item()
         if run:
             run.log({"train/loss": loss})
 
-    def timed(count, **how):
+    def timed(self, count, **how):
         """Seconds a step, and the peak of the card's memory."""
-        if not smoke:
+        if on_card := self.device == "cuda":
             torch.cuda.synchronize()
             torch.cuda.reset_peak_memory_stats()
         began = time.perf_counter()
         for _ in range(count):
-            step(**how)
-        if not smoke:
+            self.step(**how)
+        if on_card:
             torch.cuda.synchronize()
-        return (time.perf_counter() - began) / count, 1 if smoke else torch.cuda.max_memory_allocated()
+        return (time.perf_counter() - began) / count, torch.cuda.max_memory_allocated() if on_card else 1
 
-    warm_up, blocks, first_peaks = block if smoke else WARM_UP, [], []
-    timed(warm_up)
+
+def measure(training, turns):
+    warm_up, block = (2, 2) if training.device == "cpu" else (WARM_UP, DEFAULT_EVERY)
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(turns):
-            plain, by_hand = timed(block), timed(block, by_hand=True)
+            (plain, peak), (by_hand, _) = training.timed(block // 2), training.timed(block // 2, by_hand=True)
             with gradwatch.start(db=f"{folder}/runs.db", mute=MUTED) as run:
-                run.watch(model, optimizer)
-                first_peaks.append(timed(warm_up, run=run)[1])
-                blocks.append((plain, by_hand, timed(block, run=run)))
+                run.watch(training.model, training.optimizer)
+                first, first_peak = training.timed(warm_up, run=run)
+                tracked, later_peak = training.timed(block, run=run)
             stored = gradwatch.open(f"{folder}/runs.db").run(run.id).series("grad_norm/total")
             assert len(stored) == warm_up + block
-    plain, by_hand, tracked = (
-        statistics.median(each[0] for each in arm) for arm in zip(*blocks, strict=True)
-    )
-    peak = max(*first_peaks, *(each[2][1] for each in blocks)) / max(each[0][1] for each in blocks)
-    more = [f"{(ratio - 1) * 100:+.1f}" for ratio in (by_hand / plain, tracked / plain, peak)]
-    return [name, "yes" if compiled else "no", str(len(trained)), plain * 1e3, *more]
+            more = [(ratio - 1) * 100 for ratio in (by_hand / plain, tracked / plain)]
+            rows.append((plain, *more, (first - plain) * warm_up, max(first_peak, later_peak) / peak))
+    plain, by_hand, tracked, once, peaks = zip(*rows, strict=True)
+    return [
+        training.name,
+        training.loop,
+        str(len(training.trained)),
+        median(plain) * 1e3,
+        f"{median(by_hand):+.1f}",
+        f"{median(tracked):+.1f} ({min(tracked):+.1f} to {max(tracked):+.1f})",
+        f"{median(once):.2f}",
+        f"{(max(peaks) - 1) * 100:+.2f}",
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description="Measure `watch` and `log` on a GPU.")
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(MODELS)} (default: all)")
-    parser.add_argument("--no-compile", action="store_true", help="leave out the rows with torch.compile")
-    parser.add_argument(
-        "--smoke", action="store_true", help="tiny models on the CPU; the figures mean nothing"
-    )
+    parser.add_argument("--loops", nargs="+", choices=LOOPS, default=LOOPS)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--smoke", action="store_true", help="tiny models on the CPU, to check the benchmark")
     given = parser.parse_args()
     if unknown := set(given.models) - set(MODELS):
         parser.error(f"unknown models: {', '.join(unknown)}")
     if not (given.smoke or torch.cuda.is_available()):
         parser.error("this needs a CUDA GPU")
-    compiling = [False] if given.no_compile or given.smoke else [False, True]
-    rows = (measure(name, each, given.smoke) for name in given.models or MODELS for each in compiling)
-    header = [
-        "model",
-        "compiled",
-        "tensors",
-        "ms a step",
-        "% more by hand",
-        "% more tracked",
-        "% more memory",
-    ]
-    card = "the CPU" if given.smoke else torch.cuda.get_device_name()
+    device, card = ("cpu", "the CPU") if given.smoke else ("cuda", torch.cuda.get_device_name())
+    cases = [(name, loop) for name in given.models or MODELS for loop in given.loops]
+    header = ["model", "loop", "tensors", "ms a step", "% more by hand", "% more tracked"]
+    header += ["s more at the start", "% more memory"]
+    rows = (measure(Training(*case, device), given.turns) for case in cases)
     print_table(f"`watch` and `log` on {card}, torch {torch.__version__}", header, rows)
 
 

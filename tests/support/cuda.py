@@ -8,12 +8,13 @@ import inspect
 import math
 import traceback
 import weakref
+from collections import defaultdict, deque
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from gradwatch.trackers.recording import torch_transfer
+from gradwatch.trackers.recording.devices import pinned
 from gradwatch.trackers.torch import internals
 
 aten = torch.ops.aten
@@ -34,7 +35,8 @@ class Card(TorchDispatchMode):
             1000.0  # the time, which the test moves on, and when the queue will be empty
         )
         self._queued, self._captured, self._host = [], None, weakref.WeakSet()
-        card, empty = self, torch.empty
+        self._pinned = set()  # addresses
+        card, empty, from_numpy = self, torch.empty, torch.from_numpy
 
         def pinned_empty(*size, pin_memory=False, **options):
             if not pin_memory:
@@ -43,6 +45,13 @@ class Card(TorchDispatchMode):
             with torch._C._DisableTorchDispatch():
                 made = empty(*size, **options).fill_(77)
             card._host.add(made.untyped_storage())
+            card._pinned.add(made.data_ptr())
+            return made
+
+        def on_the_host(array):
+            made = from_numpy(array)
+            if _is_tracker_calling():
+                card._host.add(made.untyped_storage())
             return made
 
         class Graph:
@@ -86,7 +95,8 @@ class Card(TorchDispatchMode):
             monkeypatch.setattr(torch.cuda, name, value)
         monkeypatch.setitem(internals.found, "_len_torch_dispatch_stack", lambda: 0)  # a card is no mode
         monkeypatch.setattr(torch, "empty", pinned_empty)
-        monkeypatch.setattr(torch_transfer, "_spare", type(torch_transfer._spare)(list))
+        monkeypatch.setattr(torch, "from_numpy", on_the_host)
+        monkeypatch.setattr(pinned, "_returned", defaultdict(deque))
         monkeypatch.setattr(torch.Tensor, "is_cuda", property(self._is_claimed), raising=False)
         monkeypatch.setattr(
             torch.Tensor, "is_cpu", property(lambda t: not self._is_claimed(t)), raising=False
@@ -124,6 +134,7 @@ class Card(TorchDispatchMode):
             self._note_wait(function)
         if function is aten.copy_.default and not self._is_on_card(args[0]):
             assert self._captured is None, "a copy to the host was captured"
+            assert args[0].untyped_storage().data_ptr() not in self._pinned, "freeing this would call CUDA"
             if not (kwargs.get("non_blocking") or any(args[2:])):
                 self._note_wait(function)
             if self.stalled:

@@ -50,7 +50,7 @@ def is_readable(weight: Tensor) -> bool:
         try:
             for _, found in norms([values, values.clone().sub_(values)]):
                 found.cpu().numpy()
-            evenly_sampled(values, 1).float().cpu().numpy()
+            evenly_sampled(values, 1).clone().float().cpu().numpy()
             _readable_classes[kind] = True
         except Exception:  # noqa: BLE001  # each library has its own way to refuse
             _readable_classes[kind] = False
@@ -154,8 +154,8 @@ def _rescaled_norm(tensor: Tensor) -> float:
 
 
 def evenly_sampled(tensor: Tensor, limit: int) -> Tensor:
-    """A flat copy of at most `limit` evenly spread values. It draws no random number."""
-    return in_memory_order(tensor.detach())[:: stride(tensor.numel(), limit)].clone()
+    """A flat view of at most `limit` evenly spread values. It draws no random number."""
+    return in_memory_order(tensor.detach())[:: stride(tensor.numel(), limit)]
 
 
 def in_memory_order(tensor: Tensor) -> Tensor:
@@ -165,8 +165,8 @@ def in_memory_order(tensor: Tensor) -> Tensor:
     return tensor.reshape(-1)
 
 
-def zero_rows(tensor: Tensor) -> Tensor:
-    """Count the slices along the first axis that are all zero."""
+def used_rows(tensor: Tensor) -> Tensor:
+    """Mark the slices along the first axis that are not all zero."""
     others = tuple(range(1, tensor.ndim))
-    # Both extremes take a fifth of the time of `any`, and unlike a norm they cannot underflow.
-    return torch.logical_or(tensor.amax(others), tensor.amin(others)).logical_not_().count_nonzero()
+    # On a CPU, both extremes take a fifth of the time of `any`.
+    return torch.logical_or(tensor.amax(others), tensor.amin(others)) if tensor.is_cpu else tensor.any(others)

@@ -3,6 +3,7 @@
 # ruff: noqa: E501 - a case is easiest to read on one line
 
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -196,7 +197,8 @@ def test_a_sound_program_gets_no_alarm(db_path, tmp_path, caplog, script):
 
 
 @pytest.mark.parametrize(
-    "name", ["cleared before the step", "layers in a list", "no causal mask", "prices as targets"]
+    "name",
+    ["cleared before the step", "layers in a list", "no causal mask", "prices as targets", "NaN in a column"],
 )
 def test_on_a_device_that_lags_the_cause_is_found_with_no_wait(tmp_path, monkeypatch, caplog, name):
     kind, text, script = MISTAKES[name]
@@ -214,6 +216,20 @@ def test_on_a_device_that_lags_the_cause_is_found_with_no_wait(tmp_path, monkeyp
     (finding,) = alarms_of(view)
     assert finding.kind == kind and text in finding.line and " failed (" not in caplog.text
     assert [wait for wait in card.waits if "/trackers/torch/" in wait] == []
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+# What the one left out comes to depends on the masks of its dropout, which a card draws differently.
+@pytest.mark.parametrize("name", sorted(MISTAKES.keys() - {"a high rate with the usual decay"}))
+def test_on_a_real_gpu_a_mistake_gets_the_same_finding(tmp_path, caplog, name):
+    kind, _, script = MISTAKES[name]
+    made = (
+        r"torch\.(rand(|n|int|perm)|arange|ones|zeros|eye|full|linspace)|nn\.(Sequential|Linear|\w+\.gen\w+)"
+    )
+    script = re.sub(rf"\b({made}|Net|Model)\((?!nn.Module)", r"on_card(\1)(", script)
+    _, view = run_script(tmp_path, f"on_card = lambda make: lambda *a, **k: make(*a, **k).cuda(){script}")
+    assert [finding.kind for finding in alarms_of(view)] == [kind] and " failed (" not in caplog.text
 
 
 def test_an_accuracy_that_the_loss_rules_out_is_named(db_path, tmp_path):

@@ -23,6 +23,8 @@ from torch import nn
 
 import gradwatch
 from gradwatch.trackers.recording import clock, lifecycle
+from gradwatch.trackers.recording.devices import pinned
+from gradwatch.trackers.recording.torch_transfer import Transfer
 from gradwatch.trackers.torch.measuring import snapshot
 
 COMPARED = ("train/", "grad_norm/", "weight_norm/", "update_ratio/", "optim/")
@@ -81,6 +83,26 @@ def test_no_step_waits_and_every_number_arrives(run, card, clip):
     assert_same_series(view, reference, (*COMPARED, "dead_units/"))
     histograms = [[r.data for r in v.records("histogram", "weights/0/weight")] for v in (view, reference)]
     assert histograms[0] == histograms[1] != []
+
+
+def test_pinned_memory_is_lent_again_only_once_its_copy_has_arrived_and_is_unused(card):
+    def send(number):
+        return Transfer([torch.full((3, 2), number), torch.full((0,), 0.5), torch.full((5,), -number)[::2]])
+
+    with card:
+        card.stalled = True
+        send(1)  # which nobody waits for
+        card._queued, abandoned = [], card._queued
+        second = send(2)
+        card._queued += abandoned
+        assert not second.ready()
+        card.catch_up()
+        kept, blocks = second.arrays(), len(pinned._blocks)
+        del second, abandoned
+        for number in range(3, 9):
+            assert send(number).arrays()[2].tolist() == [-number] * 3
+    assert [array.tolist() for array in kept] == [[[2, 2]] * 3, [], [-2] * 3]
+    assert len(pinned._blocks) == blocks
 
 
 def test_a_sparse_gradient_is_summed_without_a_wait(run, card):

@@ -58,7 +58,7 @@ def test_no_step_looks_at_a_value_on_the_device(run, monkeypatch):
 
     def copy(self, tensors):
         self._copies = [torch.ones(t.shape, dtype=t.dtype) if t.is_meta else t for t in tensors]
-        self._flags = []
+        self._from_cuda = []
 
     monkeypatch.setattr(transfer.Transfer, "__init__", copy)
     model = mlp().to("meta")

@@ -95,8 +95,7 @@ class LoopChecks:
             self._probe.before_step()
         if not self._scanned and self._reporter.evidence.has(NonFiniteGradients):
             self._scanned = True
-            if found := non_finite_data(step):
-                self._reporter.evidence.add(found)
+            self._reporter.report_when_ready(step, non_finite_data(step, self._reporter.evidence.add))
         if self.steps:
             self.weight_resets.before_step(step)
         self.steps += 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from ...recording.torch_transfer import Transfer
+from ...recording.torch_transfer import Transfer, held_still
 
 
 class Arrivals:
@@ -17,8 +17,7 @@ class Arrivals:
 
     def then(self, tensors: Sequence[Tensor], use: Callable[..., object]) -> None:
         """`use` gets a copy on the CPU of each tensor as it is now."""
-        copies = (each.detach().clone() if each.is_cpu else each.detach() for each in tensors)
-        self._waiting.append((Transfer(copies), use))
+        self._waiting.append((Transfer(held_still(tensors)), use))
         self.run()
 
     def run(self, timeout: float = 0) -> None:

@@ -1,7 +1,6 @@
 """One step's numbers: reduced on the device, fetched together, and made into series on arrival."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,8 +10,8 @@ from torch import Tensor
 from ...gradients.histogram import HISTOGRAM_VALUES
 from ...gradients.measurement import Measurement, combined
 from ...gradients.reporter import Reporter
-from ...recording.torch_transfer import Transfer
-from ..tensors import Norms, evenly_sampled, has_whole_rows, local, norms_by_path, zero_rows
+from ...recording.torch_transfer import Transfer, held_still
+from ..tensors import Norms, evenly_sampled, has_whole_rows, local, norms_by_path, used_rows
 from .snapshot import Changes
 
 # A section, then a path. The sections are "gradient", "unclipped", "weight", "update", "dead", "rate", and
@@ -63,23 +62,19 @@ class PendingNorms:
 
     def add_dead_units(self, gradients: Mapping[str, Tensor]) -> None:
         """Add the share of all-zero rows in each gradient. No rank can tell that from a part of a row."""
-        counts: defaultdict[torch.device, dict[str, Tensor]] = defaultdict(dict)
         for path, gradient in gradients.items():
-            if not has_whole_rows(gradient):
-                continue
-            if gradient.layout is torch.strided and gradient.ndim > 1 and gradient.numel():
+            is_matrix = gradient.layout is torch.strided and gradient.ndim > 1 and gradient.numel()
+            if is_matrix and has_whole_rows(gradient):
                 self._rows[path] = gradient.shape[0]
                 self.add_value("dead", path, 0)
                 if (shard := local(gradient)).numel():
-                    counts[shard.device][path] = zero_rows(shard)
-        for found in counts.values():
-            self._add("dead", list(found), torch.stack(list(found.values())))
+                    self._add("dead", [path], used_rows(shard))
 
     def add_histograms(self, section: Literal["weights", "gradients"], tensors: Mapping[str, Tensor]) -> None:
         """Add a sample of each tensor's values."""
         # An empty one may lie on other ranks. To list a sparse one's values would wait for its device.
         chosen = {path: t for path, t in tensors.items() if t.numel() and (t.is_cpu or not t.is_sparse)}
-        samples = Transfer(evenly_sampled(local(tensor), HISTOGRAM_VALUES) for tensor in chosen.values())
+        samples = Transfer(held_still(evenly_sampled(local(t), HISTOGRAM_VALUES) for t in chosen.values()))
         self._histograms.append((section, {path: t.numel() for path, t in chosen.items()}, samples))
 
     def send(self) -> None:
@@ -99,7 +94,8 @@ class PendingNorms:
     def numbers(self) -> Numbers:
         """This process's numbers, as measured."""
         for (section, paths), values in zip(self._contents, self._transfer.tensors(), strict=True):
-            self._numbers.setdefault(section, {}).update(zip(paths, values.tolist(), strict=True))
+            found = [len(values) - int(values.count_nonzero())] if section == "dead" else values.tolist()
+            self._numbers.setdefault(section, {}).update(zip(paths, found, strict=True))
         for changes in self._changes:
             self._numbers.setdefault("update", {}).update(changes.norms())
         return self._numbers

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from torch import Tensor
 
-from ...recording.torch_transfer import Transfer
+from ...recording.torch_transfer import Transfer, held_still
 from ..tensors import cpu_norms, evenly_sampled, in_memory_order
 
 # Past these, large tensors are sampled: for the memory, and for the time that copies off a device take.
@@ -38,17 +38,17 @@ class Snapshot:
                 now.append(weight)
         # Weights that are whole on the CPU are compared before they can change again.
         is_prompt = not self.estimated and all(weight.is_cpu for weight in now) and self._before.ready()
-        changes = Changes(places, self._before, Transfer(now if is_prompt else self._copies(now)))
+        copies = map(in_memory_order, now) if is_prompt else self._copies(now)
+        changes = Changes(places, self._before, Transfer(copies))
         if changes.ready():
             changes.norms()
         return changes
 
     def _copies(self, weights: Iterable[Tensor]) -> Iterator[Tensor]:
-        for weight in weights:
-            if self.estimated:
-                yield evenly_sampled(weight, _SAMPLED_VALUES)
-            else:
-                yield weight.clone() if weight.is_cpu else in_memory_order(weight)
+        return held_still(
+            evenly_sampled(weight, _SAMPLED_VALUES) if self.estimated else in_memory_order(weight)
+            for weight in weights
+        )
 
 
 class Changes:
@@ -56,7 +56,6 @@ class Changes:
 
     def __init__(self, places: Mapping[str, tuple[int, int]], before: Transfer, after: Transfer) -> None:
         """`places` has each weight's index in `before`, and its size."""
-        self.paths = list(places)
         self._places = places
         self._transfers = [before, after]
         self._norms: dict[str, float] = {}

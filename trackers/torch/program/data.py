@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from ....core.evidence import Evidence
 from ....core.program_evidence import LossTerm, NonFiniteData, TrainingData
 from ...program.batches import BATCHES, SAMPLED_ROWS, Batches, with_targets
 from ...program.source import users_frames
+from ...recording.torch_transfer import Arrays, Deferred
 from ..measuring.arrivals import Arrivals
 from .forward import FirstInput, sample_rows
 from .losses import Term
@@ -144,19 +145,25 @@ def _set_size(first: FirstInput) -> int | None:
     return max((len(each) for each in sets if hasattr(each, "__len__")), default=None)
 
 
-def non_finite_data(step: int) -> NonFiniteData | None:
+def non_finite_data(step: int, report: Callable[[NonFiniteData], None]) -> Deferred:
     """Look among the variables of the user's running code for data in which some values are NaN."""
-    scanned = 0
+    scanned, found, counts = 0, [], []
     for frame in users_frames():
         for name, value in list(frame.f_locals.items()):
-            for tensor in value[:4] if type(value) in (list, tuple) else (value,):
-                if type(tensor) is not Tensor or tensor.requires_grad or not tensor.is_cpu:
-                    continue
-                if not tensor.is_floating_point() or tensor.layout is not torch.strided or tensor.is_nested:
-                    continue
-                scanned += tensor.numel()
-                count = int((tensor.isnan() | tensor.isposinf()).sum()) if scanned < _MOST_SCANNED else 0
-                # A result of the spoilt model is NaN throughout.
-                if 0 < count < tensor.numel():
-                    return NonFiniteData(step=step, variable=name, count=count, of=tensor.numel())
-    return None
+            for tensor in filter(_may_be_data, value[:4] if type(value) in (list, tuple) else (value,)):
+                if (scanned := scanned + tensor.numel()) < _MOST_SCANNED:
+                    found.append((name, tensor.numel()))
+                    counts.append((tensor.isnan() | tensor.isposinf()).sum())
+
+    def judge(arrays: Arrays) -> None:
+        for (name, size), count in zip(found, map(int, arrays), strict=True):
+            if 0 < count < size:  # a result of the spoilt model is NaN throughout
+                return report(NonFiniteData(step=step, variable=name, count=count, of=size))
+        return None
+
+    return Deferred(counts, judge)
+
+
+def _may_be_data(value: Any) -> bool:
+    is_plain = type(value) is Tensor and value.layout is torch.strided and not value.is_nested
+    return is_plain and value.is_floating_point() and not (value.requires_grad or value.is_meta)

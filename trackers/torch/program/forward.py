@@ -76,7 +76,7 @@ class ForwardPass:
     ) -> None:
         self.calls: list[LayerCall] = []
         self.input: FirstInput | None = None
-        self.result: tuple[int, Tensor] | None = None  # the model's latest output, with its node's number
+        self._result: dict[int, Tensor] = {}
         self._paths, self._marks, self._training, self._brief = paths, marks, training, brief
         self._open: list[LayerCall] = []
         self._outside: list[tuple[weakref.ref[nn.Module], str]] = []
@@ -88,6 +88,11 @@ class ForwardPass:
 
     def stop(self) -> None:
         self._hooks.stop()
+
+    def take_result(self) -> dict[int, Tensor]:
+        """Hand over the model's latest output, under its node's number."""
+        result, self._result = self._result, {}
+        return result
 
     def transient_layers(self) -> list[str]:
         """The classes of layers that were made for this pass, and are gone."""
@@ -126,7 +131,7 @@ class ForwardPass:
         first = output[0] if isinstance(output, tuple) and output else output
         node = first.grad_fn if type(first) is Tensor else None
         if node is not None and id(layer) in self._paths and _can_be_sampled(first):
-            self.result = number_of(node), first.detach()
+            self._result = {number_of(node): first.detach()}
         if self._open and self._open[-1].layer is layer:
             call = self._open.pop()
             call.last_node = graph_node_count() - 1

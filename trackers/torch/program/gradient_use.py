@@ -58,7 +58,7 @@ class Sample:
         arrivals.then([self.is_unchanged()], lambda flag: setattr(self, "was_unchanged", bool(flag)))
 
     def _read(self, tensor: Tensor) -> Tensor:
-        return evenly_sampled(local(tensor.detach()), 4096)
+        return evenly_sampled(local(tensor.detach()), 4096).clone()
 
 
 class GradientFlow:

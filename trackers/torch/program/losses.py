@@ -69,7 +69,7 @@ class LossReader:
         self._line_of = traced.line_of if traced else lambda _: None
         self._dropout_of = traced.dropout_of if traced else lambda _: None
         self._text_of = traced.text_of if traced else lambda _: ""
-        self._results = dict([forward.result]) if forward and forward.result else {}
+        self._results = forward.take_result() if forward else {}
         self._seen: set[Node] = set()
         self.needs_outputs = False
 

@@ -134,6 +134,7 @@ class Observations:
         reader = LossReader(self._step, seen, forward)
         terms = reader.terms(loss.grad_fn)
         self.needs_outputs |= reader.needs_outputs
+        del reader  # with the model's outputs, whose memory `_look_at_tokens` needs
         if graph and not self.flow.passes and not tree.sharded:
             samples, describe = initial_weights(self._step, graph, model, tree.tensors)
             self._arrivals.then(samples, lambda *copies: self._observe(describe(*copies)))

@@ -20,6 +20,13 @@ class TorchOps(Ops):
         widest = torch.float32 if device.type == "mps" else torch.float64  # Apple's GPUs have no float64
         self._dtypes = {"float32": torch.float32, "float64": widest, "int64": torch.int64}
 
+    @functools.cached_property
+    def chunk(self) -> int:
+        """Working memory is some 20 bytes a number, so a large card gives under 2% of its own."""
+        if self._device.type != "cuda":
+            return super().chunk
+        return max(super().chunk, torch.cuda.get_device_properties(self._device).total_memory // 1280)
+
     def adopt(self, value: Any) -> Array:
         if not isinstance(value, torch.Tensor):
             value = torch.from_numpy(to_numpy(value).copy())  # NumPy's may be read-only or reversed

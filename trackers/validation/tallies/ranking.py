@@ -47,7 +47,9 @@ class Ranking(Tally[Scored]):
         self._ops = chunk.ops
         self._held.append((-chunk.scores, chunk.labels, chunk.weights))  # all three are our own copies
         self._held_rows += chunk.labels.shape[0]
-        if self._held_rows >= self._rows_at_once:
+        # The host's work goes with the number of sorts, so a device sorts as many rows as it has room for.
+        room = 0 if chunk.ops.on_host else chunk.ops.chunk // 8 // max(self._width, 4)
+        if self._held_rows >= max(self._rows_at_once, room):
             yield from self.flush()
 
     def flush(self) -> Iterator[Part]:
