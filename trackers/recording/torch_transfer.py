@@ -80,7 +80,7 @@ class _CudaCopy:
 
     def tensors(self) -> Iterator[tuple[int, Tensor]]:
         values = torch.from_numpy(self._memory)[: self._size].view(self._dtype)
-        parts = values.split([shape.numel() for shape in self._shapes.values()])
+        parts = values.split_with_sizes([shape.numel() for shape in self._shapes.values()])
         for (place, shape), part in zip(self._shapes.items(), parts, strict=True):
             yield place, part.view(shape)
 
