@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .names import TOTAL, series_name
+from ...core.names import TOTAL
+from .names import series_name
 
 
 @dataclass(frozen=True)

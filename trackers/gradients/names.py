@@ -1,13 +1,13 @@
 """Series names for gradients and weights, the same in every framework."""
 
-TOTAL = "total"
+from ...core.names import TOTAL, UNCLIPPED
 
 
 def parameter_path(name: str) -> str:
     """Write a parameter's name as series do: `encoder.0.weight` becomes `encoder/0/weight`."""
     path = "/".join(segment for segment in name.replace(".", "/").split("/") if segment)
     # These two would be mistaken for the series of the whole model.
-    return f"{path}_" if path in (TOTAL, "unclipped", "") else path
+    return f"{path}_" if path in (TOTAL, UNCLIPPED, "") else path
 
 
 def prefixed(model_name: str | None, path: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
+from ...core.names import TOTAL
 from ..recording.clock import now
 from ..recording.recorder import Recorder
 from ..recording.values import Pending
@@ -14,7 +15,7 @@ from .evidence import EvidenceLog
 from .hand_clipping import HandClipping
 from .histogram import histogram
 from .measurement import Measurement, Parameter, parameter_series
-from .names import TOTAL, prefixed, series_name
+from .names import prefixed, series_name
 from .schedule import Schedule
 
 # Routed experts and dropped layers lose and regain gradients at nearly every step.

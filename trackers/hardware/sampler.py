@@ -8,6 +8,7 @@ from ...db.model import Stepping
 from ..distributed.job import from_process_group
 from ..distributed.peers import Peers
 from ..recording import clock
+from .gpu import load_library
 from .gpu_readings import GpuReadings, When
 from .system import ProcessTree
 
@@ -24,6 +25,7 @@ def start_sampling(recorder: "Recorder", peers: Peers | None) -> None:
     """Read the hardware from the recorder's background thread, and once more when the run finishes."""
     if not recorder.enabled and (peers is None or peers.rank == 0):
         return
+    load_library()  # in this thread, since AMD's import takes over the process's standard output for a moment
     sampler = _Sampler(recorder, peers)
     if peers and peers.rank and from_process_group():
         sampler.sample()  # rank 0 may finish a short run before this rank's first tick

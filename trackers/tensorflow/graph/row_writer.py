@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ....core.names import TOTAL
 from ....db.model import Floats
 from ...gradients.measurement import Measurement, Parameter, combined
-from ...gradients.names import TOTAL
 from ...gradients.reporter import Reporter
 from ..paths import NamedVariable, named_variables, paths_without_model
 from . import reductions

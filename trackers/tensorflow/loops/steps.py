@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ...gradients.names import TOTAL, series_name
+from ....core.names import TOTAL
+from ...gradients.names import series_name
 from ...recording.clock import now
 from ...recording.recorder import Recorder
 from ..graph.optimizer_hook import OptimizerHook

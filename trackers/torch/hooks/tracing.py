@@ -150,6 +150,9 @@ class Tracer:
 @contextmanager
 def untraced() -> Iterator[None]:
     """A block of gradwatch's own work, which would only be slowed by the tracer and use up its allowance."""
+    if getattr(_thread, "paused", False):  # by an outer block, which will resume
+        yield
+        return
     if isinstance(getattr(sys.gettrace(), "__self__", None), Tracer):
         sys.settrace(None)
     _thread.paused = True
