@@ -8,8 +8,12 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+_OURS = ("gradwatch", "sitecustomize")
 _LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _INTERPRETERS = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep, "<")
+
+# A framework has thousands of modules, at which each run of a sweep would otherwise look again.
+_library_modules: dict[str, ModuleType] = {}
 
 
 class OwnFiles:
@@ -30,21 +34,24 @@ class OwnFiles:
         before, self._modules = self._modules, len(sys.modules)
         if before == self._modules:
             return found
-        for name, module in sorted(sys.modules.copy().items(), key=lambda item: item[0] != "__main__"):
+        loaded = sys.modules.copy().items()
+        others = [(name, module) for name, module in loaded if _library_modules.get(name) is not module]
+        for name, module in sorted(others, key=lambda item: item[0] != "__main__"):
             if name in self._seen or not issubclass(type(module), ModuleType):
                 continue
             # Past any `__getattribute__`, by which a lazy module would load itself.
             file = object.__getattribute__(module, "__dict__").get("__file__")
             if isinstance(file, str):
                 self._seen.add(name)
-                if (path := self._path_of(name, file)) and path not in self._paths:
+                if name.partition(".")[0] in _OURS or not _is_outside_libraries(file):
+                    if name != "__main__":  # a debugger runs the user's script in its own module
+                        _library_modules[name] = module
+                elif (path := self._path_of(name, file)) and path not in self._paths:
                     self._paths.add(path)
                     found[path] = file
         return found
 
     def _path_of(self, name: str, file: str) -> str | None:
-        if name.partition(".")[0] in ("gradwatch", "sitecustomize") or not _is_outside_libraries(file):
-            return None
         place = Path(file).resolve()
         if name in ("__main__", "__mp_main__"):
             module = sys.modules[name]

@@ -126,11 +126,11 @@ class Source:
         return self.line(next((Place(found.file, each.lineno) for each in given), found.place))
 
     def _nearest(self, name: str, wanted: Callable[[Found], object], inside: type | None) -> list[Found]:
-        mention = re.compile(rf"\b(?:{name})\s*[(=:]")
+        mention = re.compile(rf"\b(?:{name})\(")
         running_files = list(dict.fromkeys(file for file, _ in self._running))
 
         def search(files: list[str], most_lines: int = _MOST_LINES) -> list[Found]:
-            texts = {file: text for file in files if mention.search(text := self._text(file))}
+            texts = {file: text for file in files if mention.search(_names_in(text := self._text(file)))}
             # Searching only some of the files could make one of several lines look like the only one.
             if sum(text.count("\n") for text in texts.values()) > most_lines:
                 return []
@@ -179,6 +179,12 @@ def _files_of(kind: type) -> list[str]:
     methods = [value for value in vars(kind).values() if inspect.isfunction(value)]
     own = (m.__code__.co_filename for m in methods if is_users(m.__code__.co_filename, m.__globals__))
     return list(dict.fromkeys(own))
+
+
+@lru_cache(maxsize=2 * _MOST_FILES)
+def _names_in(text: str) -> str:
+    """Each name that may be called or assigned, once, as `name(`: far quicker to search than the text."""
+    return "".join(f"{name}(\n" for name in set(re.findall(r"\b(\w+)\s*[(=:]", text)))
 
 
 @lru_cache(maxsize=16)

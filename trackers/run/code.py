@@ -100,9 +100,18 @@ def installed_packages() -> dict[str, str]:
     found: dict[str, str] = {}
     for folder in list(sys.path):
         with suppress(OSError, TypeError, ValueError):
-            for name in os.listdir(folder or "."):  # noqa: PTH208
-                if name.endswith((".dist-info", ".egg-info")):
-                    found = _name_and_version(Path(folder, name)) | found  # the first on the path counts
+            place = Path(folder).absolute()
+            found = _packages_in(place, place.stat().st_mtime_ns) | found  # the first on the path counts
+    return found
+
+
+@lru_cache
+def _packages_in(folder: Path, changed: int) -> dict[str, str]:
+    """Installing or removing a package changes the folder's time, so a sweep's runs can share one reading."""
+    found: dict[str, str] = {}
+    for name in os.listdir(folder):  # noqa: PTH208
+        if name.endswith((".dist-info", ".egg-info")):
+            found = _name_and_version(folder / name) | found
     return found
 
 
