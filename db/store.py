@@ -213,9 +213,9 @@ class Store:
         """The steps of each name's current records. No record is read."""
         return self._read(run_id, partial(record_queries.list_records, kind=kind))
 
-    def record_names(self, run_id: str, kind: str) -> list[str]:
-        """The sorted names that have current records of a kind."""
-        return self._read(run_id, partial(record_queries.list_names, kind=kind))
+    def latest_records(self, run_id: str, kind: str, *, names: int, last: int | None) -> list[Record]:
+        """The `last` current records of each of a kind's first `names` names, by step and without blobs."""
+        return self._read(run_id, partial(record_queries.read_latest, kind=kind, names=names, last=last))
 
     def dump(self, run_id: str) -> Iterator[Dumped]:
         """All the run's points and records, superseded ones too, a few at a time in one transaction."""

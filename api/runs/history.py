@@ -14,7 +14,7 @@ from ...analysis.findings.engine import (
 )
 from ...analysis.findings.history import History, SeriesSummary, Start
 from ...core.errors import RunLookupError
-from ...db.model import Record, RunInfo
+from ...db.model import RunInfo
 from ...db.store import Store
 
 _WHOLE_UP_TO = 100_000  # points; a longer series is read reduced, except for its beginning
@@ -65,18 +65,11 @@ def read_history(store: Store, run: RunInfo) -> History:
         last_step=run.last_step,
         error=run.error,
         meta={name: entry.meta for name, entry in entries.items() if entry.meta},
-        records={kind: _records(store, run.id, kind) for kind in RECORDS_READ},
+        records={
+            kind: store.latest_records(run.id, kind, names=NAMES_READ, last=last)
+            for kind, last in RECORDS_READ.items()
+        },
         config=run.config,
         attempts=[Start(attempt.started, attempt.first_step) for attempt in attempts],
         memory_limit=attempts[-1].environment.get("hardware", {}).get("memory"),
     )
-
-
-def _records(store: Store, run_id: str, kind: str) -> list[Record]:
-    names = store.record_names(run_id, kind)[:NAMES_READ]
-    found = [
-        each
-        for name in names
-        for each in store.records(run_id, kind, name, last=RECORDS_READ[kind], blobs=False)
-    ]
-    return sorted(found, key=lambda record: record.step)

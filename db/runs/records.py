@@ -42,6 +42,19 @@ def read_records(
     blobs: bool,
     last: int | None,
 ) -> list[Record]:
+    serials = _serials(connection, run_id, kind, name, superseded, steps, last)
+    return list(read_rows(connection, run_id, serials, blobs=blobs))
+
+
+def _serials(
+    connection: Connection,
+    run_id: str,
+    kind: str,
+    name: str | None,
+    superseded: bool,
+    steps: Span,
+    last: int | None,
+) -> Sequence[int]:
     query = select(records.c.serial).where(
         records.c.run_id == run_id, records.c.kind == kind, records.c.step.between(*step_bounds(steps))
     )
@@ -50,7 +63,7 @@ def read_records(
     if not superseded:
         query = query.where(~records.c.superseded)
     query = query.order_by(records.c.step.desc(), records.c.attempt.desc(), records.c.serial.desc())
-    return list(read_rows(connection, run_id, connection.scalars(query.limit(last)).all()[::-1], blobs=blobs))
+    return connection.scalars(query.limit(last)).all()[::-1]
 
 
 def read_rows(
@@ -92,11 +105,18 @@ def list_records(connection: Connection, run_id: str, kind: str) -> dict[str, li
     return found
 
 
-def list_names(connection: Connection, run_id: str, kind: str) -> list[str]:
+def read_latest(
+    connection: Connection, run_id: str, kind: str, *, names: int, last: int | None
+) -> list[Record]:
     query = select(records.c.name).where(
         records.c.run_id == run_id, records.c.kind == kind, ~records.c.superseded
     )
-    return sorted(connection.scalars(query.distinct()))
+    serials = [
+        serial
+        for name in sorted(connection.scalars(query.distinct()))[:names]
+        for serial in _serials(connection, run_id, kind, name, False, (None, None), last)
+    ]
+    return sorted(read_rows(connection, run_id, serials, blobs=False), key=lambda record: record.step)
 
 
 def _unpack(connection: Connection, row: Row[*tuple[Any, ...]], with_blob: bool) -> Record:
