@@ -15,8 +15,11 @@ if [ "$(id -u)" = 0 ] && has apt-get; then
     has_chromium || missing="$missing chromium"
     has_postgres || missing="$missing postgresql"
     has_pgbouncer || missing="$missing pgbouncer"
-    # Only Debian has this package. Elsewhere the one test that needs Firefox skips without it.
-    has firefox-esr || has firefox || ! grep -qx ID=debian /etc/os-release || missing="$missing firefox-esr"
+    # Only Debian has these. Elsewhere the tests use the whole Chromium, and the one that needs Firefox may skip.
+    if grep -qx ID=debian /etc/os-release; then
+        has chromium-headless-shell || missing="$missing chromium-headless-shell"
+        has firefox-esr || has firefox || missing="$missing firefox-esr"
+    fi
     has openssl || missing="$missing openssl"
     has npm || missing="$missing npm"
     has cc || missing="$missing gcc"

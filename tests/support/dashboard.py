@@ -26,10 +26,9 @@ QUIET = [
 
 
 @contextmanager
-def chromium():
-    path = (
-        os.environ.get("GRADWATCH_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-    )
+def chromium(*preferred):
+    found = filter(None, map(shutil.which, (*preferred, "chromium", "chromium-browser")))
+    path = os.environ.get("GRADWATCH_CHROMIUM") or next(found, None)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
