@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.programs import run_program
+from support.forks import forks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,10 +17,17 @@ def code_of(page):
 WITH_CODE = [page for page in PAGES if code_of(page) and page.name != "tutorial.md"]  # which has its own test
 
 
+@pytest.fixture(scope="module")
+def run_forked():
+    with forks("gradwatch.trackers.run.starting", "gradwatch.api.database", "torch._dynamo") as run:
+        yield run
+
+
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
-def test_the_code_runs(page, tmp_path):
-    result = run_program(
+def test_the_code_runs(page, tmp_path, run_forked):
+    result = run_forked(
         """
+        import sys
         sys.path.insert(0, sys.argv[1])
         from support.reader import Reader
         names = Reader()
