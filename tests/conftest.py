@@ -1,14 +1,18 @@
 import gc
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
 from gradwatch.core import own_files
+from gradwatch.trackers.program import source
 
-sys.path.insert(0, str(Path(__file__).parent))  # for `support`
+SUITE = Path(__file__).parent
+sys.path.insert(0, str(SUITE))  # for `support`
 
 # `--quick` leaves these out: they need a browser, train real models, or wait for other processes.
+# Otherwise they go first, so that no worker is left alone with one at the end.
 SLOW = """
     analysis/findings/test_zoo.py app cli/test_demo.py cli/test_ui.py db/test_file_safety.py test_docs.py
     formats/export/test_tensorboard_server.py formats/importer/test_*_writers.py test_public_surface.py
@@ -18,6 +22,12 @@ SLOW = """
     formats/importer/test_long_texts.py cli/test_doctor.py
     trackers/launcher trackers/live/test_notices.py trackers/run/test_code.py test_tutorial.py
 """
+# These test how a process starts and ends, so their processes go without support/startup/.
+PLAIN_PYTHON = "trackers/run trackers/launcher/test_as_python.py trackers/launcher/test_console.py"
+
+
+def is_among(patterns, path):
+    return any(each.match(f"tests/{pattern}") for pattern in patterns.split() for each in (path, path.parent))
 
 
 def pytest_addoption(parser):
@@ -25,19 +35,26 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    slow = any(collection_path.match(f"tests/{pattern}") for pattern in SLOW.split())
-    return True if slow and config.getoption("quick") else None
+    return True if config.getoption("quick") and is_among(SLOW, collection_path) else None
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         items[:] = [item for item in items if "postgres" not in (*item.fixturenames, *parameters(item))]
+    slow = {path for path in {item.path for item in items} if is_among(SLOW, path)}
+    items.sort(key=lambda item: item.path not in slow)
 
 
-def pytest_collection_finish():
-    """Collecting has imported every framework. The collector need not walk their objects in each test."""
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every framework. The collector need not walk their objects, then or in each test."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 def parameters(item):
@@ -59,10 +76,19 @@ def db_path(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def suite_is_a_library():
-    """A run in this process would otherwise store hundreds of test modules as its user's source."""
-    is_users, suite = own_files._is_outside_libraries, str(Path(__file__).parent)
+    """A run in this process would otherwise store and search every test module as its user's source."""
+    is_users, is_library, suite = own_files._is_outside_libraries, source._is_library, str(SUITE)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(own_files, "_is_outside_libraries", lambda f: not f.startswith(suite) and is_users(f))
+        patch.setattr(source, "_is_library", lambda m: source._file_of(m).startswith(suite) or is_library(m))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_processes(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_among(PLAIN_PYTHON, request.path):
+            patch.setenv("PYTHONPATH", str(SUITE / "support" / "startup"), prepend=os.pathsep)
         yield
 
 

@@ -79,8 +79,9 @@ def test_a_mistake_gets_one_finding_with_its_cause_and_line(request, tmp_path, n
         tf.config.run_functions_eagerly(True)
     _, view = run_script(tmp_path, script)
 
-    assert [finding.kind for finding in alarms_of(view)] == [kind]
-    (finding,) = alarms_of(view)
+    alarms = alarms_of(view)
+    assert [finding.kind for finding in alarms] == [kind]
+    (finding,) = alarms
     path, _, number = finding.location.rpartition(":")
     assert Path(path) == tmp_path / "train.py"
     assert finding.line == script.splitlines()[int(number) - 1].strip()
