@@ -4,20 +4,22 @@ PARTS := analysis api app cli core db formats trackers
 BIN := .venv/bin
 export PATH := $(PATH):$(VENV)/tools/bin
 
-.PHONY: demo test quick lint typecheck format bench bytecode
+.PHONY: demo test quick pytest lint typecheck format bench bytecode
 
 demo: .venv/demo-installed
 	$(BIN)/python run_dashboard.py --demo
 
-# Three workers fill two cores, since many tests wait. Each gets one thread, or the frameworks' pools would fight.
-test: bytecode lint typecheck
+test: bytecode lint
 	npm test --silent
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
+	@$(MAKE) --no-print-directory -j2 typecheck pytest
 
 # The loop for everyday work. tests/conftest.py lists what it leaves out.
-quick: bytecode lint typecheck
-	npm test --silent
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile --quick
+quick:
+	@$(MAKE) --no-print-directory test PYTEST_FLAGS=--quick
+
+# Three workers fill two cores, since many tests wait. Each gets one thread, or the frameworks' pools would fight.
+pytest: .venv/test-installed
+	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 lint: .venv/test-installed
 	$(BIN)/ruff check .
@@ -52,7 +54,9 @@ $(BIN)/pip:
 
 .venv/test-installed: pyproject.toml setup.py requirements-dev.txt package.json tests/install_programs.sh | $(BIN)/pip
 	@# The system's packages arrive while pip works. The second call does what needs pip's, and reports any failure.
-	sh tests/install_programs.sh "$(VENV)" >/dev/null 2>&1 & $(BIN)/pip install -q -r requirements-dev.txt; done=$$?; wait; exit $$done
+	sh tests/install_programs.sh "$(VENV)" >/dev/null 2>&1 & $(BIN)/pip install -q --no-compile -r requirements-dev.txt; done=$$?; wait; exit $$done
+	@# pip would compile on one core, and the packages' own tests too. A few files are for a later Python, and fail.
+	$(BIN)/python -m compileall -qq -j0 -x 'site-packages/(.*/tests|transformers/models(?!/auto))/' .venv/lib || true
 	sh tests/install_programs.sh "$(VENV)"
 	npm install --silent --no-audit --no-fund
 	@touch $@
