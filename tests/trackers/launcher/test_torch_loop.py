@@ -138,7 +138,8 @@ def run_that_agrees(result):
     return run
 
 
-def test_a_usual_loop_is_tracked_and_trains_as_it_would(tmp_path):
+def test_a_usual_loop_is_tracked_and_trains_as_it_would(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")  # a plain Python, with all its work at exit
     write(tmp_path, PRELUDE + USUAL)
     write(tmp_path, "raise ImportError", "tensorflow.py")  # TensorBoard would take long to import it
     result = launched(tmp_path, "train.py")
