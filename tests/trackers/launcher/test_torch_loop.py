@@ -17,6 +17,7 @@ torch.manual_seed(0)
 X = torch.randn(50, 8)
 data = TensorDataset(X, (X[:, 0] > 0).long())
 seen = {}
+WORKER = {"num_workers": 1, "multiprocessing_context": "fork"}  # these scripts have no main guard
 def note(name, value):
     seen.setdefault(name, []).append(float(value.detach()))
 def norm(*models):
@@ -32,7 +33,7 @@ USUAL = """
 from torch.utils.tensorboard import SummaryWriter
 model, scaler = mlp(), torch.amp.GradScaler("cpu")
 optimizer = torch.optim.AdamW(model.parameters(), 0.01)
-train, valid = DataLoader(data, 8, shuffle=True, num_workers=1), DataLoader(data, 20)
+train, valid = DataLoader(data, 8, shuffle=True, **WORKER), DataLoader(data, 20)
 writer, other = SummaryWriter("runs/train"), SummaryWriter("runs/val")
 for epoch in range(2):
     total = 0
@@ -186,7 +187,7 @@ def test_a_nan_names_the_examples_of_its_batch(tmp_path):
     script = """
 model = mlp()
 optimizer, X[33] = torch.optim.SGD(model.parameters(), 0.1), torch.nan
-for x, y, index in DataLoader(TensorDataset(*data.tensors, torch.arange(50)), 5, shuffle=True, num_workers=1):
+for x, y, index in DataLoader(TensorDataset(*data.tensors, torch.arange(50)), 5, shuffle=True, **WORKER):
     optimizer.zero_grad()
     cross_entropy(model(x), y).backward()
     optimizer.step()
