@@ -1,5 +1,6 @@
 """The look at a program's first steps comes early, changes nothing, and leaves nothing behind."""
 
+import gc
 import json
 import sys
 
@@ -131,7 +132,9 @@ def test_no_example_and_no_secret_is_stored_and_no_source_if_none_is_wanted(tmp_
     assert [(bool(finding.location), finding.line) for finding in alarms_of(view)] == [(True, None)]
 
 
-def test_the_private_parts_of_a_graph_mean_what_they_are_taken_for():
+@pytest.mark.parametrize("shows_hooks", sorted({internals._SHOWS_HOOKS, False}))
+def test_the_private_parts_of_a_graph_mean_what_they_are_taken_for(monkeypatch, shows_hooks):
+    monkeypatch.setattr(internals, "_SHOWS_HOOKS", shows_hooks)
     model, (x, y) = mlp(), batches(1)[0]
     node = loss_of(model, (x, y)).grad_fn
     before = node.next_functions[0][0]
@@ -144,5 +147,12 @@ def test_the_private_parts_of_a_graph_mean_what_they_are_taken_for():
     assert internals.is_plain(node)
     hidden = checkpoint(loss_of, model, (x, y), use_reentrant=False).grad_fn
     assert (internals.saved(hidden, "target"), internals.is_plain(hidden)) == (None, False)
+    unpacked = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t, lambda t: unpacked.append(t) or t):
+        hooked = loss_of(model, (x, y))
+    assert (internals.saved(hooked.grad_fn, "target"), unpacked) == (None, [])
+    assert sys.getprofile() is None and gc.isenabled()
+    hooked.backward()
+    assert any(each is y for each in unpacked)
     assert internals.base_of(x.view(-1)) is x
     assert internals.loader_sizes(iter(DataLoader(range(10), batch_size=4))) == (4, 3, 2)

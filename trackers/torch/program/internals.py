@@ -3,14 +3,20 @@
 `tests/trackers/torch/test_first_steps.py` fails as soon as a part goes or changes its meaning.
 """
 
+import gc
+import sys
 from collections.abc import Sized
 from functools import cache
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 Node = Any
+
+_SHOWS_HOOKS = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")  # from PyTorch 2.10
+_UNREADABLE = object()
 
 
 def shape_of(node: Node, output: int = 0) -> tuple[int, ...]:
@@ -31,8 +37,11 @@ def setting(node: Node, name: str) -> Any:
 
 def saved(node: Node, name: str) -> Tensor | None:
     """A tensor that the node keeps. None if reading it would run a checkpointed part of the model again."""
-    raw = getattr(node, f"_raw_saved_{name}", None)
-    tensor = raw.data if getattr(raw, "unpack_hook", True) is None else None  # type: ignore[union-attr]
+    if _SHOWS_HOOKS:
+        raw: Any = getattr(node, f"_raw_saved_{name}", None)
+        tensor = raw.data if getattr(raw, "unpack_hook", True) is None else None
+    else:
+        tensor = _read_without_python(node, f"_saved_{name}")
     if type(tensor) is not Tensor or tensor.layout is not torch.strided:
         return None
     return tensor.detach() if tensor.requires_grad else tensor  # a dispatch mode cannot detach a number
@@ -41,11 +50,38 @@ def saved(node: Node, name: str) -> Tensor | None:
 def is_plain(node: Node) -> bool:
     """Whether running the node backwards is only arithmetic: no Python, and no recomputation."""
     kind: type = type(node)
+    if isinstance(node, torch.autograd.function.BackwardCFunction):
+        return False
+    if not _SHOWS_HOOKS:
+        names = (name.removeprefix("_raw") for name in _saved_names(kind))
+        return all(_read_without_python(node, name) is not _UNREADABLE for name in names)
     raws = (getattr(node, name) for name in _saved_names(kind))
     kept = (each for raw in raws for each in (raw if isinstance(raw, tuple) else (raw,)))
-    return not isinstance(node, torch.autograd.function.BackwardCFunction) and all(
-        getattr(each, "unpack_hook", True) is None for each in kept
-    )
+    return all(getattr(each, "unpack_hook", True) is None for each in kept)
+
+
+def _read_without_python(node: Node, name: str) -> Any:
+    """Read an attribute, but give up before the first line of any hook that reading it calls."""
+    if sys.getprofile() is not None:
+        return _UNREADABLE
+    is_reading, collects = False, gc.isenabled()
+
+    def refuse(frame: FrameType, event: str, called: Any) -> None:
+        nonlocal is_reading
+        if event == "call" and is_reading:  # at any other time it is a signal's handler
+            raise RuntimeError("A hook would run.")
+        is_reading = event == "c_call" and called is getattr
+
+    gc.disable()  # or a finalizer could be taken for a hook
+    try:
+        sys.setprofile(refuse)
+        return getattr(node, name, None)
+    except RuntimeError:
+        return _UNREADABLE
+    finally:
+        sys.setprofile(None)
+        if collects:
+            gc.enable()
 
 
 @cache
