@@ -187,6 +187,10 @@ def test_runs_that_logged_at_different_steps_are_grouped_with_a_band(site, page)
 
     assert top() == pytest.approx(x + 4)
     expect(page.locator(".gw-legend")).to_contain_text("arm=a n=3")
+    page.route("**/api/quantiles", lambda route: route.fulfill(body="cut short"), times=1)
+    page.get_by_label("Band").select_option("95% interval")
+    eventually(lambda: np.allclose(top(), x + np.mean(offsets)))  # and not the range under another name
+    page.get_by_label("Band").select_option(index=0)
     page.get_by_label("Band").select_option("95% interval")
     high = stats.ttest_1samp(offsets, 0).confidence_interval().high
     eventually(lambda: np.allclose(top(), x + high))

@@ -264,10 +264,12 @@ export class Grid {
   async #fetchQuantiles() {
     const wanted = () => this.groups.length > 0 && this.view.state.band === "interval";
     if (!wanted()) this.quantiles = null;
-    else if (!this.quantiles) {
+    else if (!this.quantiles?.length) {
+      this.quantiles = []; // no band, until they have come
       this.#quantiles ??= post("quantiles", {}).then((response) => response.json());
-      const quantiles = await this.#quantiles;
-      if (wanted()) this.quantiles = quantiles;
+      const quantiles = await this.#quantiles.catch(() => null);
+      if (!quantiles) this.#quantiles = undefined;
+      else if (wanted()) this.quantiles = quantiles;
       for (const card of this.#cards.values()) card.refresh();
     }
   }
