@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..distributed.torch_internals import default_store
-from ..gradients.measurement import Parameter
 from ..gradients.reporter import Reporter
 from ..gradients.schedule import Due
 from .checks.loop import LoopChecks
@@ -21,14 +20,15 @@ from .hooks import clipping
 from .hooks.backward import AfterBackward, BackwardHooks
 from .hooks.graph_size import GraphSize
 from .hooks.optimizers import StepHooks, held
-from .internals import FlatShard, flat_shards, version
+from .internals import version
 from .measuring.captured_steps import CapturedSteps
 from .measuring.measurer import Measurer, Step
 from .measuring.raw_gradients import Raw, RawGradients
 from .measuring.shards import Shards, in_job, why_not_summable
 from .measuring.usual_gradients import UsualGradients
-from .model_tree import ModelTree, contents, is_built, unwrapped
+from .model_tree import ModelTree
 from .tensors import capturing, gradients_of
+from .watched_parameters import WatchedParameters
 
 
 class State(Enum):
@@ -69,21 +69,12 @@ class Watcher:
     def __init__(self, owner: Owner, reporter: Reporter, model: Any) -> None:
         self.state = State.SEARCHING
         self.reporter = reporter
-        self.tree = ModelTree(model)
         self.measurer = Measurer(reporter)
         self.clock: Callable[[], int] | None = None  # gives a trainer's own step, if an adapter sets it
         self.logged_explicitly = False  # whether `log_gradients` has recorded the coming step
         self._owner = owner
         self._recorder = reporter.recorder
-        # A mapping of tensors cannot be held weakly.
-        self.model: Callable[[], Any] = (
-            weakref.ref(unwrapped(model), self._on_gone) if isinstance(model, nn.Module) else lambda: model
-        )
-        self._wrapped = model is not unwrapped(model)  # in a job, by DDP, which averages gradients
-        self._contents = contents(unwrapped(model))
-        self._tensors: dict[str, Tensor] = {}
-        self._held: set[int] = set()
-        self._outline: object = None  # of the tree at the last refresh
+        self._own = WatchedParameters(model, self._on_gone)
         self._hooks: StepHooks | None = None
         self._has_optimizer = False  # that is alive
         self._unrelated: weakref.WeakSet[Optimizer] = weakref.WeakSet()
@@ -92,7 +83,6 @@ class Watcher:
         self._backward = BackwardHooks(self._on_backward)
         self._checks = LoopChecks(reporter, self._backward)
         self._shards = Shards(reporter) if in_job() and default_store() is not None else None
-        self._flat: dict[str, FlatShard] | None = {}
         self._raw = RawGradients(reporter, self._tensors_now)
         self._captured = CapturedSteps(self._begin_replayed_step, self._end_replayed_step)
         self._read_at_end = AfterBackward(self._after_backward)
@@ -102,6 +92,14 @@ class Watcher:
         if self._recorder.enabled:
             self._checks.weight_resets.choose({} if self.tree.flattened else self.tree.tensors)
             self._checks.look_at(self)
+
+    @property
+    def tree(self) -> ModelTree:
+        return self._own.tree
+
+    def model(self) -> Any:
+        """None once it has been collected."""
+        return self._own.model()
 
     @property
     def is_active(self) -> bool:
@@ -117,7 +115,7 @@ class Watcher:
         self.state = State.OPTIMIZER
         self._describe_optimizer()
         self._follow_hooks()
-        self._outline = None
+        self._own.expect_change()
 
     def optimizers(self) -> list[Optimizer]:
         """The watched optimizer and those inside it, if it is alive."""
@@ -132,7 +130,7 @@ class Watcher:
         self._checks = LoopChecks(reporter, self._backward)
         self._checks.look_at(self)
         self._describe_optimizer()
-        self._outline = None
+        self._own.expect_change()
 
     def displace(self) -> None:
         """Leave the name to another model."""
@@ -154,44 +152,23 @@ class Watcher:
 
     def reads_itself(self, gradients: dict[str, Tensor]) -> bool:
         """Whether these are the model's own `.grad` tensors, which the hooks record in any case."""
-        if not self._tensors or self.tree.is_stale():
+        if not self._own.tensors or self.tree.is_stale():
             self.refresh(self._recorder.steps.step)
-        own = gradients_of(self._tensors)
+        own = gradients_of(self._own.tensors)
         return bool(gradients) and all(own.get(path) is gradient for path, gradient in gradients.items())
 
     def refresh(self, step: int) -> None:
         """Walk the model again, and store its parameter table if that has changed."""
-        before = self.tree.tensors
-        model = self.model()
-        self.tree = ModelTree(self._contents if model is None else model)
-        now, self._raw.usual = self.tree.tensors, UsualGradients({}, {})
-        replaced = [path for path, tensor in now.items() if before.get(path, tensor) is not tensor]
-        if replaced and self._checks.steps and isinstance(model, nn.Module):
+        own, others = self._own, [(w.tree, w.optimizers()) for w in self._owner.active() if w is not self]
+        replaced, self._raw.usual = own.walk(self.optimizers(), others), UsualGradients({}, {})
+        if replaced and self._checks.steps and isinstance(self.model(), nn.Module):
             self.reporter.evidence.replaced(step, replaced)
-        self._held, self._outline = held(self.optimizers()), self.tree.outline()
-        watchers = self._owner.active()
-        holders, elsewhere = self._holders(watchers)
-        self._tensors = {path: t for path, t in now.items() if id(t) in self._held or id(t) not in elsewhere}
-        if self.tree.flattened and (replaced or not self._flat or now.keys() != before.keys()):
-            self._flat = flat_shards(now)
-        flat = self._flat or {}
-        table = [
-            Parameter(
-                path,
-                flat[path].shape if path in flat else tuple(t.shape),
-                str(t.dtype).removeprefix("torch."),
-                t.requires_grad,
-                holders.get(id(t)),
-            )
-            for path, t in self._tensors.items()
-            if is_built(t)
-        ]
-        foreign = self._held.difference(*(watcher.tree.ids() for watcher in watchers))
-        self.reporter.parameters(step, table, len(foreign))
-        self._checks.weight_resets.choose({} if self.tree.flattened else self._tensors)
-        self.reporter.may_be_local = in_job() and not (self.tree.sharded or self._wrapped)
-        if self._shards is not None and self.tree.sharded and self._flat is not None:
-            self._shards.learn_layout(self._tensors, flat)
+        foreign = own.held.difference(*(watcher.tree.ids() for watcher in self._owner.active()))
+        self.reporter.parameters(step, own.table(), len(foreign))
+        self._checks.weight_resets.choose({} if own.tree.flattened else own.tensors)
+        self.reporter.may_be_local = in_job() and not (own.tree.sharded or own.is_wrapped)
+        if self._shards is not None and own.tree.sharded and own.flat is not None:
+            self._shards.learn_layout(own.tensors, own.flat)
             self.measurer.shards = self._shards
 
     def flush(self) -> None:
@@ -199,10 +176,14 @@ class Watcher:
         with self._recorder.warnings.guard("recording weights"), torch.no_grad():
             if capturing():
                 return
-            self.measurer.settle(self._tensors, early=True)
+            self.measurer.settle(self._own.tensors, early=True)
             self.reporter.flush()
             if self.state is not State.DISPLACED and self._recorder.enabled:
-                if self.is_active and self._checks.has_begun() and not (self._tensors or self.tree.sharded):
+                if (
+                    self.is_active
+                    and self._checks.has_begun()
+                    and not (self._own.tensors or self.tree.sharded)
+                ):
                     self.refresh(self._recorder.steps.step)
                 self._checks.flush()
                 self._check_rebinding()
@@ -243,18 +224,6 @@ class Watcher:
         self._checks.new_optimizer(self.optimizers()[0], loaded=self.was_loaded())
         self.reporter.describe(framework="torch", clipping="after", optimizer=self._checks.optimizer)
 
-    def _holders(self, watchers: list[Watcher]) -> tuple[dict[int, str], set[int]]:
-        """The optimizer class that holds each parameter, and the parameters that other watchers record."""
-        names: dict[int, str] = {}
-        elsewhere: set[int] = set()
-        for other in (*watchers, self):
-            if optimizers := other.optimizers():
-                parameters = held(optimizers)
-                names.update(dict.fromkeys(parameters, type(optimizers[0]).__name__))
-                if other is not self:
-                    elsewhere |= parameters & other.tree.ids()
-        return names, elsewhere
-
     def _release(self) -> None:
         self.state = State.CLOSED
         if self._hooks is not None:
@@ -262,8 +231,7 @@ class Watcher:
         self._backward.remove()
         self._raw.close()
         self._checks.stop()
-        self.model, self._contents, self.tree = lambda: None, {}, ModelTree({})
-        self._tensors = {}
+        self._own.release()
 
     def _on_gone(self, _: Any) -> None:
         # The collector calls this at any point in any thread, so it takes no lock and records nothing.
@@ -310,9 +278,9 @@ class Watcher:
             self.reporter.describe(framework="torch", clipping="before")
             self._backward.restart()
             self._read(None)
-            trainable = {id(t) for t in self._tensors.values() if t.requires_grad and t.is_leaf}
+            trainable = {id(t) for t in self._own.tensors.values() if t.requires_grad and t.is_leaf}
             if trainable != set(map(id, self._backward.tensors)):
-                self._backward.listen(self._tensors.values())
+                self._backward.listen(self._own.tensors.values())
 
     def _before_step(self, optimizer: Optimizer, scaler: Any) -> None:
         with self._recorder.warnings.guard("recording gradients"):
@@ -322,18 +290,18 @@ class Watcher:
             logged, self.logged_explicitly = self.logged_explicitly, False
             step = self._recorder.steps.step if logged else self._read(optimizer, scaler)
             if step is not None and self._recorder.enabled:
-                self._checks.before_step(step, self._tensors, self._held)
+                self._checks.before_step(step, self._own.tensors, self._own.held)
                 self._step_was_read = True
 
     def _after_step(self) -> None:
         with self._recorder.warnings.guard("recording weight updates"):
             self._raw.forget()  # some optimizers clip inside their step
             if self.measurer.measuring_update and not capturing():
-                self.measurer.updated(self._tensors, self._held)
+                self.measurer.updated(self._own.tensors, self._own.held)
             self._version = self._weights_version()
             self._owner.graph_size.stepped()
             if self._step_was_read:
-                self._checks.after_step(self.model())
+                self._checks.after_step(self._own.model())
 
     def _read(self, optimizer: Optimizer | None, scaler: Any = None) -> int | None:
         """Record one step, and return its number."""
@@ -343,7 +311,7 @@ class Watcher:
             self._capture(raw, rates, before_clipping=optimizer is None)
             return None
         number = self.reporter.claim(self.clock() if self.clock else None)
-        if fresh := not self._tensors or self.tree.is_rebuilt():
+        if fresh := not self._own.tensors or self._own.tree.is_rebuilt():
             raw.norms = None if isinstance(raw.norms, float) else raw.norms  # it was the old layers' total
             self.refresh(number)
         if not self._recorder.enabled and not (self.measurer.shards and self.measurer.shards.working):
@@ -362,15 +330,13 @@ class Watcher:
     def _may_have_changed(self) -> bool:
         """Whether `refresh` could find anything new."""
         is_simple = self._owner.active() == [self] and not in_job() and not self.tree.sharded
-        return not (
-            is_simple and self.tree.outline() == self._outline and held(self.optimizers()) == self._held
-        )
+        return not (is_simple and self._own.are_as_walked(self.optimizers()))
 
     def _due(self, number: int) -> Due:
         if self.measurer.measuring_update:
-            self.measurer.settle(self._tensors)
+            self.measurer.settle(self._own.tensors)
         # Ranks must sample the same steps, and they need not agree on the run's step.
-        return self.reporter.schedule.advance(None if self.tree.sharded else number)
+        return self.reporter.schedule.advance(None if self._own.tree.sharded else number)
 
     def _read_usual(self, number: int, due: Due, rates: list[Any], raw: Raw, before_clipping: bool) -> bool:
         """Record the step the short way if that applies, and say whether it did."""
@@ -379,7 +345,7 @@ class Watcher:
             if (norms := usual.norms()) is not None:
                 measured = norms, usual.paths
                 self.measurer.read(
-                    Step(number, due, {}, None, self._tensors, (), rates, raw, before_clipping, measured)
+                    Step(number, due, {}, None, self._own.tensors, (), rates, raw, before_clipping, measured)
                 )
             return norms is not None
         if raw.scale is not None or raw.skipped is not None or None in rates or isinstance(raw.norms, list):
@@ -394,25 +360,27 @@ class Watcher:
     def _read_in_full(self, step: Step) -> None:
         self.measurer.read(step)
         if not self.tree.sharded:
-            self._raw.usual = UsualGradients(self._tensors, step.gradients)
+            self._raw.usual = UsualGradients(self._own.tensors, step.gradients)
 
     def _step(self, number: int, due: Due, rates: list[Any], raw: Raw, before_clipping: bool) -> Step:
         """All that there is to measure now."""
-        gradients = gradients_of(self._tensors)
-        missing = [p for p, t in self._tensors.items() if p not in gradients and t.requires_grad]
+        gradients = gradients_of(self._own.tensors)
+        missing = [p for p, t in self._own.tensors.items() if p not in gradients and t.requires_grad]
         if self.tree.flattened:
-            missing = [path for path in missing if self._tensors[path].numel()]  # the rest are other ranks'
-        if cause := why_not_summable(self.tree, gradients.values(), self._shards, self._flat is not None):
+            missing = [
+                path for path in missing if self._own.tensors[path].numel()
+            ]  # the rest are other ranks'
+        if cause := why_not_summable(self.tree, gradients.values(), self._shards, self._own.flat is not None):
             self._recorder.warnings.once(
                 "partial norms", f"The model's norms are not recorded, because {cause}."
             )
             return Step(number, due, {}, [], {}, rates=rates)
         self._has_measured |= bool(gradients) and (raw.norms is not None or raw.unchanged)
         units = self.tree.unit_weights
-        return Step(number, due, gradients, missing, self._tensors, units, rates, raw, before_clipping)
+        return Step(number, due, gradients, missing, self._own.tensors, units, rates, raw, before_clipping)
 
     def _capture(self, raw: Raw, rates: list[Any], *, before_clipping: bool) -> None:
-        if not self._tensors or self.tree.is_stale():
+        if not self._own.tensors or self.tree.is_stale():
             self.refresh(self._recorder.steps.step)
         if self._recorder.enabled or self.measurer.shards:
             self._captured.add(self.measurer, self._step(0, Due(), rates, raw, before_clipping))
@@ -426,21 +394,17 @@ class Watcher:
     def _end_replayed_step(self) -> None:
         self._raw.forget()
         self._backward.restart()
-        self.measurer.updated(self._tensors, self._held)
+        self.measurer.updated(self._own.tensors, self._own.held)
         self._checks.replayed_step()
 
     def _follow_hooks(self) -> bool:
         """Returns whether the program's hooks have changed. In a job, a hook sees one rank's gradients."""
         watched = self._hooks is not None and self._recorder.enabled and not (self.tree.sharded or in_job())
-        return watched and self._raw.hooked.follow(self._tensors or self.tree.tensors)
+        return watched and self._raw.hooked.follow(self._own.tensors or self.tree.tensors)
 
     def _weights_version(self) -> int | None:
         return version(self._backward.tensors[0]) if self._backward.tensors else None
 
     def _tensors_now(self) -> dict[str, Tensor]:
         """The parameters of this moment. Unlike `refresh`, this records nothing."""
-        if self.state is State.DISPLACED or self._hooks is None:
-            return {}
-        if self.tree.is_rebuilt() and (model := self.model()) is not None:
-            return ModelTree(model).tensors
-        return self._tensors or self.tree.tensors
+        return {} if self.state is State.DISPLACED or self._hooks is None else self._own.now()

@@ -35,8 +35,11 @@ class Subject(Protocol):
     """What is watched, as it is at this moment."""
 
     reporter: Reporter
-    tree: ModelTree
-    model: Callable[[], Any]
+
+    @property
+    def tree(self) -> ModelTree: ...
+
+    def model(self) -> Any: ...
 
     def optimizers(self) -> list[Optimizer]: ...
 
