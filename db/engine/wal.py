@@ -127,7 +127,10 @@ class LogConnection:
             with suppress(sqlite3.Error):
                 if tidy and self._index and self.is_current() and self.log_belongs():
                     if not self._file.is_held_by_others(_CONNECTED):
-                        self._file.release()  # SQLite now checkpoints and removes the log as it closes
+                        # SQLite now checkpoints and removes the log as it closes. Its newer releases would
+                        # take the lock on the index, too, for another process's.
+                        self._file.release()
+                        self._index.release()
                     elif self.driver.total_changes:
                         self.checkpoint()
                         self.stamp()
