@@ -51,6 +51,7 @@ class Connector:
         self._timeout = timeout
         self._keep_open = keep_open
         self._checked: object = None  # the state of the file when its format was last checked
+        self._left: object = None  # the state in which a migration of ours left it, even one that failed
         self._warned = False
         if path:
             self._file = sqlite_file(path)
@@ -68,7 +69,7 @@ class Connector:
             except Exception:  # half a file can fail in any way
                 if before and before == self._state() and abs(time.time() - before[-1] / 1e9) < _COPY_PAUSE:
                     time.sleep(_COPY_PAUSE)
-                if before == self._state() or time.monotonic() > deadline:
+                if self._state() in (before, self._left) or time.monotonic() > deadline:
                     raise
 
     @contextmanager
@@ -184,8 +185,11 @@ class Connector:
             if self.read_only:
                 what = f"has the older format {found}" if found else "is empty"
                 raise DatabaseError(f"{self.location} {what}. Open it once with permission to write.")
-            with self._writing() as connection:
-                bring_up_to_date(connection, self.location)
+            try:
+                with self._writing() as connection:
+                    bring_up_to_date(connection, self.location)
+            finally:
+                self._left = self._state() if found else None
             state = self._state()
         self._checked = state
 

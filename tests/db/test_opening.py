@@ -81,13 +81,14 @@ def test_a_migration_backs_sqlite_up_first(db_path, next_format):
     assert sql(backup, "SELECT version_num, name FROM gradwatch_version, runs") == [(before, "old")]
 
 
-def test_a_failed_migration_changes_nothing(any_db, next_format):
+def test_a_failed_migration_changes_nothing_and_is_tried_once(any_db, next_format, capsys):
     gradwatch.start(name="old").finish()
     before = sql(any_db, "SELECT * FROM gradwatch_version, runs")
-    next_format("raise RuntimeError('half-way')")
+    next_format("print('tried'); raise RuntimeError('half-way')")
     with pytest.raises(RuntimeError, match="half-way"):
         gradwatch.open()
     assert sql(any_db, "SELECT * FROM gradwatch_version, runs") == before
+    assert capsys.readouterr().out == "tried\n"
 
 
 def test_a_missing_file_is_an_error_and_is_not_created(db_path):
