@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from gradwatch.trackers.program import source
 
 SUITE = Path(__file__).parent
 sys.path.insert(0, str(SUITE))  # for `support`
+# A shell's background job ignores Ctrl-C, and so would every process that a test sends one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # `--quick` leaves these out: they need a browser, train real models, or wait for other processes.
 # Otherwise they go first, so that no worker is left alone with one at the end.

@@ -52,9 +52,7 @@ def test_a_wrong_flag_is_one_line(capsys, flag, words):
 def test_the_launcher_follows_a_log_folder_and_stops_on_ctrl_c(tmp_path, db_path):
     logs = tmp_path / "logs"
     logs.mkdir()
-    # A shell's background jobs ignore SIGINT, and so would this child of one.
-    heed = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with Server(db_path, f"--logdir={logs}", launcher=[LAUNCHER], **heed) as server:
+    with Server(db_path, f"--logdir={logs}", launcher=[LAUNCHER]) as server:
         with gradwatch.start(db=tmp_path / "other.db", tensorboard=logs) as run:
             run.log({"train/loss": 1.0})
 

@@ -35,8 +35,7 @@ def only_run():
     ],
 )
 def test_each_ending_gives_its_status_and_keeps_the_exit_code(opening, ending, status, code, db_path):
-    ctrl_c = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # a background job inherits "ignore"
-    result = run_program(f"{ctrl_c}\n{opening}\n    run.log({{'x': 1}})\n    {ending}")
+    result = run_program(f"{opening}\n    run.log({{'x': 1}})\n    {ending}")
     assert result.returncode == code, result.stderr
     said = [line[:25] for line in result.stderr.splitlines() if "gradwatch:" in line]
     assert said == (["gradwatch: error, crashed"] if status == "failed" else [])  # the finding, and no more
