@@ -1,4 +1,4 @@
-"""Trains the runs of docs/images/gpu.png: ResNet-50 on random pictures, with 1 to 12 loading workers.
+"""Trains runs for a screenshot of GPU curves: ResNet-50 on random pictures, with 1 to 12 loading workers.
 
 python docs/train_on_gpu.py gpu.db
 """
