@@ -120,7 +120,7 @@ def copies(count: int, rng: random.Random, folder: Path) -> str:
                 except OSError:  # a neighbour's journal went while the folder was being read
                     failed.value += 1
 
-    shares = [len(range(first, count, 3)) for first in range(3)]
+    shares = [len(range(first, count, 3)) for first in range(min(count, 3))]
     trainers = [fork(train, str(at), random.Random(rng.random()), share) for at, share in enumerate(shares)]
     while any(trainer.is_alive() for trainer in trainers):
         time.sleep(0.05)
@@ -128,7 +128,7 @@ def copies(count: int, rng: random.Random, folder: Path) -> str:
             with closing(sqlite3.connect(path)) as connection:
                 connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
     with gradwatch.open(path) as database:
-        counts = [whole_count(database.run(str(at))) for at in range(3)]
+        counts = [whole_count(database.run(str(at))) for at in range(len(shares))]
     assert counts == [2000 * share for share in shares]
     check_integrity(path)
     return f"{count} copies, {sum(counts):,} points: none lost; {failed.value} copies met a vanishing file."

@@ -181,8 +181,9 @@ def main() -> None:
         soak(args.kills, args.seed, Path(folder), args.db)
         rng = random.Random(args.seed)
         print(disturbances.signals(args.signals, rng, args.db or f"{folder}/signals.db"))
-        if not args.db:
+        if args.copies and not args.db:
             print(disturbances.copies(args.copies, rng, Path(folder)))
+        if args.replacements and not args.db:
             print(disturbances.replacements(args.replacements, rng, Path(folder)))
 
 

@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from ...db.model import Ending
 from .guard import Warnings
@@ -53,22 +53,27 @@ class Lifecycle:
 
     def flush(self, timeout: float | None = None) -> bool:
         thread, complete = threading.get_ident(), True
-        if thread not in self._inside:
-            try:
-                self._inside.add(thread)
-                complete = self._gather(timeout)
-            finally:
-                self._inside.discard(thread)
-        return self._writer.flush(timeout) and complete
+        with _let_go(self._writer.lock):
+            if thread not in self._inside:
+                try:
+                    self._inside.add(thread)
+                    complete = self._gather(timeout)
+                finally:
+                    self._inside.discard(thread)
+            return self._writer.flush(timeout) and complete
 
     def finish(self, ending: Ending, timeout: float | None = None) -> bool:
         """The first ending counts."""
-        self._ending = ending = self._ending or ending
+        self._ending = self._ending or ending
+        with _let_go(self._writer.lock):
+            return self._finish(self._ending, timeout)
+
+    def _finish(self, ending: Ending, timeout: float | None) -> bool:
         thread = threading.get_ident()
         try:
             wait = 2 * _DEVICE_WAIT if timeout is None else timeout
             if thread in self._inside or not self._finishing.acquire(timeout=wait):
-                # A signal handler has interrupted the hooks, or holds a lock that they are waiting for.
+                # A signal handler has interrupted the hooks, or they are stuck in another thread.
                 return self._writer.close(ending, timeout)
             if self._result is None:
                 self._close(ending, timeout)
@@ -111,3 +116,22 @@ class Lifecycle:
         while hooks:
             with self._warnings.guard(doing):
                 hooks.pop()()
+
+
+@contextmanager
+def _let_go(lock: "threading.RLock") -> Iterator[None]:
+    """Release `lock` for the block, if a signal handler has interrupted this thread while it held it.
+
+    The background needs it to store the values that the handler is about to wait for. The interrupted code
+    must bear such writes in any case, since the handler makes them too.
+    """
+    depth = 0
+    try:
+        with suppress(RuntimeError):  # this thread does not hold it, or no longer
+            while True:
+                lock.release()
+                depth += 1
+        yield
+    finally:
+        for _ in range(depth):
+            lock.acquire()

@@ -36,8 +36,7 @@ def keep_code(recorder: Recorder) -> None:
     own, lock = OwnFiles(), threading.RLock()
 
     def look() -> None:
-        # A signal handler that ends the run may have interrupted what the background thread waits for.
-        if not lock.acquire(timeout=_LONGEST_WAIT):
+        if not lock.acquire(timeout=_LONGEST_WAIT):  # the background may be reading from a disk that hangs
             return
         try:
             with recorder.warnings.guard("keeping the source files"):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ import json, time, gradwatch, jax, jax.numpy as jnp
 work = jax.jit(lambda a: jax.lax.fori_loop(0, 40, lambda _, b: jnp.tanh(b @ b.T), a))
 step = jax.jit(lambda a, count: (work(a), count + 1 + 0 * work(a).mean()), donate_argnums=1)
 a, count = step(jnp.ones((384, 384)), jnp.zeros(()))
-count.copy().block_until_ready()
+count.block_until_ready()
 
 def loader():
     for _ in range(8):
@@ -46,16 +47,18 @@ class Array:
     def is_ready(self):
         return self.finished.is_set()
 
-    def copy(self):
-        return Array(self.value, self.finished)
-
     def __array__(self, dtype=None, copy=None):
         assert self.is_ready() or threading.current_thread() is not threading.main_thread()
         self.finished.wait()
         return np.float32(self.value)[...]
 
 
-def test_an_unfinished_array_is_read_later_even_if_it_is_donated():
+def device_put(arrays, may_alias=True):
+    return arrays if may_alias else {name: Array(each.value, each.finished) for name, each in arrays.items()}
+
+
+def test_an_unfinished_array_is_read_later_even_if_it_is_donated(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(device_put=device_put))
     finished = threading.Event()
     with gradwatch.start(name="r") as run:
         for value in range(5):

@@ -116,6 +116,33 @@ def test_sigterm_inside_log_while_the_hardware_is_sampled_ends_the_process():
     assert (result.returncode, only_run().status) == (-signal.SIGTERM, "interrupted")
 
 
+@pytest.mark.parametrize("action", ["run.flush(3)", "run.finish(3)", None])
+def test_a_signal_inside_log_loses_no_value_that_the_background_is_bringing_from_a_device(action):
+    handler = f"signal.signal(signal.SIGTERM, lambda *_: os._exit(0 if {action} else 1))" if action else ""
+    result = run_program(
+        f"""
+        import threading, types
+        run, meeting = gradwatch.start(), threading.Barrier(2, timeout=30)
+        {handler}
+
+        def arrives(step):
+            if step == 0:
+                meeting.wait(), meeting.wait()
+            return {{"loss": 1.0}}
+
+        for step in range(3):
+            value = types.SimpleNamespace(ready=lambda: True, result=lambda step=step: arrives(step))
+            run._recorder.write_later(value, step)
+        meeting.wait()
+        with run._recorder._lock, run._recorder._lock:  # as `log` holds it
+            meeting.wait()
+            signal.raise_signal(signal.SIGTERM)
+        """
+    )
+    assert result.returncode == (0 if action else -signal.SIGTERM), result.stderr
+    assert only_run().series("loss").steps.tolist() == [0, 1, 2]
+
+
 def test_sigterm_inside_finish_does_not_make_the_run_a_killed_one():
     result = run_program(
         """

@@ -1,5 +1,6 @@
 """Reads JAX arrays that are still being computed, on the CPU too, without making the caller wait."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,8 +17,10 @@ class JaxValues:
 
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         self.finished_at = 0.0
-        # The next step may be donated an array's buffer, which deletes the array.
-        self._read = _waiter.submit(self._wait, {name: array.copy() for name, array in arrays.items()})
+        # The next step may be donated an array's buffer, which deletes the array. `array.copy()` would
+        # compile a function at its first call.
+        copies = sys.modules["jax"].device_put(dict(arrays), may_alias=False)
+        self._read = _waiter.submit(self._wait, copies)
 
     def ready(self) -> bool:
         return self._read.done()

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from ...recording.recorder import Recorder
 
 _INTERVAL = 0.3
-# A signal handler may flush while the thread that it interrupted holds a lock that the background needs.
-_LOCK_WAIT = 10.0
+_LOCK_WAIT = 10.0  # the background may be waiting for a device that hangs
 
 
 class BackgroundReader:
