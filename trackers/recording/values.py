@@ -39,6 +39,7 @@ class Extras:
     pending: list[Pending] = field(default_factory=list)
     torch_tensors: dict[str, Any] = field(default_factory=dict)  # on a device
     jax_arrays: dict[str, Any] = field(default_factory=dict)  # that are still being computed
+    tensorflow_tensors: dict[str, Any] = field(default_factory=dict)  # on a device
     arrays: dict[str, Any] = field(default_factory=dict)  # too large to give each value a series
     array_name: str | None = None  # that of any array in the call, large or small
 
@@ -47,19 +48,6 @@ class Extras:
         """All that takes part in the step rules."""
         records = (("text", self.texts), ("histogram", self.arrays))
         return (*self.series, *((kind, check_name(name, "A name")) for kind, own in records for name in own))
-
-
-@dataclass(frozen=True)
-class _Immutable:
-    """A TensorFlow tensor never changes, so the background thread can do the waiting."""
-
-    tensors: Mapping[str, Any]
-
-    def ready(self) -> bool:
-        return True
-
-    def result(self) -> Mapping[str, float]:
-        return {name: float(np.asarray(tensor).item()) for name, tensor in self.tensors.items()}
 
 
 def convert(values: Mapping[Any, Any], known: set[str]) -> tuple[Mapping[str, float], Extras | None]:
@@ -90,7 +78,6 @@ def convert(values: Mapping[Any, Any], known: set[str]) -> tuple[Mapping[str, fl
     flat = {name: value for name, value in flat.items() if name not in texts and not _is_absent(value)}
     numbers: dict[str, float] = {}
     extras = Extras(list(flat), texts, arrays=arrays, array_name=next(iter(shapes), None))
-    other_tensors = {}
     for name, value in flat.items():
         if isinstance(value, Real | Decimal | np.bool_) and not isinstance(value, np.timedelta64):
             numbers[name] = _to_float(name, value)
@@ -110,21 +97,16 @@ def convert(values: Mapping[Any, Any], known: set[str]) -> tuple[Mapping[str, fl
                 extras.torch_tensors[name] = value
         elif hasattr(value, "shape") and hasattr(value, "dtype"):
             tensor = _snapshot(name, value)
-            if hasattr(tensor, "is_ready"):  # JAX
-                if tensor.is_ready():
-                    numbers[name] = float(np.asarray(tensor).item())
-                else:
-                    extras.jax_arrays[name] = tensor
-            elif "cpu" in str(getattr(tensor, "backing_device", getattr(tensor, "device", "cpu"))).lower():
-                numbers[name] = float(np.asarray(tensor).item())
-            else:
-                other_tensors[name] = tensor
+            if hasattr(tensor, "is_ready") and not tensor.is_ready():
+                extras.jax_arrays[name] = tensor
+            elif "CPU" not in getattr(tensor, "backing_device", "CPU"):
+                extras.tensorflow_tensors[name] = tensor
+            else:  # CuPy's arrays refuse to become NumPy's
+                numbers[name] = float((tensor if hasattr(tensor, "item") else np.asarray(tensor)).item())
         else:
             raise TypeError(
                 f"log() needs a number for {name!r}, but got {_describe(value)}. {_advice(value)}"
             )
-    if other_tensors:
-        extras.pending.append(_Immutable(other_tensors))
     return numbers, extras
 
 
