@@ -126,7 +126,10 @@ class Peers:
     def _count_samples(self, samples: int, shards: int | None) -> int:
         # The process group is cheap to ask, and the only thing that can make a job of this one later.
         job = self._job or (self.job if from_process_group() else None)
-        return samples if job is None else self._samples.add(job, samples, shards)
+        if job is None:
+            return samples
+        shards = shards or max(job.size // self._recorder.steps.ranks_per_batch, 1)
+        return self._samples.add(job, samples, shards)
 
     def _announce_later(self) -> None:
         if self.job:

@@ -27,14 +27,14 @@ class JobSamples:
         self._shares_all = True  # false once a loader has shown that some ranks read the same examples
         self._reported = 0
 
-    def add(self, job: Job, samples: int, shards: int | None) -> int:
+    def add(self, job: Job, samples: int, shards: int) -> int:
         """Count a batch of this rank's, and give the job's samples that it stands for."""
         with self._lock:
-            if shards not in (None, job.size):
+            if shards != job.size:
                 self._shares_all = False
             self._own, self._batches = self._own + samples, self._batches + 1
             self._totals.append(self._own)
-            added = samples * (shards or job.size)
+            added = samples * shards
             if self._shares_all and self._paces:
                 # A correction is spread over some batches, or it would show as a burst of throughput.
                 pace = job.size + self._surplus

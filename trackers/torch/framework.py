@@ -19,7 +19,7 @@ from .hooks.graph_size import GraphSize
 from .hooks.optimizers import discover, held, uncompiled, with_inner
 from .logged_gradients import resolve, variable_of
 from .measuring.measurer import Measurer, Step
-from .measuring.shards import in_job, pipeline_stage
+from .measuring.shards import in_job, pipeline_stage, ranks_per_batch
 from .model_tree import ModelTree, layers, unwrapped
 from .watcher import State, Watcher
 
@@ -167,6 +167,8 @@ class TorchFramework:
             return started
         reporter = self._make_room(reporter, model, groups[0] if groups else [])
         watcher = Watcher(self, reporter, model)
+        if watcher.tree.sharded:
+            self._recorder.steps.ranks_per_batch = ranks_per_batch(model, watcher.tree.tensors.values())
         self._watchers = [*(other for other in self._watchers if other.state is not State.CLOSED), watcher]
         if groups:
             watcher.attach(groups[0])

@@ -160,6 +160,11 @@ def test_samples_seen_are_the_whole_jobs(job):
     assert seen == [42, 42, sum(2 + 5 * rank + step for rank in (0, 1) for step in range(6))]
 
 
+def test_a_batch_counts_once_under_tensor_parallelism_and_for_each_rank_under_fsdp(job):
+    runs = [job.db.runs(f"{kind}_samples")[0] for kind in ("parallel", "named", "sharded")]
+    assert [run.summary()["time/samples_seen"].last for run in runs] == [42, 42, 84]
+
+
 def test_each_rank_shows_its_own_gpu(job):
     summary = job.db.runs("uneven_shards")[0].summary()
     temperatures = {name: each.last for name, each in summary.items() if name.endswith("temperature")}

@@ -58,6 +58,7 @@ class Steps:
         self.begun = False  # whether this attempt has had its first step
         self.evaluations = Evaluations(earlier)
         self.job_samples: Callable[[int, int | None], int] = lambda samples, shards: samples
+        self.ranks_per_batch = 1  # more under tensor parallelism
         self.observer: Observer | None = None
         # Set while steps are counted on a device. It takes an action and its time, or returns False.
         self.postpone: Callable[[Callable[[float], object], float], bool] | None = None

@@ -24,12 +24,13 @@ from ...gradients.measurement import combined
 from ...gradients.reporter import Reporter
 from ...recording.background import BackgroundExecutor
 from ..internals import FlatShard
-from ..model_tree import ModelTree, unwrapped
+from ..model_tree import ModelTree, layers, unwrapped
 from ..tensors import is_distributed
 from .pending_norms import Numbers, PendingNorms
 
 RANK_TIMEOUT = 60.0  # seconds
 _SHARED = ("gradient", "unclipped", "weight", "update", "dead")
+_TENSOR_PARALLEL = ("tp", "tensor", "tensor_parallel")  # the usual names of that axis of a mesh
 _REMEDY = "Call gradwatch.start() and run.watch() on every rank, and keep the run open on all of them."
 
 
@@ -45,6 +46,17 @@ def pipeline_stage(model: Any) -> int | None:
     kind = pipelining.PipelineStage.__base__  # a traced stage has another class of the same base
     stages: list[Any] = [each for each in gc.get_objects() if issubclass(type(each), kind)]
     return next((s.stage_index for s in stages if unwrapped(s.submod) is model and s.num_stages > 1), None)
+
+
+def ranks_per_batch(model: Any, tensors: Iterable[Any]) -> int:
+    """How many ranks work on the same batch, by tensor parallelism. FSDP's each have their own."""
+    meshes = {tensor.device_mesh for tensor in tensors if is_distributed(tensor)}
+    by_fsdp = bool(meshes) and any(type(layer).__name__.startswith("FSDP") for _, layer in layers(model))
+    counts = [1]
+    for mesh in meshes:
+        names = mesh.mesh_dim_names or ["tp" if mesh.ndim == 1 and not by_fsdp else ""]
+        counts += [mesh.size(axis) for axis, name in enumerate(names) if name.lower() in _TENSOR_PARALLEL]
+    return max(counts)
 
 
 def owners(tensor: Any) -> list[int]:
