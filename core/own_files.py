@@ -69,6 +69,16 @@ class OwnFiles:
         return path if place.as_posix().endswith(f"/{path}") and not name.startswith("_") else None
 
 
+def is_installed_apart(file: str) -> bool:
+    """Whether `pip install --target` has put it there. A folder that holds the program too is the user's."""
+    with suppress(OSError, TypeError):
+        program = getattr(sys.modules.get("__main__"), "__file__", None) or "."
+        own = {Path.cwd(), *Path(program).absolute().parents}
+        folders = {Path(entry).absolute() for entry in sys.path} & set(Path(file).absolute().parents)
+        return any(map(_holds_distributions, folders - own))
+    return False
+
+
 @cache
 def _holds_distributions(folder: Path) -> bool:
     """As one that `pip install --target` has filled does."""

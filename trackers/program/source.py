@@ -13,6 +13,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from ...core.own_files import is_installed_apart
 from ...core.program_evidence import Line
 from ..recording.recorder import Recorder
 
@@ -34,7 +35,9 @@ def is_users(filename: str, module: Mapping[str, Any]) -> bool:
 
 @cache
 def _is_outside_libraries(filename: str) -> bool:
-    return not (filename.startswith(_LIBRARIES) or _INSTALLED.search(filename))
+    return not (
+        filename.startswith(_LIBRARIES) or _INSTALLED.search(filename) or is_installed_apart(filename)
+    )
 
 
 def users_frames(frame: FrameType | None = None) -> Iterator[FrameType]:

@@ -233,6 +233,17 @@ def test_on_a_real_gpu_a_mistake_gets_the_same_finding(tmp_path, caplog, name):
     assert [finding.kind for finding in alarms_of(view)] == [kind] and " failed (" not in caplog.text
 
 
+@pytest.mark.parametrize("installed", [True, False])
+def test_a_package_that_pip_put_in_a_folder_of_its_own_is_not_blamed(tmp_path, monkeypatch, installed):
+    (folder := tmp_path / "packages").mkdir()
+    (folder / ("heads-1.0.dist-info" if installed else "notes")).mkdir()
+    (folder / f"heads{installed}.py").write_text("def classify(x):\n    return x.softmax(1)\n")
+    monkeypatch.syspath_prepend(folder)
+    script = f"from heads{installed} import classify" + edited(C, HEAD, "return classify(self.head(x))")
+    (finding,) = alarms_of(run_script(tmp_path, script)[1])
+    assert finding.line == ("return classify(self.head(x))" if installed else "return x.softmax(1)")
+
+
 def test_an_accuracy_that_the_loss_rules_out_is_named(db_path, tmp_path):
     crossed = '": loss, "train/acc": (outputs.argmax(1, True) == y).float().mean()}'
     _, view = run_script(tmp_path, edited(C, '": loss}', crossed))
