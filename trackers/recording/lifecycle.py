@@ -13,6 +13,7 @@ from .writers import Writer
 Hook = Callable[[], object]
 
 _DEVICE_WAIT = 10.0
+_QUEUE_WAIT = 3600.0  # one compiled call can be a whole training
 # After such an error, a device-side assert for one, the card runs nothing more.
 _CARD_FAILED = re.compile(r"\b(CUDA|HIP|cuDNN) error: (?!out of memory)")
 
@@ -88,6 +89,8 @@ class Lifecycle:
         complete = False
         try:
             self._inside.add(threading.get_ident())
+            if timeout is None and ending.status == "finished":
+                self.ticker.wait_for_queued_work(_QUEUE_WAIT)
             complete = self._gather(0.2 if _CARD_FAILED.search(ending.error or "") else timeout)
             self.finished = True
             self._run_once(self._finish_hooks, "detaching from the training")

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .background import BackgroundThread
+from .background import BackgroundThread, pause
 from .guard import Warnings
 from .values import Pending
 
@@ -82,6 +82,13 @@ class Ticker:
             return complete
         finally:
             self._collecting.release()
+
+    def wait_for_queued_work(self, timeout: float) -> None:
+        """Wait for the values that are sure to arrive or to fail. A copy from a failed card does neither."""
+        began = time.monotonic()
+        for pending in [each for each, _ in self._waiting.copy() if getattr(each, "always_ends", False)]:
+            while not pending.ready() and time.monotonic() < began + timeout:
+                pause(began)
 
     def stop(self) -> None:
         if not self._stopped:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import gradwatch
+from gradwatch.trackers.recording import lifecycle
 
 # In a process of its own, since JAX's threads do not survive the forks of other tests.
 PROGRAM = """
@@ -68,6 +69,16 @@ def test_an_unfinished_array_is_read_later_even_if_it_is_donated(monkeypatch):
             array.value = None
     series = gradwatch.open().run("r").series("x")
     assert series.steps.tolist() == series.values.tolist() == list(range(5))
+
+
+def test_a_run_that_ends_well_waits_for_work_that_is_still_queued(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(device_put=device_put))
+    monkeypatch.setattr(lifecycle, "_DEVICE_WAIT", 0.01)
+    finished = threading.Event()
+    with gradwatch.start(name="r") as run:
+        run.log({"x": Array(7, finished)})
+        threading.Timer(1.5, finished.set).start()  # as after a `scan` over a whole epoch
+    assert gradwatch.open().run("r").series("x").values.tolist() == [7]
 
 
 @pytest.mark.skipif(find_spec("jax") is None, reason="needs JAX")

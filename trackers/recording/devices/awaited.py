@@ -17,6 +17,7 @@ _waiter = BackgroundExecutor("waiter")
 class Awaited:
     """One-element arrays, and the moment at which the device was seen to have finished them."""
 
+    always_ends = True  # work that fails makes the reading raise
     finished_at = 0.0
     _read: Future[dict[str, float]]
 
