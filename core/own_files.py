@@ -73,8 +73,8 @@ def is_installed_apart(file: str) -> bool:
     """Whether `pip install --target` has put it there. A folder that holds the program too is the user's."""
     with suppress(OSError, TypeError):
         program = getattr(sys.modules.get("__main__"), "__file__", None) or "."
-        own = {Path.cwd(), *Path(program).absolute().parents}
-        folders = {Path(entry).absolute() for entry in sys.path} & set(Path(file).absolute().parents)
+        own = {Path.cwd(), *Path(program).resolve().parents}
+        folders = {Path(entry).resolve() for entry in sys.path} & set(Path(file).resolve().parents)
         return any(map(_holds_distributions, folders - own))
     return False
 

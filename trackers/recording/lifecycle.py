@@ -89,9 +89,10 @@ class Lifecycle:
         complete = False
         try:
             self._inside.add(threading.get_ident())
-            if timeout is None and ending.status == "finished":
-                self.ticker.wait_for_queued_work(_QUEUE_WAIT)
             complete = self._gather(0.2 if _CARD_FAILED.search(ending.error or "") else timeout)
+            if not complete and timeout is None and ending.status == "finished":
+                self.ticker.wait_for_queued_work(_QUEUE_WAIT)
+                complete = self.ticker.collect(1)
             self.finished = True
             self._run_once(self._finish_hooks, "detaching from the training")
             self._flush_hooks.clear()

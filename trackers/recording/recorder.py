@@ -19,7 +19,7 @@ from .steps.counter import StepCounter
 from .steps.resuming import Earlier
 from .steps.steps import Output, Steps
 from .steps.update_steps import UpdateStep
-from .values import MOST_SERIES_OF_AN_ARRAY, Extras, Pending, as_step, convert
+from .values import MOST_SERIES_OF_AN_ARRAY, Extras, Pending, convert
 from .writers import Writer
 
 _AUTOMATIC, _EXPLICIT, _SAMPLED = Stepping
@@ -95,10 +95,6 @@ class Recorder:
                 self._admit(extras.series)
                 self.leave_to_user(extras.series)
                 self._logged_names.update(extras.series)
-                if extras.tensorflow_tensors and not extras.arrays:  # an array may be changed meanwhile
-                    step = step if step is None else as_step(step)
-                    self.steps.when_counted(partial(self._place, numbers, extras, step, time))
-                    return
             now = clock.now()
             at = self.steps.place(names, step, now)
             self._append(numbers, at, stepping, time or now)
@@ -130,13 +126,11 @@ class Recorder:
             self._start_reading(extras)
             self._store_extras(extras, step, stepping, None)
 
-    def write_later(
-        self, pending: Pending, step: int, stepping: Stepping = _AUTOMATIC, time: float | None = None
-    ) -> None:
+    def write_later(self, pending: Pending, step: int, stepping: Stepping = _AUTOMATIC) -> None:
         """Store values that are still on a device, once they arrive."""
         if self.enabled:
             self.life.ticker.later(
-                pending, partial(self.write, step=step, stepping=stepping, time=time or clock.now())
+                pending, partial(self.write, step=step, stepping=stepping, time=clock.now())
             )
 
     def sample(self, values: Mapping[str, float]) -> None:
@@ -257,14 +251,6 @@ class Recorder:
         """`mask` for many texts. It looks for the process's secrets only once."""
         return partial(mask_text, known=self.secrets | secrets_of_process())
 
-    def _place(
-        self, numbers: Mapping[str, float], extras: Extras, step: int | None, time: float | None, now: float
-    ) -> None:
-        """The rest of a `log` of TensorFlow's tensors, which was called at `now`."""
-        at, stepping = self.steps.place(extras.names, step, now), Stepping(step is not None)
-        self._append(numbers, at, stepping, time or now)
-        self._store_extras(extras, at, stepping, time or now)
-
     def _append(self, values: Mapping[str, float], step: int, stepping: Stepping, time: float) -> None:
         if not values:
             return
@@ -311,9 +297,7 @@ class Recorder:
 
     def _store_extras(self, extras: Extras, step: int, stepping: Stepping, time: float | None) -> None:
         for pending in extras.pending:
-            self.write_later(pending, step, stepping, time)
-            if isinstance(pending, TensorFlowValues):
-                self.steps.device.latest_tensors = pending
+            self.write_later(pending, step, stepping)
         for name, array in extras.arrays.items():
             with self.warnings.guard("making a histogram of an array that was given to log()"):
                 assert self.as_histogram

@@ -101,8 +101,8 @@ def convert(values: Mapping[Any, Any], known: set[str]) -> tuple[Mapping[str, fl
                 extras.jax_arrays[name] = tensor
             elif "CPU" not in getattr(tensor, "backing_device", "CPU"):
                 extras.tensorflow_tensors[name] = tensor
-            else:  # CuPy's arrays refuse to become NumPy's
-                numbers[name] = float((tensor if hasattr(tensor, "item") else np.asarray(tensor)).item())
+            else:
+                numbers[name] = _only_value(tensor)
         else:
             raise TypeError(
                 f"log() needs a number for {name!r}, but got {_describe(value)}. {_advice(value)}"
@@ -200,6 +200,13 @@ def _to_float(name: str, value: Any) -> float:
         return float(value)
     except OverflowError:
         raise ValueError(f"log() got an integer for {name!r} that is too large for a float.") from None
+
+
+def _only_value(array: Any) -> float:
+    try:
+        return float(np.asarray(array).item())
+    except (TypeError, RuntimeError):  # CuPy's arrays refuse to become NumPy's, as do torch's inside Keras
+        return float(array.item())
 
 
 def _snapshot(name: str, value: Any) -> Any:

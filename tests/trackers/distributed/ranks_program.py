@@ -110,21 +110,22 @@ def train_on(name, batches):
 def samples():
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
-    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
     data = TensorDataset(OUTPUTS[:42])
     train_on("even_samples", DataLoader(data, 4, sampler=DistributedSampler(data)))
     train_on("shared_samples", DataLoader(data, 4, sampler=DistributedSampler(data, num_replicas=1, rank=0)))
     train_on("uneven_samples", [OUTPUTS[: 2 + 5 * RANK + step] for step in range(6)])
-    for kind, names in {"parallel": None, "named": ("tp",), "sharded": None}.items():
-        mesh, model = init_device_mesh("cpu", (2,), mesh_dim_names=names), torch.nn.Linear(3, 4)
-        if kind == "sharded":
+    for kind in ("parallel", "named", "sharded", "part"):
+        mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",) if kind == "named" else None)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(4, 4))
+        if kind in ("sharded", "part"):
             fully_shard(model, mesh=mesh)
         else:
-            parallelize_module(model, mesh, ColwiseParallel())
+            parallelize_module(model, mesh, {"0": ColwiseParallel(), "1": RowwiseParallel()})
         with gradwatch.start(f"{kind}_samples") as run:
-            run.watch(model, optimizer := torch.optim.SGD(model.parameters(), 0.1))
-            dist.barrier()  # one layer that is split by columns needs no collective of its own
+            watched = model[1] if kind == "part" else model
+            run.watch(watched, optimizer := torch.optim.SGD(watched.parameters(), 0.1))
             for batch in run.batches(OUTPUTS[:42].float().split(7)):
                 optimizer.zero_grad()
                 model(batch).square().mean().backward()

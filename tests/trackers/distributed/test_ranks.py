@@ -161,8 +161,8 @@ def test_samples_seen_are_the_whole_jobs(job):
 
 
 def test_a_batch_counts_once_under_tensor_parallelism_and_for_each_rank_under_fsdp(job):
-    runs = [job.db.runs(f"{kind}_samples")[0] for kind in ("parallel", "named", "sharded")]
-    assert [run.summary()["time/samples_seen"].last for run in runs] == [42, 42, 84]
+    runs = [job.db.runs(f"{kind}_samples")[0] for kind in ("parallel", "named", "sharded", "part")]
+    assert [run.summary()["time/samples_seen"].last for run in runs] == [42, 42, 84, 84]
 
 
 def test_each_rank_shows_its_own_gpu(job):

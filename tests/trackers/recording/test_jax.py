@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import pytest
 
 import gradwatch
 from gradwatch.trackers.recording import lifecycle
+from gradwatch.trackers.recording.devices import awaited
 
 # In a process of its own, since JAX's threads do not survive the forks of other tests.
 PROGRAM = """
@@ -48,6 +50,9 @@ class Array:
     def is_ready(self):
         return self.finished.is_set()
 
+    def copy(self):
+        return Array(self.value, self.finished)
+
     def __array__(self, dtype=None, copy=None):
         assert self.is_ready() or threading.current_thread() is not threading.main_thread()
         self.finished.wait()
@@ -55,11 +60,12 @@ class Array:
 
 
 def device_put(arrays, may_alias=True):
-    return arrays if may_alias else {name: Array(each.value, each.finished) for name, each in arrays.items()}
+    return arrays if may_alias else {name: each.copy() for name, each in arrays.items()}
 
 
-def test_an_unfinished_array_is_read_later_even_if_it_is_donated(monkeypatch):
-    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(device_put=device_put))
+@pytest.mark.parametrize("put", [device_put, lambda arrays: arrays], ids=["JAX", "an older JAX"])
+def test_an_unfinished_array_is_read_later_even_if_it_is_donated(monkeypatch, put):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(device_put=put))
     finished = threading.Event()
     with gradwatch.start(name="r") as run:
         for value in range(5):
@@ -79,6 +85,27 @@ def test_a_run_that_ends_well_waits_for_work_that_is_still_queued(monkeypatch):
         run.log({"x": Array(7, finished)})
         threading.Timer(1.5, finished.set).start()  # as after a `scan` over a whole epoch
     assert gradwatch.open().run("r").series("x").values.tolist() == [7]
+
+
+def test_a_loader_that_holds_up_the_waiting_thread_is_still_waited_for(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(device_put=device_put))
+
+    def loader():
+        for _ in range(8):
+            finished.set()  # the device has little to do
+            time.sleep(0.03)
+            may_run.release()
+            yield [0] * 4
+
+    finished, may_run = threading.Event(), threading.Semaphore(0)
+    awaited._waiter.submit(may_run.acquire)  # for the first batch
+    with gradwatch.start(name="r") as run:
+        for _ in run.batches(loader()):
+            awaited._waiter.submit(may_run.acquire)  # as the interpreter's lock would hold it
+            run.log({"x": Array(1, finished := threading.Event())})
+        may_run.release(2), finished.set()
+    view = gradwatch.open().run("r")
+    assert np.median(view.series("time/data_wait").values / view.series("time/step").values) > 0.5
 
 
 @pytest.mark.skipif(find_spec("jax") is None, reason="needs JAX")

@@ -8,7 +8,7 @@ device has finished all that was queued before it. With no device, or an idle on
 import sys
 from typing import Any, NamedTuple
 
-from .awaited import Awaited
+from .awaited import JaxValues
 from .cuda_graphs import capturing
 
 _SEARCH_EVERY = 0.25  # seconds
@@ -17,24 +17,23 @@ _SEARCH_EVERY = 0.25  # seconds
 class Moment(NamedTuple):
     host: float
     event: Any = None  # a CUDA event, queued at that time
-    values: Awaited | None = None  # the last that were logged before it, if they were not finished yet
+    values: JaxValues | None = None  # the last that were logged before it, if they were not finished yet
 
 
 class DeviceTime:
     """Never waits, and never initializes CUDA or a card that the program does not use."""
 
     def __init__(self) -> None:
-        self.latest_values: Awaited | None = None  # JAX's
-        self.latest_tensors: Awaited | None = None  # TensorFlow's
+        self.latest_values: JaxValues | None = None
         self._card: int | None = None
         self._next_search = 0.0
 
     @property
     def is_ahead(self) -> bool:
         """Whether the host may be ahead of a device."""
-        return self._card is not None or self.latest_values is not None or self.latest_tensors is not None
+        return self._card is not None or self.latest_values is not None
 
-    def past(self, host: float, values: Awaited | None) -> Moment | None:
+    def past(self, host: float, values: JaxValues | None) -> Moment | None:
         """A moment for which no event was queued, if it can do without one."""
         return Moment(host, None, values) if self._card is None else None
 
@@ -49,15 +48,6 @@ class DeviceTime:
         except Exception:  # noqa: BLE001  # the card has failed, which the program's own next call will say
             self._card, self._next_search = None, float("inf")
             return Moment(now, None, values)
-
-    def moment_of_loading(self, now: float) -> Moment:
-        """TensorFlow's tensors are seen finished in time only if the device then has nothing else to do.
-
-        That is enough to tell a wait for input. It is too little for a step's length, but there the host's
-        clock will do, since TensorFlow holds the host back when it copies the next batch.
-        """
-        moment = self.moment(now)
-        return moment._replace(values=moment.values or self.latest_tensors)
 
     def between(self, start: Moment, end: Moment) -> float | None:
         """The seconds from one moment to a later one, or None while the device has not reached that."""

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 from ....core.limits import MAX_STEP
@@ -60,8 +59,6 @@ class Steps:
         self.job_samples: Callable[[int, int | None], int] = lambda samples, shards: samples
         self.ranks_per_batch = 1  # more under tensor parallelism
         self.observer: Observer | None = None
-        # Set while steps are counted on a device. It takes an action and its time, or returns False.
-        self.postpone: Callable[[Callable[[float], object], float], bool] | None = None
         self._counter = counter
         self._earlier = earlier
         self._lock = lock
@@ -72,7 +69,6 @@ class Steps:
         self._rewind = Rewind()
         self._updates: UpdateSteps | None = None
         self._step_hooks: list[Callable[[], object]] = []
-        self._catching_up = False
 
     @property
     def step(self) -> int:
@@ -81,7 +77,16 @@ class Steps:
 
     @step.setter
     def step(self, step: int) -> None:
-        self.when_counted(partial(self._assign, as_step(step)))
+        step = as_step(step)
+        with self._lock:
+            old = self.step
+            self._counter.assign(step)
+            if self._updates:
+                self._updates.assigned(step)
+            if self.begun:
+                self._timer.assigned(old, step, clock.now())
+            else:
+                self._rewind.assigned(step, self._timer.samples_seen)
 
     def follow_updates(self) -> UpdateSteps:
         """From now on, an optimizer's steps go where the loop's `step=` puts their iteration."""
@@ -100,10 +105,10 @@ class Steps:
         """
         return self.claim_all((key,))[0]
 
-    def claim_all(self, keys: Sequence[Hashable], now: float | None = None) -> list[int]:
+    def claim_all(self, keys: Sequence[Hashable]) -> list[int]:
         """`claim` for steps that were noticed late and together, so that they share their time."""
         with self._lock:
-            before, now = self.step, now or clock.now()
+            before, now = self.step, clock.now()
             steps = [self._claimed(key, self._counter.place((key,)), now) for key in keys]
             if steps:
                 self._trained(before, steps[-1], now)
@@ -121,30 +126,17 @@ class Steps:
         """Have `hook` called before a step rule is applied, to claim steps that a compiled graph took."""
         self._step_hooks.append(hook)
 
-    def catch_up(self, only: Callable[[], object] | None = None) -> None:
-        """Call those hooks, or another in their place."""
+    def catch_up(self) -> None:
         if not self._step_hooks:
             return
         with self._lock:
-            if self._catching_up:  # they claim steps themselves
-                return
+            hooks, self._step_hooks = self._step_hooks, []  # they claim steps themselves
             try:
-                self._catching_up = True
-                for hook in [only] if only else list(self._step_hooks):
+                for hook in hooks:
                     with self._warnings.guard("following the compiled steps"):
                         hook()
             finally:
-                self._catching_up = False
-
-    def when_counted(self, act: Callable[[float], object]) -> None:
-        """Call `act` with this moment's time and the lock held, once the steps so far have been claimed.
-
-        That is at once, unless it would wait for a device. Whatever asks for the step sees `act` done.
-        """
-        with self._lock:
-            if not (self.postpone and self.begun and self.postpone(act, clock.now())):
-                self.catch_up()
-                act(clock.now())
+                self._step_hooks[:0] = hooks
 
     def state(self) -> dict[str, int]:
         """`step` is the first that has no point yet. A counter that only the user moves is kept as well."""
@@ -155,8 +147,7 @@ class Steps:
     def restore(self, step: int, counter: int, samples_seen: int | None) -> None:
         """Go on from a checkpoint. Unlike an assignment, this rewinds even after the first step."""
         with self._lock:
-            self.catch_up()
-            self._assign(counter, clock.now())
+            self.step = counter
             self._rewind.loaded(step, has_samples=samples_seen is not None)
             if samples_seen is not None:
                 self._timer.restore(samples_seen)
@@ -223,8 +214,9 @@ class Steps:
 
     def load_begins(self) -> None:
         """Call this before the wait that `loaded` will report. Time in which a device works on is no wait."""
-        if self.device.is_ahead or self.postpone:
-            self.when_counted(self._timer.load_begins)
+        if self.device.is_ahead:
+            with self._lock:
+                self._timer.load_begins(clock.now())
 
     def loaded(self, seconds: float | None, samples: int | None = None, shards: int | None = None) -> None:
         """Count a batch of this rank's, and the wait for it. Either may be unknown.
@@ -232,9 +224,10 @@ class Steps:
         `shards` is the number of parts into which the batch's loader splits its set, if that is known.
         """
         with self._lock:
-            if not self._timer.pauses:  # a validation set's batches are no training samples
-                samples = samples and self.job_samples(samples, shards)
-                self.when_counted(partial(self._timer.loaded, seconds, samples))
+            self.catch_up()
+            if samples and not self._timer.pauses:
+                samples = self.job_samples(samples, shards)
+            self._timer.loaded(seconds, samples, clock.now())
 
     def correct_samples(self, difference: int) -> None:
         with self._lock:
@@ -255,21 +248,9 @@ class Steps:
             yield
         finally:
             with self._lock:
-                if self.postpone:
-                    self.catch_up()  # what was logged in the block belongs to the pause
                 self._timer.pauses -= 1
                 if not self._timer.pauses:
                     self._timer.paused(began, clock.now())
-
-    def _assign(self, step: int, now: float) -> None:
-        old = self._counter.step
-        self._counter.assign(step)
-        if self._updates:
-            self._updates.assigned(step)
-        if self.begun:
-            self._timer.assigned(old, step, now)
-        else:
-            self._rewind.assigned(step, self._timer.samples_seen)
 
     def _release_late_updates(self) -> None:
         with self._lock:

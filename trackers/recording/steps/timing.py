@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ....core.names import DATA_WAIT, SAMPLES_SEEN, STEP_TIME, THROUGHPUT
-from ..devices.awaited import Awaited
+from ..devices.awaited import JaxValues
 from ..devices.device_time import DeviceTime, Moment
 
 # Steps faster than this share a point, their mean, so that timing stays cheap in the tightest loop.
@@ -72,7 +72,7 @@ class StepTimer:
         self.samples_seen = 0
         self.pauses = 0
         self._due = 0.0  # until then, a step only sets `_latest`
-        self._latest: tuple[int, int, float, Awaited | None] | None = None  # a `_mark` that was skipped
+        self._latest: tuple[int, int, float, JaxValues | None] | None = None  # a `_mark` that was skipped
         self._emit = emit
         self._held: deque[_Window] = deque()
         self._emitted_at = 0.0
@@ -89,17 +89,18 @@ class StepTimer:
         self._seen_when_assigned: tuple[object, int] = (None, 0)  # a `_latest`, and the samples up to it
 
     def load_begins(self, now: float) -> None:
-        by_device = self.device.is_ahead and not self.pauses
-        self._load_began = self.device.moment_of_loading(now) if by_device else None
+        self._load_began = self.device.moment(now) if self.device.is_ahead and not self.pauses else None
 
     def loaded(self, seconds: float | None, samples: int | None, now: float) -> None:
+        if self.pauses:
+            return  # a validation set's batches are no training samples
         if seconds is not None:
             self._timed_input = True
             began, self._load_began = self._load_began, None
             if began is None:
                 self._wait.seconds += seconds
             else:
-                self._add_span(self._wait, began, self.device.moment_of_loading(now))
+                self._add_span(self._wait, began, self.device.moment(now))
         self.samples_seen += samples or 0
         self._window_samples += samples or 0
         self._last_load = (now, seconds or 0.0, samples or 0)

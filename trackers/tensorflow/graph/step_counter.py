@@ -27,11 +27,6 @@ class GraphCounter(RingBuffer):
         super().__init__(1, _TICKS, device, device)
         self.device = device
         self._constants: set[int | None] = set()
-        self._last_read: tuple[int, list[int]] = 0, []  # a tick, and the notes from there on
-
-    @property
-    def is_on_accelerator(self) -> bool:
-        return "CPU" not in self.device
 
     def tick(self, note: Any) -> Any:
         """Trace a tick that stores the number `note`. Return the tick's number, as a float64 vector."""
@@ -44,11 +39,8 @@ class GraphCounter(RingBuffer):
         constants = list(self._constants)
         if len(constants) == 1 and constants[0] is not None:
             return [constants[0]] * (end - start)
-        first, notes = self._last_read
-        if start < end and not first <= start < end <= first + len(notes):
-            read = np.resize(self.read(start, end)[::-1, 0], end - start)[::-1].astype(int).tolist()
-            self._last_read = first, notes = start, read
-        return notes[start - first : end - first] if start < end else []
+        notes: list[int] = np.resize(self.read(start, end)[::-1, 0], end - start)[::-1].astype(int).tolist()
+        return notes
 
     def latest(self) -> Any:
         """Trace a read of the number of the last tick."""

@@ -50,12 +50,14 @@ def pipeline_stage(model: Any) -> int | None:
 
 def ranks_per_batch(model: Any, tensors: Iterable[Any]) -> int:
     """How many ranks work on the same batch, by tensor parallelism. FSDP's each have their own."""
-    meshes = {tensor.device_mesh for tensor in tensors if is_distributed(tensor)}
-    by_fsdp = bool(meshes) and any(type(layer).__name__.startswith("FSDP") for _, layer in layers(model))
-    counts = [1]
-    for mesh in meshes:
-        names = mesh.mesh_dim_names or ["tp" if mesh.ndim == 1 and not by_fsdp else ""]
-        counts += [mesh.size(axis) for axis, name in enumerate(names) if name.lower() in _TENSOR_PARALLEL]
+    counts = {1}
+    by_fsdp = any(type(layer).__name__.startswith("FSDP") for _, layer in layers(model))
+    for tensor in (each for each in tensors if is_distributed(each)):
+        mesh = tensor.device_mesh
+        # With no names to go by, a weight that is split by its inputs shows it. FSDP splits the outputs.
+        is_split = mesh.ndim == 1 and tensor.placements[0].is_shard(1) and not by_fsdp
+        names = mesh.mesh_dim_names or ["tp"] * is_split
+        counts.update(mesh.size(axis) for axis, name in enumerate(names) if name.lower() in _TENSOR_PARALLEL)
     return max(counts)
 
 
