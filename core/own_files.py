@@ -72,11 +72,18 @@ class OwnFiles:
 def is_installed_apart(file: str) -> bool:
     """Whether `pip install --target` has put it there. A folder that holds the program too is the user's."""
     with suppress(OSError, TypeError):
-        program = getattr(sys.modules.get("__main__"), "__file__", None) or "."
-        own = {Path.cwd(), *Path(program).resolve().parents}
-        folders = {Path(entry).resolve() for entry in sys.path} & set(Path(file).resolve().parents)
-        return any(map(_holds_distributions, folders - own))
+        folders = _package_folders(tuple(sys.path))
+        return bool(folders) and not folders.isdisjoint(Path(file).resolve().parents)
     return False
+
+
+@cache
+def _package_folders(entries: tuple[str, ...]) -> frozenset[Path]:
+    """Those of `sys.path` that hold installed packages, other than the usual ones."""
+    program = getattr(sys.modules.get("__main__"), "__file__", None) or "."
+    own = {Path.cwd(), *Path(program).resolve().parents}
+    folders = {Path(entry).resolve() for entry in entries if _is_outside_libraries(f"{entry}{os.sep}")}
+    return frozenset(filter(_holds_distributions, folders - own))
 
 
 @cache
